@@ -1,0 +1,45 @@
+"""Who is acting, and what each role may do."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from django.db.models import TextChoices
+
+from evidence.errors import Forbidden
+
+
+class Role(TextChoices):
+    AGENT = "agent"
+    VIEWER = "viewer"
+    OPERATOR = "operator"
+    ADMIN = "admin"
+
+
+Right = Literal["submit runs", "read runs", "read letters", "settle letters", "manage accounts"]
+
+RIGHTS: dict[str, set[Right]] = {
+    Role.AGENT: {"submit runs", "read runs"},
+    Role.VIEWER: {"read runs", "read letters"},
+    Role.OPERATOR: {"submit runs", "read runs", "read letters", "settle letters"},
+    Role.ADMIN: {"submit runs", "read runs", "read letters", "settle letters", "manage accounts"},
+}
+
+
+@dataclass(frozen=True)
+class Actor:
+    name: str
+    role: str
+    via: str  # the route: "page", "admin", "token deploy", "batch 7"
+    user_id: int | None = None  # None unless a person answers for the action
+
+    def may(self, right: Right) -> bool:
+        return right in RIGHTS[self.role]
+
+    def require(self, right: Right) -> None:
+        if not self.may(right):
+            raise Forbidden(f"The {self.role} role may not {right}.")
+
+
+def nixie(via: str) -> Actor:
+    """Nixie itself, acting on evidence or for a command."""
+    return Actor("(nixie)", Role.ADMIN, via)

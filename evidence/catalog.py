@@ -1,0 +1,166 @@
+"""The tools and workflows that this deployment knows, from nixie.toml and its Python modules."""
+
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
+from typing import Any, TypeVar
+
+from django.utils.module_loading import import_string
+from pydantic import ValidationError
+
+from evidence.config import config, config_path
+from evidence.errors import ConfigError, problems
+from evidence.receipts import Rejected
+from evidence.tools.base import Limits, Tool
+from evidence.tools.python import PythonTool
+from evidence.values import has_unstorable_text
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Imported on first use: a deployment without models never loads the openai SDK.
+KINDS = {
+    "smtp": "evidence.tools.smtp.SmtpTool",
+    "email_api": "evidence.tools.email_api.EmailApiTool",
+    "http": "evidence.tools.http.HttpTool",
+    "llm": "evidence.tools.llm.LlmTool",
+}
+
+python_tools: dict[str, PythonTool] = {}
+python_workflows: dict[str, Callable[..., Any]] = {}
+
+
+def tool(name: str, **options: Any) -> Callable[[Function], Function]:
+    """Declare a typed function as a tool. Options are those of a `[tools.NAME]` table."""
+
+    def register(function: Function) -> Function:
+        if name in python_tools:
+            _refuse_second(f"tool {name!r}", python_tools[name].function, function)
+        try:
+            python_tools[name] = PythonTool.of(function, name=name, **{"provider": name} | options)
+        except ValidationError as error:
+            raise ConfigError(f"@tool({name!r}): {problems(error)}") from None
+        return function
+
+    return register
+
+
+def workflow(name: str) -> Callable[[Function], Function]:
+    """Declare a function of `(run, input)` as a workflow."""
+
+    def register(function: Function) -> Function:
+        if name in python_workflows:
+            _refuse_second(f"workflow {name!r}", python_workflows[name], function)
+        python_workflows[name] = function
+        return function
+
+    return register
+
+
+def _refuse_second(what: str, first: Callable[..., Any], second: Callable[..., Any]) -> None:
+    # The same function comes twice when its module is both run as a script and imported.
+    if first.__qualname__ != second.__qualname__ or (
+        first.__module__ != second.__module__
+        and "__main__" not in (first.__module__, second.__module__)
+    ):
+        raise ConfigError(
+            f"{what} is declared twice, in {first.__module__} and {second.__module__}"
+        )
+
+
+@dataclass(frozen=True)
+class Catalog:
+    tools: dict[str, Tool]
+    workflows: dict[str, Callable[..., Any]]
+    providers: dict[str, Limits]
+
+    def action(self, workflow: str | None, name: str, payload: Any) -> tuple[Tool, Any]:
+        """The tool and its normalised payload, or Rejected. No workflow means no scope."""
+        if name not in self.tools:
+            raise Rejected(f"There is no tool named {name!r}.", code="unknown_tool")
+        scope = config().workflows.get(workflow or "")
+        if scope and name not in scope.tools:
+            raise Rejected(f"{workflow!r} may not use the tool {name!r}.", code="out_of_scope")
+        try:
+            if has_unstorable_text(payload):
+                raise ValueError("The payload holds \\u0000 or half of a surrogate pair.")
+            return self.tools[name], self.tools[name].normalise(payload)
+        except ValidationError as error:
+            raise Rejected(problems(error), code="schema") from None
+        except Rejected:
+            raise
+        except Exception as error:  # a user's own validator may raise anything
+            raise Rejected(str(error), code="schema") from None
+
+    def check_secrets(self) -> None:
+        for tool in self.tools.values():
+            for variable in tool.secret_variables():
+                if not os.environ.get(variable):
+                    raise ConfigError(
+                        f"{config_path()}: tools.{tool.name} needs the environment variable "
+                        f"{variable}, which is not set"
+                    )
+
+
+@cache
+def catalog() -> Catalog:
+    try:
+        _import_modules()
+        tools: dict[str, Tool] = dict(python_tools)
+        for name, table in config().tools.items():
+            if name in tools:
+                raise ConfigError(f"tools.{name}: a Python tool has the same name")
+            tools[name] = _configured_tool(name, table)
+        _check_references(tools)
+        return Catalog(tools, dict(python_workflows), _shared_limits(tools))
+    except ConfigError as error:
+        raise ConfigError(
+            f"{config_path()}: {str(error).removeprefix(f'{config_path()}: ')}"
+        ) from None
+
+
+def _import_modules() -> None:
+    folder = str(config_path().resolve().parent)
+    if config().modules and folder not in sys.path:
+        sys.path.append(folder)
+    for module in config().modules:
+        try:
+            import_module(module)
+        except Exception as error:
+            cause = " ".join(f"{type(error).__name__}: {error}".split())
+            raise ConfigError(f"modules: cannot import {module!r}: {cause}") from None
+
+
+def _configured_tool(name: str, table: dict[str, Any]) -> Tool:
+    options = {"provider": name, **table, "name": name}
+    kind = str(options.pop("kind", ""))
+    if kind not in KINDS:
+        raise ConfigError(f"tools.{name}.kind: must be one of {', '.join(KINDS)}, not {kind!r}")
+    try:
+        return import_string(KINDS[kind]).model_validate(options)
+    except ValidationError as error:
+        raise ConfigError(problems(error, "tools", name)) from None
+
+
+def _check_references(tools: dict[str, Tool]) -> None:
+    named = [(f"tools.{t.name}.compensate_with", t.compensate_with) for t in tools.values()]
+    for workflow, scope in config().workflows.items():
+        named += [(f"workflows.{workflow}.tools", name) for name in scope.tools]
+    for place, name in named:
+        if name is not None and name not in tools:
+            raise ConfigError(f"{place}: there is no tool named {name!r}")
+
+
+def _shared_limits(tools: dict[str, Tool]) -> dict[str, Limits]:
+    """A limit set on any one tool holds for its whole provider."""
+    shared: dict[str, dict[str, Any]] = {}
+    for tool in tools.values():
+        limits = shared.setdefault(tool.provider, {})
+        for key in tool.model_fields_set & Limits.model_fields.keys():
+            if limits.setdefault(key, getattr(tool, key)) != getattr(tool, key):
+                raise ConfigError(
+                    f"tools.{tool.name}.{key}: another tool of {tool.provider!r} sets another value"
+                )
+    return {provider: Limits(**limits) for provider, limits in shared.items()}

@@ -1,0 +1,62 @@
+"""What one call to a provider came to."""
+
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from django.db.models import TextChoices
+
+
+class Outcome(TextChoices):
+    ACCEPTED = "accepted"  # certainly applied
+    RETRYABLE = "retryable"  # certainly not applied; the same call may work later
+    REJECTED = "rejected"  # certainly not applied; the same call would end the same way
+    UNKNOWN = "unknown"  # may have been applied
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """The engine masks and bounds the text, and checks `result` against the output schema."""
+
+    outcome: Outcome
+    code: str = ""
+    message: str = ""
+    reply: str = ""  # the provider's own words, or a traceback
+    result: Any = None
+    provider_message_id: str = ""
+    detail: dict[str, Any] = field(default_factory=dict)  # small facts: model, token counts
+    retry_after: float | None = None
+    config: bool = False  # a refusal over credentials, billing or quota, not over the payload
+    final: bool = False  # an unknown outcome that sending again cannot settle
+    bad_output: bool = False  # the reply breaks the declared output schema
+
+
+class ToolError(Exception):
+    """Raised by a tool to say how its call ended."""
+
+    outcome: ClassVar[Outcome]
+
+    def __init__(
+        self, message: str = "", *, code: str = "", retry_after: float | None = None
+    ) -> None:
+        super().__init__(message)
+        self.receipt = Receipt(
+            self.outcome, code or self.outcome.value, str(message), retry_after=retry_after
+        )
+
+
+class Retryable(ToolError):
+    """Nothing was applied, and the same call may work later."""
+
+    outcome = Outcome.RETRYABLE
+
+
+class Rejected(ToolError):
+    """Nothing was applied, and the same call would be refused again."""
+
+    outcome = Outcome.REJECTED
+
+
+class Unknown(ToolError):
+    """The call may have been applied."""
+
+    outcome = Outcome.UNKNOWN

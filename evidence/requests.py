@@ -1,0 +1,79 @@
+"""The shapes in which runs and steps are asked for, over HTTP or from Python."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AfterValidator,
+    AwareDatetime,
+    BaseModel,
+    ConfigDict,
+    Field,
+    model_validator,
+)
+
+from evidence.tools.base import Name
+from evidence.values import MAX_PAYLOAD_BYTES, MAX_STEPS, plain, visible
+
+
+def _in_range(moment: AwareDatetime) -> AwareDatetime:
+    if not 1970 <= moment.year < 9000:
+        raise ValueError("the year is out of range")
+    return moment
+
+
+def _label(text: str) -> str:
+    if visible(text) != text:
+        raise ValueError("holds \\u0000")
+    return text
+
+
+Moment = Annotated[AwareDatetime, AfterValidator(_in_range)]
+Payload = Annotated[Any, AfterValidator(lambda value: plain(value, MAX_PAYLOAD_BYTES))]
+Label = Annotated[str, Field(max_length=128), AfterValidator(_label)]
+Prose = Annotated[str, Field(max_length=20_000)]
+
+
+class Request(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class Decision(Request):
+    prompt_version: Label | None = None
+    model: Label | None = None
+    decided_at: Moment | None = None
+    rationale: Prose | None = None
+
+
+class StepRequest(Request):
+    step_id: Annotated[Name, Field(max_length=64)]
+    tool: str = Field(min_length=1, max_length=128)
+    payload: Payload
+    intent: Prose | None = None
+    decision: Decision | None = None
+
+
+class RunRequest(Request):
+    run_id: Name
+    workflow: Annotated[Label, Field(min_length=1)]
+    input: Payload = None
+    steps: list[StepRequest] | None = Field(None, max_length=MAX_STEPS)
+    open: bool = False
+    subject: Annotated[str, Field(max_length=256), AfterValidator(_label)] | None = None
+    expires_at: Moment | None = None
+
+    @property
+    def coded(self) -> bool:
+        return self.steps is None and not self.open
+
+    @model_validator(mode="after")
+    def _one_source_of_steps(self) -> Self:
+        if self.steps and self.input is not None:
+            raise ValueError("give either input or steps, not both")
+        if self.steps == [] and not self.open:
+            raise ValueError("steps: give at least one step, or set open")
+        seen = set()
+        for step in self.steps or []:
+            if step.step_id in seen:
+                raise ValueError(f"steps: step_id {step.step_id!r} is used twice")
+            seen.add(step.step_id)
+        return self

@@ -1,0 +1,179 @@
+"""Every change to a run, other than a worker's progress through it."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from django.db import transaction
+from django.db.models.functions import Now
+from django.utils import timezone
+from pydantic import ValidationError
+
+from evidence import signals
+from evidence.catalog import catalog
+from evidence.errors import Conflict, Invalid, NotFound, problems
+from evidence.masking import safe_text, secrets_in
+from evidence.models import Reason, Run, RunStatus, Step, StepStatus
+from evidence.requests import RunRequest, StepRequest
+from evidence.steps import conclude, fingerprint, new_step, next_position
+from evidence.values import MAX_STEPS, digest, visible
+
+
+@dataclass(frozen=True)
+class Failure:
+    reason: Reason
+    code: str
+    message: str
+    step: Step | None = None
+    trace: str = ""
+
+
+def start_run(
+    run_id: str,
+    workflow: str,
+    input: Any = None,
+    *,
+    steps: list[dict[str, Any]] | None = None,
+    open: bool = False,
+    subject: str | None = None,
+    expires_at: datetime | None = None,
+) -> Run:
+    """Start a run. Inside a transaction, it starts if and when that commits.
+
+    The same call again returns the same run; another under the same id raises Conflict.
+    """
+    fields = {"input": input, "steps": steps, "open": open, "subject": subject}
+    try:
+        request = RunRequest.model_validate(
+            {"run_id": run_id, "workflow": workflow, "expires_at": expires_at, **fields}
+        )
+    except ValidationError as error:
+        raise Invalid("run", problems(error)) from None
+    return submit(request)[0]
+
+
+@transaction.atomic
+def submit(request: RunRequest) -> tuple[Run, bool]:
+    """The run, and whether this request made it."""
+    request_hash = digest(request.model_dump(exclude_defaults=True))
+    run, created = Run.objects.get_or_create(
+        run_id=request.run_id,
+        defaults={
+            "workflow": request.workflow,
+            "subject": request.subject or "",
+            "coded": request.coded,
+            "input": request.input,
+            "request_hash": request_hash,
+            "open": request.open,
+            "expires_at": request.expires_at,
+            "due_at": Now(),
+            "waiting_since": timezone.now(),
+        },
+    )
+    if run.request_hash != request_hash:
+        raise Conflict(f"Run {run.run_id} already exists with another body.")
+    if created:
+        if run.coded and run.workflow not in catalog().workflows:
+            raise Invalid(
+                "workflow", f"no Python workflow is named {run.workflow!r}; give steps or set open"
+            )
+        steps = (new_step(run, place, step) for place, step in enumerate(request.steps or []))
+        Step.objects.bulk_create(steps, batch_size=500)
+        _announce()
+    return run, created
+
+
+@transaction.atomic
+def add_step(run_id: str, request: StepRequest) -> tuple[Step, bool]:
+    """Add a step to an open run. Returns the step, and whether this request made it."""
+    run = find_run(run_id, lock=True)
+    if step := run.steps.filter(step_id=request.step_id, superseded=False).first():
+        if step.fingerprint != fingerprint(request):
+            raise Conflict(f"Step {step.step_id} already exists with another tool or payload.")
+        return step, False
+    if run.status != RunStatus.RUNNING:
+        raise Conflict(f"Run {run_id} is {run.status} and takes no new step.")
+    if not run.open:
+        raise Conflict(f"Run {run_id} is not open.")
+    position = next_position(run)
+    if position >= MAX_STEPS:
+        raise Conflict(f"A run has at most {MAX_STEPS:,} steps.")
+    step = new_step(run, position, request)
+    step.save()
+    _revise(run)
+    return step, True
+
+
+@transaction.atomic
+def close_run(run_id: str) -> Run:
+    """Say that no more steps will come. The run succeeds once those it has are accepted."""
+    run = find_run(run_id, lock=True)
+    if run.open:
+        run.open = False
+        unfinished = run.steps.filter(superseded=False).exclude(status=StepStatus.ACCEPTED)
+        if run.status == RunStatus.RUNNING and not unfinished.exists():
+            end_run(run, RunStatus.SUCCEEDED)
+        _revise(run)
+    return run
+
+
+def find_run(run_id: str, *, lock: bool = False) -> Run:
+    runs = Run.objects.defer("input").filter(run_id=visible(run_id))
+    if run := (runs.select_for_update(no_key=True) if lock else runs).first():
+        return run
+    raise NotFound(f"There is no run {visible(run_id, 128)!r}.")
+
+
+def _revise(run: Run) -> None:
+    """Note an outside agent's change, which a worker that holds the run must not miss."""
+    run.revision += 1
+    if run.status == RunStatus.RUNNING and run.waiting_since is None:
+        run.waiting_since = timezone.now()
+        if run.lease is None:
+            run.due_at = Now()
+            _announce()
+    run.save(update_fields=["open", "revision", "waiting_since", "due_at"])
+
+
+# The functions below need a transaction in which the run's row is locked.
+
+
+def stop_run(run: Run, failure: Failure) -> None:
+    """Stop a run that cannot go on. Its letter is written in this same transaction."""
+    step = failure.step
+    if step and step.status != StepStatus.ACCEPTED:
+        if step.doubt:
+            conclude(step, StepStatus.UNKNOWN)
+        elif step.tries or failure.reason in (Reason.INVALID_ACTION, Reason.CIRCUIT_OPEN):
+            conclude(step, StepStatus.REJECTED)
+        step.save()
+    secrets = secrets_in([run.input, step and step.payload])
+    failure = Failure(
+        Reason.UNKNOWN_OUTCOME if step and step.doubt else failure.reason,
+        safe_text(failure.code, 128),
+        safe_text(failure.message, 2000, secrets),
+        step,
+        safe_text(failure.trace, 8000, secrets),
+    )
+    end_run(run, RunStatus.DEAD)
+    signals.run_stopped.send(Run, run=run, failure=failure)
+
+
+def end_run(run: Run, status: RunStatus) -> None:
+    _set(run, status=status, ended_at=timezone.now(), due_at=None, waiting_since=None)
+
+
+def resume_run(run: Run, status: RunStatus = RunStatus.RUNNING, **changes: Any) -> None:
+    _set(run, status=status, ended_at=None, due_at=Now(), waiting_since=timezone.now(), **changes)
+    _announce()
+
+
+def _set(run: Run, **changes: Any) -> None:
+    changes |= {"lease": None, "lane": "", "crashes": 0}
+    for name, value in changes.items():
+        setattr(run, name, value)
+    run.save(update_fields=changes)
+
+
+def _announce() -> None:
+    transaction.on_commit(lambda: signals.work_due.send_robust(Run))

@@ -1,0 +1,122 @@
+"""What every kind of tool declares, and what the engine asks of it."""
+
+import time
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Annotated, Any, ClassVar, Literal
+
+from jsonschema import Draft202012Validator, SchemaError
+from jsonschema.exceptions import best_match
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from referencing import Registry
+
+from evidence.receipts import Receipt, Retryable
+
+YEAR = 365 * 86400
+Seconds = Annotated[float, Field(gt=0, le=YEAR)]
+Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$", max_length=128)]
+
+
+def _well_formed(schema: dict[str, Any]) -> dict[str, Any]:
+    try:
+        Draft202012Validator.check_schema(schema)
+    except SchemaError as error:
+        raise ValueError(f"is not a JSON Schema: {error.message}") from None
+    return schema
+
+
+JsonSchema = Annotated[dict[str, Any], AfterValidator(_well_formed)]
+
+
+def conform(value: Any, schema: dict[str, Any]) -> None:
+    """Raise a ValueError that names where `value` breaks `schema`."""
+    # An empty registry keeps a $ref from being fetched over the network.
+    validator = Draft202012Validator(schema, registry=Registry())
+    if error := best_match(validator.iter_errors(value)):
+        place = ".".join(map(str, error.absolute_path))
+        raise ValueError(f"{place}: {error.message}" if place else error.message)
+
+
+@dataclass(frozen=True)
+class Call:
+    """The context of one attempt. Give `key` to a provider that drops repeats."""
+
+    key: str
+    attempt: int
+    run_id: str
+    step_id: str
+    deadline: float  # on the clock of time.monotonic()
+
+    def check_deadline(self) -> None:
+        """Call just before sending: after a freeze, a person may have settled this step."""
+        if time.monotonic() >= self.deadline:
+            raise Retryable("The time limit passed before anything was sent.", code="not_sent")
+
+
+class Limits(BaseModel):
+    """Settings of a provider, which all its tools share."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    breaker_threshold: int = Field(50, ge=0)  # 0 turns the breaker off
+    breaker_cooldown: Seconds = 30
+    rate_limit: float | None = Field(None, ge=1 / 86400, le=1e6)  # calls a second
+    concurrency_limit: int | None = Field(None, ge=1)
+
+
+class Tool(Limits):
+    """A kind of tool subclasses this; its fields are the keys of a `[tools.NAME]` table."""
+
+    stage: ClassVar[str] = "tool_call"
+
+    name: Name
+    provider: Name  # the tool's own name unless set
+    effect: Literal["none", "idempotent", "once"] = "once"
+    key_window: Seconds = 3600
+    stores_refusals: bool = False
+    compensate_with: Name | None = None
+    sensitive: bool = False
+    timeout: Seconds = 60
+    max_attempts: int = Field(5, ge=1, le=1000)
+    backoff: float = Field(1.0, ge=0, le=YEAR)
+    max_backoff: Seconds = 3600
+    input_schema: JsonSchema = {"type": "object"}
+    output_schema: JsonSchema = {}  # the empty schema accepts any reply
+
+    def normalise(self, payload: Any) -> Any:
+        """The payload as it is stored and sent; normalising it again changes nothing.
+
+        Raises ValueError where it breaks the schema, or Rejected with a code of its own.
+        """
+        conform(payload, self.input_schema)
+        return payload
+
+    def check_result(self, result: Any) -> None:
+        """Raise a ValueError where a result, the provider's or a person's, breaks the schema."""
+        conform(result, self.output_schema)
+
+    def call(self, payload: Any, call: Call) -> Receipt:
+        """Make one call and never retry. An exception other than ToolError counts as unknown."""
+        raise NotImplementedError
+
+    @property
+    def can_look_up(self) -> bool:
+        return False
+
+    def look_up(self, payload: Any, call: Call) -> Receipt | None:
+        """An accepted receipt if the provider holds `call.key`. None proves nothing."""
+        raise NotImplementedError
+
+    def search_terms(self, payload: Any, key: str) -> dict[str, str]:
+        """What a person can search for in the provider's console, by label."""
+        return {"Idempotency key": key}
+
+    def secret_variables(self) -> list[str]:
+        """The environment variables that this tool's `*_env` settings name."""
+        return [value for field, value in self if field.endswith("_env") and value]
+
+    def resend_safe_until(self, first_called_at: datetime | None) -> datetime | None:
+        """The end of the key window, less a tenth as a margin."""
+        if self.effect != "idempotent" or first_called_at is None:
+            return None
+        return first_called_at + timedelta(seconds=self.key_window * 0.9)

@@ -1,0 +1,89 @@
+"""A typed Python function as a tool."""
+
+import asyncio
+import inspect
+from collections.abc import Callable
+from typing import Any, Self, get_type_hints
+
+from pydantic import BaseModel, ConfigDict, PydanticUserError, TypeAdapter, ValidationError
+
+from evidence.errors import ConfigError, problems
+from evidence.receipts import Outcome, Receipt
+from evidence.tools.base import Call, Tool
+from evidence.values import dumps
+
+
+class PythonTool(Tool):
+    model_config = ConfigDict(arbitrary_types_allowed=True)
+
+    function: Callable[..., Any]
+    lookup: Callable[..., Any] | None = None  # called like the tool; None means "not found"
+    takes: TypeAdapter
+    gives: TypeAdapter
+
+    @classmethod
+    def of(cls, function: Callable[..., Any], **options: Any) -> Self:
+        hints = get_type_hints(function, include_extras=True)
+        parameters = list(inspect.signature(function).parameters)
+        if len(parameters) not in (1, 2) or not {parameters[0], "return"} <= hints.keys():
+            raise ConfigError(
+                f"@tool({options['name']!r}): the function must take a payload, and optionally "
+                "the call, with type annotations on the payload and on what it returns"
+            )
+        try:
+            takes, gives = TypeAdapter(hints[parameters[0]]), TypeAdapter(hints["return"])
+            schemas = {"input_schema": takes.json_schema(), "output_schema": gives.json_schema()}
+        except PydanticUserError as error:
+            raise ConfigError(f"@tool({options['name']!r}): {error.message}") from None
+        return cls(function=function, takes=takes, gives=gives, **schemas, **options)
+
+    def normalise(self, payload: Any) -> Any:
+        parsed = self._parse(payload)
+        if not isinstance(parsed, BaseModel) or not isinstance(payload, dict):
+            return payload
+        # Defaults are stored, so that a generated one is the same on every retry. What the caller
+        # gave stays as given: a dump would mask a SecretStr and apply each validator twice.
+        given = parsed.model_fields_set
+        return payload | parsed.model_dump(
+            mode="json", by_alias=True, exclude=given, round_trip=True
+        )
+
+    def check_result(self, result: Any) -> None:
+        try:
+            self.gives.validate_json(dumps(result), by_name=True)
+        except ValidationError as error:
+            # Pydantic's JSON reader refuses half a surrogate pair, which the schema does not.
+            if error.errors()[0]["type"] != "json_invalid":
+                raise ValueError(problems(error)) from None
+            super().check_result(result)
+
+    def call(self, payload: Any, call: Call) -> Receipt:
+        return self._receipt(self._invoke(self.function, payload, call))
+
+    @property
+    def can_look_up(self) -> bool:
+        return self.lookup is not None
+
+    def look_up(self, payload: Any, call: Call) -> Receipt | None:
+        assert self.lookup
+        found = self._invoke(self.lookup, payload, call)
+        return None if found is None or found is False else self._receipt(found)
+
+    def _parse(self, payload: Any) -> Any:
+        allows_extra = self.input_schema.get("additionalProperties", False) is not False
+        return self.takes.validate_json(dumps(payload), extra=None if allows_extra else "forbid")
+
+    def _invoke(self, function: Callable[..., Any], payload: Any, call: Call) -> Any:
+        arguments = (self._parse(payload), call)[: len(inspect.signature(function).parameters)]
+        value = function(*arguments)
+        return asyncio.run(value) if inspect.iscoroutine(value) else value
+
+    def _receipt(self, value: Any) -> Receipt:
+        try:
+            result = self.gives.dump_python(value, mode="json", by_alias=True, warnings=False)
+        except (ValueError, RecursionError):
+            # The function returned, so its effect stands even if the value cannot be written down.
+            result = value
+        found = result.get("id") if isinstance(result, dict) else None
+        message_id = str(found) if isinstance(found, str | int) else ""
+        return Receipt(Outcome.ACCEPTED, result=result, provider_message_id=message_id)

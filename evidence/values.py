@@ -1,0 +1,69 @@
+"""Limits on the JSON that Nixie stores, and ways to show text that PostgreSQL cannot hold."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+MAX_DEPTH = 64
+MAX_PAYLOAD_BYTES = 2 * 2**20
+MAX_RESULT_BYTES = 8 * 2**20
+MAX_STEPS = 10_000
+
+UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep"
+
+
+def dumps(value: Any) -> str:
+    """JSON in ASCII, which carries any string exactly."""
+    return json.dumps(value, allow_nan=False, separators=(",", ":"))
+
+
+def loads(text: str | bytes) -> Any:
+    """Parse JSON from outside. Any failure is a ValueError that names the cause."""
+    try:
+        return json.loads(text)
+    except RecursionError:
+        raise ValueError(TOO_DEEP) from None
+    except ValueError as error:
+        raise ValueError(f"is not valid JSON ({error})") from None
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()
+
+
+def walk(value: Any) -> Iterator[tuple[int, Any]]:
+    """Every key and value inside `value`, with its depth."""
+    stack = [(0, value)]
+    while stack:
+        depth, item = stack.pop()
+        yield depth, item
+        if isinstance(item, dict):
+            stack.extend((depth + 1, part) for pair in item.items() for part in pair)
+        elif isinstance(item, list | tuple):
+            stack.extend((depth + 1, part) for part in item)
+
+
+def plain(value: Any, limit: int) -> Any:
+    """`value` as it will read back from the database, or a ValueError that says why it cannot."""
+    if any(depth > MAX_DEPTH for depth, _ in walk(value)):
+        raise ValueError(TOO_DEEP)
+    try:
+        text = dumps(value)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"is not JSON ({error})") from None
+    if len(text) > limit:
+        raise ValueError(f"is larger than {limit // 2**20} MiB")
+    return json.loads(text)
+
+
+def has_unstorable_text(value: Any) -> bool:
+    return any(isinstance(item, str) and UNSTORABLE.search(item) for _, item in walk(value))
+
+
+def visible(text: str, limit: int | None = None) -> str:
+    """Spell out NULs and lone surrogates as escapes, and mark any cut."""
+    text = UNSTORABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+    return text if limit is None or len(text) <= limit else text[: limit - 1] + "…"
