@@ -1,0 +1,227 @@
+"""What an operator can do to a letter. Pages, the API, the admin and batches all call these.
+
+Each takes a locked case, and raises any refusal before its first write.
+"""
+
+from typing import Any, Literal
+
+from django.utils import timezone
+
+from deadletters import audit, plans
+from deadletters.cases import Case
+from deadletters.models import BatchAction, LetterStatus
+from deadletters.plans import Mark, Options, Plan
+from evidence import proof
+from evidence.access import Actor
+from evidence.catalog import catalog
+from evidence.errors import Conflict, Invalid
+from evidence.masking import mask
+from evidence.models import Event, EventKind, RunStatus, Step, StepStatus
+from evidence.receipts import Outcome
+from evidence.runs import end_run, resume_run
+from evidence.steps import next_position, supersede, try_again, undo_step
+from evidence.values import visible
+
+
+class NeedsApproval(Conflict):
+    pass
+
+
+def carry_out(
+    plan: Plan, *, actor: Actor, reason: str, plan_hash: str | None = None, approved_by: str = ""
+) -> None:
+    """Replay, compensate or discard, as `plan` says. `plan_hash` is of the plan that was shown."""
+    case = plan.case
+    reason = _admit(case, actor, reason, LetterStatus.PENDING_REVIEW)
+    if plan_hash and plan_hash != plan.hash:
+        raise case.conflict("The plan has changed since it was shown, so nothing was done.")
+    if plan.blocked:
+        raise Conflict(plan.blocked)
+    if plan.repeats and not plan_hash:
+        steps = ", ".join(line.step.step_id for line in plan.repeats)
+        raise Conflict(f"This may repeat the effect of {steps}. Confirm it with its plan_hash.")
+    if not approved_by and (why := approval_needed(plan)):
+        raise NeedsApproval(f"A second operator must approve this, because {why}.")
+    do = {BatchAction.REPLAY: _replay, BatchAction.COMPENSATE: _compensate}.get(
+        plan.action, _discard
+    )
+    facts = do(plan)
+    _record(case, actor, plan.action, reason, plan_hash=plan.hash, approved_by=approved_by, **facts)
+
+
+def approval_needed(plan: Plan) -> str:
+    return plans.needs_approval(repeats=len(plan.repeats), sensitive=plan.sensitive)
+
+
+def restore(case: Case, *, actor: Actor, reason: str) -> None:
+    reason = _admit(case, actor, reason, LetterStatus.DISCARDED)
+    end_run(case.run, RunStatus.DEAD)
+    case.move(LetterStatus.PENDING_REVIEW)
+    _record(case, actor, "restore", reason)
+
+
+def resolve(
+    case: Case,
+    *,
+    actor: Actor,
+    reason: str,
+    outcome: Literal["accepted", "rejected"],
+    provider_message_id: str = "",
+    result: Any = None,
+    then: Literal["continue", "hold"] = "continue",
+) -> None:
+    """Say whether the step in doubt happened."""
+    reason = _admit(case, actor, reason, LetterStatus.PENDING_REVIEW)
+    step = case.in_doubt
+    if step is None:
+        raise case.conflict("No step of this run is in doubt.")
+    accepted = outcome == Outcome.ACCEPTED
+    if accepted:
+        _check_result(step, result)
+    elif bar := too_early_to_reject(step):
+        raise Conflict(bar)
+    goes_on = accepted and then == "continue"
+    if goes_on and (bar := cannot_continue(case)):
+        raise Conflict(bar)
+    step.events.filter(needs_review=True).update(needs_review=False)
+    verdict = Event.objects.create(
+        step=step,
+        kind=EventKind.VERDICT,
+        source=actor.name,
+        outcome=outcome,
+        message=reason,
+        provider_message_id=visible(provider_message_id, 256) if accepted else "",
+        result=result if accepted else None,
+    )
+    proof.settle(step, verdict)
+    after_doubt(case, step, resume=goes_on)
+    facts = {"step": step.step_id, "outcome": outcome, "then": then if accepted else None}
+    _record(
+        case, actor, "resolve", reason, provider_message_id=verdict.provider_message_id, **facts
+    )
+
+
+def after_doubt(case: Case, step: Step, *, resume: bool) -> None:
+    """Store the letter once a step's doubt has ended, and let the run go on if so asked."""
+    for undone in case.steps:
+        if undone.pk == step.undoes_id and step.status == StepStatus.ACCEPTED:
+            undone.undone_at = step.closed_at
+    if not resume:
+        case.move(case.letter.status)
+    elif step.undoes_id:
+        _resume_compensation(case)
+    else:
+        resume_run(case.run)
+        case.move(LetterStatus.RESOLVED)
+
+
+def too_early_to_reject(step: Step) -> str:
+    if step.live_until and step.live_until > timezone.now():
+        until = timezone.localtime(step.live_until).strftime("%H:%M:%S %Z")
+        return f"The worker that went silent could still send this step until {until}."
+    return ""
+
+
+def cannot_continue(case: Case) -> str:
+    """Going on after a verdict must not be a way around an approval."""
+    undoing = case.in_doubt is not None and case.in_doubt.undoes_id
+    rest = plans.compensation_plan(case) if undoing else plans.replay_plan(case, Options())
+    settled = (case.in_doubt.pk, case.in_doubt.undoes_id) if case.in_doubt else ()
+    rest = Plan(rest.action, case, [line for line in rest.lines if line.step.pk not in settled])
+    why = approval_needed(rest)
+    return why and f"Going on needs a second operator, because {why}. Hold the run, then ask."
+
+
+def _replay(plan: Plan) -> dict[str, Any]:
+    case, options, coded = plan.case, plan.options, plan.case.run.coded
+    rewinds = any(line.again for line in plan.lines)
+    edited = plans.editable_step(case) if options.payload is not None else None
+    for line in plan.lines:
+        step = line.step
+        if step == edited:
+            supersede(step, payload=options.payload, edited=True, provisional=False)
+        elif line.again and not coded:
+            supersede(step)
+        elif line.again:  # the code will ask for it anew
+            Step.objects.filter(pk=step.pk).update(superseded=True, provisional=False)
+        elif line.mark == Mark.MAY_REPEAT:
+            Step.objects.filter(pk=step.pk).update(provisional=True)
+        elif line.mark != Mark.REUSED and (coded or step.status != StepStatus.PENDING):
+            # Code that has been mended may ask for something else in place of a step that failed.
+            try_again(step, provisional=coded and not step.doubt and (rewinds or not step.edited))
+    if case.undoing:
+        Step.objects.filter(pk__in=[step.pk for step in case.undoing]).update(superseded=True)
+    run = case.run
+    resume_run(
+        run, expires_at=options.expires_at or run.expires_at, open=run.open and not options.close
+    )
+    case.move(LetterStatus.REPLAYED)
+    return {
+        "from_step": options.from_step,
+        "repeats": _ids(plan.repeats),
+        "resent": _ids(plan.marked(Mark.RESENDS)),
+        "edited": edited and edited.step_id,
+        "expires_at": options.expires_at and options.expires_at.isoformat(),
+        "closed": options.close or None,
+    }
+
+
+def _compensate(plan: Plan) -> dict[str, Any]:
+    case = plan.case
+    begun = {step.undoes_id: step for step in case.undoing if step.status != StepStatus.ACCEPTED}
+    position = next_position(case.run)
+    for place, line in enumerate(plan.marked(Mark.UNDOES), position):
+        undo = begun.pop(line.step.pk, None)
+        if undo and undo.tool == line.tool:
+            try_again(undo)
+        elif undo:
+            supersede(undo, tool=line.tool)
+        else:
+            undo_step(line.step, line.tool, place).save()
+    # What is left was begun with a tool that the configuration no longer names.
+    Step.objects.filter(pk__in=[step.pk for step in begun.values()]).update(superseded=True)
+    _resume_compensation(case)
+    return {
+        "undoes": _ids(plan.marked(Mark.UNDOES)),
+        "cannot_undo": _ids(plan.marked(Mark.STANDS)),
+    }
+
+
+def _resume_compensation(case: Case) -> None:
+    resume_run(case.run, RunStatus.COMPENSATING)
+    case.letter.compensation_error = ""
+    case.move(LetterStatus.COMPENSATING)
+
+
+def _discard(plan: Plan) -> dict[str, Any]:
+    case = plan.case
+    end_run(case.run, RunStatus.DISCARDED)
+    case.move(LetterStatus.DISCARDED)
+    standing = [step.step_id for step in case.standing]
+    return {"left_standing": standing, "left_in_doubt": case.in_doubt and case.in_doubt.step_id}
+
+
+def _check_result(step: Step, result: Any) -> None:
+    if tool := catalog().tools.get(step.tool):
+        try:
+            tool.check_result(result)
+        except ValueError as error:
+            raise Invalid("result", mask([str(error), result])[0]) from None
+
+
+def _admit(case: Case, actor: Actor, reason: str, status: LetterStatus) -> str:
+    actor.require("settle letters")
+    reason = audit.checked_reason(reason)
+    case.require(status)
+    return reason
+
+
+def _record(case: Case, actor: Actor, action: str, reason: str, **facts: Any) -> None:
+    run_id = case.run.run_id
+    audit.record(
+        actor, f"letter.{action}", target=case.letter, run_id=run_id, reason=reason, **facts
+    )
+
+
+def _ids(lines: list[plans.Line]) -> list[str]:
+    return [line.step.step_id for line in lines]

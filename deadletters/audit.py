@@ -1,0 +1,101 @@
+"""The audit log: written in the transaction of each change, and chained by hashes."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from datetime import UTC
+from typing import Any
+
+from django.db import connection, transaction
+from django.utils import timezone
+
+from deadletters.models import AuditEntry
+from evidence.access import Actor
+from evidence.errors import Invalid
+from evidence.masking import safe_text
+from evidence.values import digest
+
+GENESIS = "0" * 64
+MAX_REASON = 2000
+_CHAIN_LOCK = 0x4E49584945  # "NIXIE"
+_gathered: ContextVar[list[AuditEntry] | None] = ContextVar("gathered", default=None)
+
+
+def checked_reason(reason: str, field: str = "reason") -> str:
+    if not reason.strip():
+        raise Invalid(field, "say why, for whoever reads the record later")
+    if len(reason) > MAX_REASON:
+        raise Invalid(field, f"is longer than {MAX_REASON:,} characters")
+    return safe_text(reason.strip(), 6 * MAX_REASON)
+
+
+def record(
+    actor: Actor, action: str, *, target: object, run_id: str = "", reason: str = "", **detail: Any
+) -> None:
+    """Call this last in a change: it takes a lock that all other changes need too."""
+    entry = AuditEntry(
+        actor=actor.name,
+        via=actor.via,
+        action=action,
+        target=str(target),
+        run_id=run_id,
+        reason=reason,
+        detail={name: value for name, value in detail.items() if value not in (None, "", [])},
+    )
+    if (gathered := _gathered.get()) is None:
+        _append([entry])
+    else:
+        gathered.append(entry)
+
+
+@contextmanager
+def together() -> Iterator[None]:
+    """A transaction whose entries are all appended at its end, under one turn of the lock."""
+    entries: list[AuditEntry] = []
+    token = _gathered.set(entries)
+    try:
+        with transaction.atomic():
+            yield
+            if entries:
+                _append(entries)
+    finally:
+        _gathered.reset(token)
+
+
+def _append(entries: list[AuditEntry]) -> None:
+    assert connection.in_atomic_block, "an audit entry belongs in the transaction of its change"
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT pg_advisory_xact_lock(%s)", [_CHAIN_LOCK])
+    number, previous = AuditEntry.objects.values_list("id", "hash").last() or (0, GENESIS)
+    for entry in entries:
+        entry.id = number = number + 1
+        entry.at = timezone.now()
+        entry.hash = previous = hash_of(entry, previous)
+    AuditEntry.objects.bulk_create(entries, batch_size=1000)
+
+
+def hash_of(entry: AuditEntry, previous: str) -> str:
+    at = entry.at.astimezone(UTC).isoformat(timespec="microseconds")
+    who, what = [entry.actor, entry.via], [entry.action, entry.target, entry.run_id]
+    return digest([previous, entry.id, at, *who, *what, entry.reason, entry.detail])
+
+
+@dataclass(frozen=True)
+class Verification:
+    entries: int
+    head: str
+    problem: str = ""
+
+
+def verify(known_head: str | None = None) -> Verification:
+    """Check every link. A head noted earlier also exposes a log rewritten or cut since then."""
+    count, head, seen = 0, GENESIS, known_head in (None, GENESIS)
+    for entry in AuditEntry.objects.order_by("id").iterator(2000):
+        if entry.id != count + 1:
+            return Verification(count, head, f"Entry {count + 1} is missing.")
+        if entry.hash != hash_of(entry, head):
+            return Verification(count, head, f"Entry {entry.id} was altered.")
+        count, head, seen = entry.id, entry.hash, seen or entry.hash == known_head
+    problem = "" if seen else f"No entry has the hash {known_head}: the log was rewritten or cut."
+    return Verification(count, head, problem)

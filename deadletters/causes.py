@@ -1,0 +1,144 @@
+"""Groups letters by cause, and says in plain words what the facts suggest."""
+
+import re
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from django.db.models import Count, F, Func, IntegerField, Max, Min, Q, Value
+from django.utils import timezone
+
+from deadletters.models import Cause, Letter, LetterStatus
+from evidence import providers
+from evidence.models import Reason, Run, RunStatus
+from evidence.runs import Failure
+from evidence.values import digest
+
+TREND_HOURS = 24
+
+_VARYING = {
+    "‹address›": r"<?[^\s<>@'\"(),;]{1,64}@[\w.-]*\w>?",
+    "‹url›": r"\bhttps?://[^\s'\"<>]+",
+    "‹n›": r"(?<![\w.-])\d+(?:[.,:/T -]\d+)*Z?(?![\w-])",
+    # A word with a digit in it, a prefixed id such as cus_QxTbWmKa, or a run of hex letters.
+    "‹id›": r"\b(?=[\w-]*\d)\w[\w-]*|\b[a-z]{2,5}_(?=[a-z]*[A-Z])\w{8,}|\b[a-f]{8,}\b",
+}
+
+ADVICE = {
+    Reason.REJECTED: "The same input will be refused again, unless something changed at the "
+    "provider. Edit the payload, compensate or discard.",
+    Reason.INVALID_ACTION: "The same input will be refused again. Edit the payload, or replay from "
+    "the model step that wrote it.",
+    Reason.INVALID_OUTPUT: "The reply broke its schema. A model may answer better on a replay; an "
+    "effect that was accepted is not repeated.",
+    Reason.UNKNOWN_OUTCOME: "Check with the provider whether the step happened, then resolve it.",
+    Reason.CRASHED: "Nothing is in doubt. Find out what ends the worker, then replay.",
+    Reason.EXPIRED: "If the work is still wanted, replay it with a new deadline.",
+    Reason.WORKFLOW_ERROR: "The workflow's own code raised. Replay once it has been mended.",
+    Reason.WORKFLOW_CHANGED: "The code no longer fits the stored steps. Put it back and replay, or "
+    "replay from the step that changed.",
+    Reason.ABANDONED: "The agent went quiet. Reopen the run if it will be back, or close it.",
+}
+
+
+def pattern_of(message: str) -> str:
+    pattern = " ".join(message[:600].split())
+    for name, varying in _VARYING.items():
+        pattern = re.sub(varying, name, pattern)
+    return pattern[:300]
+
+
+def cause_of(run: Run, failure: Failure) -> Cause:
+    step = failure.step
+    facts = {
+        "workflow": run.workflow,
+        "tool": step.tool if step else "",
+        "provider": step.provider if step else "",
+        "reason": failure.reason,
+        "error_code": failure.code,
+        "pattern": pattern_of(failure.message),
+    }
+    return Cause.objects.get_or_create(fingerprint=digest(facts), defaults=facts)[0]
+
+
+def advice(cause: Cause, failed_at: datetime, states: dict[str, providers.State]) -> str:
+    state = states.get(cause.provider)
+    if state and state.row.paused:
+        return f"{cause.provider} is paused. Replayed steps will wait until it is resumed."
+    if cause.reason in ADVICE:
+        return ADVICE[Reason(cause.reason)]
+    if state and state.barred:
+        return f"{cause.provider} is still down: its breaker is open, so a replay would stop again."
+    if state and state.last_accepted and state.last_accepted > failed_at and not state.row.failures:
+        return f"The provider has recovered: {cause.provider} has accepted calls since. Replay."
+    if state and state.last_failed and state.last_failed > failed_at + timedelta(seconds=5):
+        return f"{cause.provider} is still failing. Wait before you replay."
+    return f"No call to {cause.provider} has succeeded since. Replay one letter first to test it."
+
+
+@dataclass
+class Summary:
+    cause: Cause
+    count: int = 0  # letters to review, as are `effects` and `doubt`
+    effects: int = 0
+    doubt: int = 0
+    first_seen: datetime | None = None
+    last_seen: datetime | None = None
+    replays_succeeded: int = 0
+    replays_failed: int = 0
+    trend: list[int] = field(default_factory=list)  # new letters an hour, oldest first
+    advice: str = ""
+
+
+def open_causes(limit: int = 100) -> list[Summary]:
+    """The largest groups of letters to review."""
+    pending = Letter.objects.filter(status=LetterStatus.PENDING_REVIEW).values("cause")
+    largest = pending.annotate(size=Count("pk")).order_by("-size", "-cause")[:limit]
+    return summarise([row["cause"] for row in largest])
+
+
+def summarise(cause_ids: list[int]) -> list[Summary]:
+    causes = Cause.objects.in_bulk(cause_ids)
+    letters = Letter.objects.filter(cause__in=cause_ids)
+    pending = Q(status=LetterStatus.PENDING_REVIEW)
+    figures = letters.values("cause").annotate(
+        count=Count("pk", filter=pending),
+        with_effects=Count("pk", filter=pending & Q(effects__gt=0)),
+        in_doubt=Count("pk", filter=pending & Q(doubt=True)),
+        first=Min("created_at"),
+        last=Max("created_at"),
+    )
+    replayed = letters.filter(status=LetterStatus.REPLAYED).values("cause")
+    replays = replayed.annotate(
+        failed=Count("next"),
+        succeeded=Count("pk", filter=Q(next=None, run__status=RunStatus.SUCCEEDED)),
+    )
+    ended = {row["cause"]: (row["succeeded"], row["failed"]) for row in replays}
+    trends, states = _trends(cause_ids), providers.states()
+    found = {
+        row["cause"]: Summary(
+            causes[row["cause"]],
+            *(row["count"], row["with_effects"], row["in_doubt"], row["first"], row["last"]),
+            *ended.get(row["cause"], (0, 0)),
+            trend=[trends[row["cause"]][age] for age in reversed(range(TREND_HOURS))],
+            advice=advice(causes[row["cause"]], row["last"], states),
+        )
+        for row in figures
+    }
+    return [found[pk] for pk in cause_ids if pk in found]
+
+
+def _trends(cause_ids: list[int]) -> dict[int, Counter[int]]:
+    now = timezone.now()
+    hours_old = Func(
+        Value(now) - F("created_at"),
+        template="floor(extract(epoch FROM %(expressions)s) / 3600)::int",
+        output_field=IntegerField(),
+    )
+    recent = Letter.objects.filter(
+        cause__in=cause_ids, created_at__gt=now - timedelta(hours=TREND_HOURS)
+    )
+    trends: dict[int, Counter[int]] = defaultdict(Counter)
+    for cause, age, count in recent.values_list("cause", hours_old).annotate(Count("pk")):
+        trends[cause][age] = count
+    return trends

@@ -1,0 +1,138 @@
+"""The filters that lists, exports, batches and the API share. A bad one is an error, never
+"everything"."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import date, datetime, time, timedelta
+from typing import Any
+
+import django_filters as filters
+from django import forms
+from django.db.models import Q, QuerySet
+from django.utils import timezone
+
+from deadletters.models import AuditEntry, Letter, LetterStatus, Stage
+from evidence.errors import Invalid
+from evidence.models import Reason, Run, RunStatus, Step
+from evidence.values import visible
+
+YES_NO = [("yes", "Yes"), ("no", "No")]
+MAX_FILTER = 512
+
+
+class IdFilter(filters.Filter):
+    field_class = forms.IntegerField
+
+
+class DayFilter(filters.DateFilter):
+    """Whole days in the viewer's time zone: `gte` from the start of one, `lt` to its end."""
+
+    def filter(self, rows: QuerySet, day: date | None) -> QuerySet:
+        if day is None or not 1970 < day.year < 9000:
+            return rows if day is None else rows.none()
+        start = datetime.combine(day + timedelta(self.lookup_expr == "lt"), time())
+        return super().filter(rows, timezone.make_aware(start))
+
+
+class StrictFilterSet(filters.FilterSet):
+    @classmethod
+    def select(cls, given: Mapping[str, Any]) -> QuerySet:
+        for name, value in given.items():
+            if name not in cls.base_filters:
+                raise Invalid(visible(name, 60), f"is no filter; use {', '.join(cls.base_filters)}")
+            if len(str(value)) > MAX_FILTER:
+                raise Invalid(name, f"is longer than {MAX_FILTER} characters")
+        chosen = cls({name: visible(str(value)) for name, value in given.items()})
+        for name, errors in chosen.errors.items():
+            raise Invalid(name, errors[0])
+        return chosen.qs
+
+
+def runs_about(text: str) -> QuerySet:
+    """The ids of runs with this id or subject, or a step with this address, key or provider id."""
+    steps, runs = Step.objects.order_by().values_list("run"), Run.objects.values_list("pk")
+    return runs.filter(run_id=text).union(
+        runs.exclude(subject="").filter(subject=text),
+        steps.filter(idempotency_key=text),
+        steps.exclude(provider_message_id="").filter(provider_message_id=text),
+        steps.exclude(addresses=[]).filter(addresses__contains=[text.lower()]),
+    )
+
+
+class LetterFilter(StrictFilterSet):
+    status = filters.ChoiceFilter(choices=LetterStatus.choices)
+    q = filters.CharFilter(method="search")
+    reason = filters.ChoiceFilter(choices=Reason.choices)
+    stage = filters.ChoiceFilter(choices=Stage.choices)
+    cause = IdFilter()
+    run_id = filters.CharFilter("run__run_id")
+    workflow = filters.CharFilter("cause__workflow")
+    tool = filters.CharFilter("cause__tool")
+    provider = filters.CharFilter("cause__provider")
+    doubt = filters.ChoiceFilter(choices=YES_NO, method="having")
+    effects = filters.ChoiceFilter(choices=YES_NO, method="having")
+    since = DayFilter("created_at", "gte")
+    until = DayFilter("created_at", "lt")
+
+    class Meta:
+        model = Letter
+        fields: list[str] = []
+
+    def search(self, letters: QuerySet, _: str, text: str) -> QuerySet:
+        found = Q(run__in=runs_about(text))
+        for field in ("run__run_id", "run__subject", "error_message", "error_code"):
+            found |= Q(**{f"{field}__icontains": text})
+        return letters.filter(found | Q(cause__workflow=text) | Q(cause__tool=text))
+
+    def having(self, letters: QuerySet, name: str, answer: str) -> QuerySet:
+        has = Q(doubt=True) if name == "doubt" else Q(effects__gt=0)
+        return letters.filter(has if answer == "yes" else ~has)
+
+
+class RunFilter(StrictFilterSet):
+    status = filters.ChoiceFilter(choices=RunStatus.choices)
+    q = filters.CharFilter(method="search")
+    workflow = filters.CharFilter()
+
+    class Meta:
+        model = Run
+        fields: list[str] = []
+
+    def search(self, runs: QuerySet, _: str, text: str) -> QuerySet:
+        return runs.filter(
+            Q(pk__in=runs_about(text)) | Q(run_id__startswith=text) | Q(workflow=text)
+        )
+
+
+class AuditFilter(StrictFilterSet):
+    q = filters.CharFilter(method="search")
+    actor = filters.CharFilter()
+    action = filters.CharFilter(lookup_expr="startswith")
+    target = filters.CharFilter()
+    via = filters.CharFilter()
+    run_id = filters.CharFilter()
+    since = DayFilter("at", "gte")
+    until = DayFilter("at", "lt")
+
+    class Meta:
+        model = AuditEntry
+        fields: list[str] = []
+
+    def search(self, entries: QuerySet, _: str, text: str) -> QuerySet:
+        return entries.filter(Q(reason__icontains=text) | Q(run_id=text) | Q(target=text))
+
+
+@dataclass(frozen=True)
+class Page:
+    items: list[Any]
+    next_cursor: str | None
+
+
+def page(rows: QuerySet, cursor: str | None, limit: int) -> Page:
+    """Newest first, by key: a deep page costs what the first does, and new rows shift nothing."""
+    if cursor:
+        if not (cursor.isascii() and cursor.isdigit() and len(cursor) < 19):
+            raise Invalid("cursor", "is not one that an earlier page gave")
+        rows = rows.filter(pk__lt=int(cursor))
+    items = list(rows.order_by("-pk")[: limit + 1])
+    return Page(items[:limit], str(items[limit - 1].pk) if len(items) > limit else None)
