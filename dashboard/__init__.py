@@ -1,0 +1,1 @@
+"""The Django project: settings, pages, sign-in, the Celery app and the local runtime."""

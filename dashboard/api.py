@@ -1,0 +1,80 @@
+"""Mounts the apps' routers under /api/v1, behind tokens, with one shape for every refusal."""
+
+from typing import Any
+
+from django.core.exceptions import RequestDataTooBig
+from django.db import OperationalError
+from django.http import HttpRequest, HttpResponse
+from ninja import NinjaAPI
+from ninja.errors import HttpError, ValidationError
+from ninja.parser import Parser
+from ninja.security import HttpBearer
+
+import deadletters.api
+import evidence.api
+from dashboard import accounts
+from evidence.access import Actor
+from evidence.errors import Invalid, Refusal
+from evidence.values import loads
+
+
+class TokenAuth(HttpBearer):
+    def authenticate(self, request: HttpRequest, token: str) -> Actor | None:
+        return accounts.authenticate(token)
+
+
+class ObjectParser(Parser):
+    def parse_body(self, request: HttpRequest) -> dict[str, Any]:
+        try:
+            body = loads(request.body)
+        except ValueError as error:
+            raise Invalid("body", str(error)) from None
+        if not isinstance(body, dict):
+            raise Invalid("body", "must be a JSON object")
+        return body
+
+
+api = NinjaAPI(
+    title="Nixie",
+    version="1",
+    description="Lists of statuses, reasons and marks grow: treat an unknown one as valid.",
+    auth=TokenAuth(),
+    parser=ObjectParser(),
+    docs_url=None,
+)
+api.add_router("", evidence.api.router)
+api.add_router("", deadletters.api.router)
+
+
+@api.exception_handler(Refusal)
+def refused(request: HttpRequest, error: Refusal) -> HttpResponse:
+    field = {"field": error.field} if isinstance(error, Invalid) else {}
+    return api.create_response(request, {"detail": str(error), **field}, status=error.status)
+
+
+@api.exception_handler(ValidationError)
+def malformed(request: HttpRequest, error: ValidationError) -> HttpResponse:
+    first = error.errors[0]
+    where, *path = first["loc"]
+    field = ".".join(map(str, path[1:] if where == "body" else path)) or where
+    return refused(request, Invalid(field, first["msg"].removeprefix("Value error, ")))
+
+
+@api.exception_handler(HttpError)
+def failed(request: HttpRequest, error: HttpError) -> HttpResponse:
+    if isinstance(error.__cause__, Refusal):  # ninja wraps what the parser raises
+        return refused(request, error.__cause__)
+    if isinstance(error.__cause__, RequestDataTooBig):
+        return too_big(request, error.__cause__)
+    return api.create_response(request, {"detail": str(error)}, status=error.status_code)
+
+
+@api.exception_handler(RequestDataTooBig)
+def too_big(request: HttpRequest, error: RequestDataTooBig) -> HttpResponse:
+    return api.create_response(request, {"detail": "body: is larger than 10 MiB"}, status=413)
+
+
+@api.exception_handler(OperationalError)
+def unavailable(request: HttpRequest, error: OperationalError) -> HttpResponse:
+    detail = "The database did not answer. Sending the same request again is safe."
+    return api.create_response(request, {"detail": detail}, status=503)

@@ -1,0 +1,138 @@
+"""Celery wakes workers and keeps the schedule. All state is in PostgreSQL, so a message that is
+lost costs a second's delay, and one that comes twice finds nothing to do."""
+
+import logging
+import os
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from celery import Celery, bootsteps, signals
+from celery.beat import Scheduler
+from django.conf import settings
+from django.db import Error, close_old_connections
+from django.dispatch import receiver
+from django.utils.module_loading import import_string
+
+from dashboard import broker
+from evidence.signals import work_due
+
+os.environ.setdefault("DJANGO_SETTINGS_MODULE", "dashboard.settings")
+logger = logging.getLogger(__name__)
+
+DEFAULT_CONCURRENCY = 64
+
+# What the scheduler has the workers do, and every how many seconds.
+CHORES = {
+    "deadletters.waves.advance": 1,
+    "evidence.proof.sweep": 2,
+    "evidence.providers.release_expired": 5,
+}
+
+app = Celery("nixie")
+app.conf.update(
+    {"broker_url": settings.BROKER_URL} if settings.BROKER_URL else broker.SETTINGS,
+    broker_connection_max_retries=None,
+    task_default_queue="nixie",
+    task_ignore_result=True,
+    worker_pool="threads",
+    worker_concurrency=len(CHORES) + 2,
+    worker_enable_remote_control=False,
+    beat_scheduler="dashboard.celery:BeatWithPulse",
+    beat_max_loop_interval=2,
+    beat_schedule={
+        name: {"task": "nixie.chore", "args": [name], "schedule": every}
+        for name, every in CHORES.items()
+    },
+)
+_chore_locks = {name: threading.Lock() for name in CHORES}
+
+
+@signals.setup_logging.connect
+def keep_django_logging(**_: Any) -> None:
+    """With a receiver here, Celery leaves the masking log handler in place."""
+
+
+class Engine(bootsteps.StartStopStep):
+    """Runs the draining loop for as long as the Celery worker lives."""
+
+    wake: Callable[[], None] = staticmethod(lambda: None)
+
+    def create(self, parent: Any) -> Any:
+        from evidence.engine.database import use_pool
+        from evidence.engine.worker import Worker
+
+        use_pool()
+        worker = Worker(int(os.environ.get("NIXIE_CONCURRENCY") or DEFAULT_CONCURRENCY))
+        Engine.wake = worker.wake
+        return worker
+
+    def terminate(self, parent: Any) -> None:
+        """A cold shutdown does not wait for calls in flight."""
+
+
+app.steps["worker"].add(Engine)
+
+
+class BeatWithPulse(Scheduler):
+    def setup_schedule(self) -> None:
+        from evidence.heartbeats import Pulse
+
+        self.pulse = Pulse("scheduler")
+        self.merge_inplace(self.app.conf.beat_schedule)
+
+    def tick(self, *args: Any, **kwargs: Any) -> float:
+        try:
+            self.pulse.beat()
+        except Error:
+            close_old_connections()
+        return super().tick(*args, **kwargs)
+
+    def close(self) -> None:
+        self.pulse.leave()
+
+
+@app.task(name="nixie.wake")
+def wake() -> None:
+    Engine.wake()
+
+
+@app.task(name="nixie.chore")
+def chore(name: str) -> None:
+    """One at a time in each worker, so that a slow chore cannot crowd out the others."""
+    if _chore_locks[name].acquire(blocking=False):
+        try:
+            import_string(name)()
+        finally:
+            _chore_locks[name].release()
+
+
+class Waker:
+    """Publishes from one thread: requests never wait for the broker, and a burst is one message."""
+
+    def __init__(self) -> None:
+        self._wanted = threading.Event()
+        self._thread = threading.Thread(target=self._publish, name="waker", daemon=True)
+
+    def ring(self) -> None:
+        self._wanted.set()
+        with suppress(RuntimeError):  # already started
+            self._thread.start()
+
+    def _publish(self) -> None:
+        while self._wanted.wait():
+            self._wanted.clear()
+            try:
+                wake.apply_async(retry=False)
+            except Exception as error:
+                logger.warning("Could not wake a worker, which will poll instead: %s", error)
+            threading.Event().wait(0.01)
+
+
+_waker = Waker()
+
+
+@receiver(work_due)
+def wake_a_worker(**_: Any) -> None:
+    _waker.ring()

@@ -1,0 +1,84 @@
+import pytest
+from django.apps import apps
+from django.db import connection, transaction
+from django.test import Client
+
+from dashboard import accounts
+from dashboard.models import Token, User
+from evidence import catalog, masking
+from evidence.config import config
+from evidence.signals import work_due
+from tests.support import PASSWORD, Api
+from tests.world import World
+
+pytest_plugins = ["tests.database"]
+
+
+@pytest.fixture
+def db(django_db_setup, django_db_blocker, monkeypatch):
+    """A database with real commits, since the engine's threads must see them."""
+    monkeypatch.setattr(work_due, "receivers", [])
+    with django_db_blocker.unblock():
+        yield
+        empty_database()
+
+
+def empty_database():
+    kept = {"auth", "contenttypes"}
+    tables = [m._meta.db_table for m in apps.get_models() if m._meta.app_label not in kept]
+    with transaction.atomic(), connection.cursor() as cursor:
+        cursor.execute("SET LOCAL session_replication_role = replica")  # no triggers
+        cursor.execute(";".join(f"DELETE FROM {table}" for table in tables))
+
+
+@pytest.fixture(autouse=True)
+def configure(tmp_path, monkeypatch):
+    """`configure(text)` makes that the nixie.toml. Tools and workflows last for one test."""
+    monkeypatch.setattr(catalog, "python_tools", {})
+    monkeypatch.setattr(catalog, "python_workflows", {})
+    monkeypatch.setenv("NIXIE_CONFIG", str(tmp_path / "nixie.toml"))
+
+    def write(text=""):
+        (tmp_path / "nixie.toml").write_text(text)
+        for cached in (config, catalog.catalog, masking.configured_secrets):
+            cached.cache_clear()
+
+    write()
+    return write
+
+
+@pytest.fixture
+def world(db, configure):
+    """Python tools that keep a ledger and fail on request."""
+    return World(configure)
+
+
+@pytest.fixture
+def account(db):
+    def get(name="ana", role="operator"):
+        return User.objects.filter(username=name).first() or accounts.add_user(
+            actor=accounts.COMMAND_LINE, name=name, role=role, password=PASSWORD
+        )
+
+    return get
+
+
+@pytest.fixture
+def signed_in(account):
+    def client(name="ana", role="operator"):
+        browser = Client()
+        browser.force_login(account(name, role), "django.contrib.auth.backends.ModelBackend")
+        return browser
+
+    return client
+
+
+@pytest.fixture
+def api(account):
+    """`api(role, user)` is a client for /api/v1 with a new token."""
+
+    def client(role="operator", user=None):
+        token = Token(name=f"t{Token.objects.count()}", role=role, user=user and account(user))
+        return Api(accounts.add_token(actor=accounts.COMMAND_LINE, token=token))
+
+    return client

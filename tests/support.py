@@ -1,0 +1,83 @@
+"""Helpers for tests that run the engine in their own process."""
+
+import json
+import time
+
+from django.db.models.functions import Now
+from django.test import Client
+
+from deadletters import actions, batches, cases, plans
+from deadletters.models import Letter
+from deadletters.plans import Options
+from evidence.access import Actor
+from evidence.engine.worker import Worker, fly
+from evidence.models import Run, Step
+
+PASSWORD = "correct horse battery"
+ANA = Actor("ana", "operator", "page", 1)
+BEN = Actor("ben", "operator", "page", 2)
+
+
+def drain(*, skip_backoff=True):
+    """Carry every due run as far as it goes. Backoffs are skipped unless asked otherwise."""
+    worker = Worker(8)
+    while True:
+        if skip_backoff:
+            waiting = Run.objects.filter(steps__status="retryable", lease=None, lane="")
+            waiting.exclude(due_at=None).update(due_at=Now())
+        flights = worker.claim("", 100)
+        if not flights:
+            return
+        for flight in flights:
+            fly(flight)
+
+
+def until(condition, seconds=30):
+    """Wait for something that another thread or process does, and return it."""
+    give_up = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < give_up, "it never happened"
+        time.sleep(0.03)
+    return value
+
+
+def status_of(run_id):
+    return Run.objects.get(run_id=run_id).status
+
+
+def step_of(run_id, step_id):
+    return Step.objects.get(run__run_id=run_id, step_id=step_id, superseded=False)
+
+
+def letter_of(run_id):
+    """The run's newest letter, if it has one."""
+    return Letter.objects.filter(run__run_id=run_id).order_by("pk").last()
+
+
+def plan_of(run_id, action="replay", **options):
+    return plans.plan(action, cases.get(letter_of(run_id).pk), Options(**options))
+
+
+def act(action, run_id, *, actor=ANA, reason="checked", plan_hash=None, **options):
+    letter = letter_of(run_id).pk
+    return batches.act(
+        action, letter, actor=actor, reason=reason, plan_hash=plan_hash, options=Options(**options)
+    )
+
+
+def resolve(run_id, outcome, *, actor=ANA, reason="checked", **verdict):
+    with cases.locked(letter_of(run_id).pk) as case:
+        actions.resolve(case, actor=actor, reason=reason, outcome=outcome, **verdict)
+
+
+class Api:
+    def __init__(self, token):
+        self.token = token
+        self.client = Client(headers={"Authorization": f"Bearer {token}"})
+
+    def get(self, path, **query):
+        return self.client.get(f"/api/v1{path}", query or None)
+
+    def post(self, path, body=None, **fields):
+        text = body if isinstance(body, str | bytes) else json.dumps(body or fields)
+        return self.client.post(f"/api/v1{path}", text, content_type="application/json")
