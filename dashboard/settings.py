@@ -1,4 +1,4 @@
-"""Deployment settings come from environment variables; docs/configuration.md lists them."""
+"""Deployment settings come from environment variables; docs/running.md lists them."""
 
 import os
 from datetime import timedelta
@@ -33,6 +33,7 @@ INSTALLED_APPS = [
     "dashboard",
     "deadletters",
     "evidence",
+    "dashboard.apps.AdminConfig",
     "django.contrib.auth",
     "django.contrib.contenttypes",
     "django.contrib.humanize",
@@ -56,6 +57,8 @@ MIDDLEWARE = [
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
+    "dashboard.middleware.SignInRequired",
+    "dashboard.middleware.Pages",
     "axes.middleware.AxesMiddleware",
 ]
 
@@ -72,7 +75,9 @@ TEMPLATES = [
                 "django.template.context_processors.request",
                 "django.contrib.auth.context_processors.auth",
                 "django.contrib.messages.context_processors.messages",
+                "dashboard.views.common.navigation",
             ],
+            "builtins": ["dashboard.tags", "django.contrib.humanize.templatetags.humanize"],
         },
     },
 ]
@@ -96,7 +101,7 @@ AUTH_PASSWORD_VALIDATORS = [
 LOGIN_REDIRECT_URL = "/"
 LOGOUT_REDIRECT_URL = LOGIN_URL = "/accounts/login/"
 SESSION_COOKIE_AGE = 12 * 3600
-SESSION_COOKIE_NAME, CSRF_COOKIE_NAME = "nixie_session", "csrftoken"
+CSRF_FAILURE_VIEW = "dashboard.views.common.csrf_failure"
 
 # By name and address together: behind a proxy, one address alone would lock out the whole team.
 AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]

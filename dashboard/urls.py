@@ -1,10 +1,52 @@
-from django.urls import path
+from django.contrib.auth.views import LogoutView
+from django.urls import include, path, re_path
 
+from dashboard.admin import site
 from dashboard.api import api
-from dashboard.views import health
+from dashboard.views import batches, health, inbox, letter, overview, providers, records, runs
+from dashboard.views.signin import SignIn
+from deadletters.models import Cause, Letter
+
+letter_patterns = [
+    path("", letter.show, name="letter"),
+    path("plan/", letter.replan, name="replan"),
+    path("ask/", letter.ask_provider, name="ask"),
+    path("work/", inbox.work_on, {"model": Letter}),
+    *(path(f"{action}/", letter.act, {"action": action}, name=action) for action in letter.DONE),
+]
 
 urlpatterns = [
+    path("", overview.show, name="overview"),
+    path("dead-letters/", inbox.letters, name="letters"),
+    path("dead-letters/<int:pk>/", include(letter_patterns)),
+    path("causes/", inbox.all_causes, name="causes"),
+    path("causes/<int:pk>/", inbox.cause, name="cause"),
+    path("causes/<int:pk>/work/", inbox.work_on, {"model": Cause}),
+    path("batches/", batches.index, name="batches"),
+    path("batches/preview/", batches.preview, name="preview"),
+    path("batches/<int:pk>/", batches.show, name="batch"),
+    path("batches/<int:pk>/control/", batches.control, name="control"),
+    path("runs/", runs.index, name="runs"),
+    path("runs/<run_id>/", runs.show, name="run"),
+    path("runs/<run_id>/steps/<int:pk>/", runs.step, name="step"),
+    path("runs/<run_id>/evidence/<int:pk>/review/", runs.review, name="review"),
+    path("search/", runs.search, name="search"),
+    path("providers/", providers.index, name="providers"),
+    path("providers/<name>/pause/", providers.set_paused, {"paused": True}, name="pause"),
+    path("providers/<name>/resume/", providers.set_paused, {"paused": False}, name="resume"),
+    path("audit/", records.audit, name="audit"),
+    re_path(
+        r"^(?P<what>dead-letters|audit)/export\.(?P<form>csv|jsonl)$", records.export, name="export"
+    ),
+    path("accounts/login/", SignIn.as_view(), name="login"),
+    path("accounts/logout/", LogoutView.as_view(), name="logout"),
+    path("admin/", site.urls),
     path("api/v1/", api.urls),
     path("healthz", health.web),
     path("healthz/engine", health.engine),
 ]
+
+handler400 = "dashboard.views.common.bad_request"
+handler403 = "dashboard.views.common.forbidden"
+handler404 = "dashboard.views.common.not_found"
+handler500 = "dashboard.views.common.server_error"

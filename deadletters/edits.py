@@ -21,6 +21,8 @@ def checked(case: Case, options: Options) -> Options:
     if options.payload is None or step is None:
         return options
     payload = _unmask(options.payload, step.payload, mask(step.payload), "payload")
+    if _same(payload, step.payload):
+        return options.model_copy(update={"payload": None})
     try:
         payload = catalog().action(case.run.workflow, step.tool, payload)[1]
     except Rejected as error:

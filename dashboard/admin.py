@@ -1,0 +1,177 @@
+"""Django's admin, for admins: records are read-only, and every change goes through a service."""
+
+from typing import Any
+
+from django import forms
+from django.contrib import admin
+from django.contrib.auth.password_validation import validate_password
+from django.db.models import Model, QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.utils.html import format_html
+
+from dashboard import accounts
+from dashboard.models import Token, User
+from dashboard.views import sequence
+from deadletters import batches
+from deadletters.models import AuditEntry, BatchAction, Letter
+from deadletters.plans import Options
+from evidence.access import Actor
+from evidence.errors import Forbidden
+from evidence.fields import ExactJSONField
+from evidence.models import Run, Step
+
+
+class Site(admin.AdminSite):
+    site_header = site_title = "Nixie admin"
+    index_title = "Records, accounts and tokens"
+
+    def login(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        if request.user.is_authenticated and not self.has_permission(request):
+            raise Forbidden("Only an admin may use the admin pages.")
+        return redirect(
+            "/admin/" if request.user.is_authenticated else "/accounts/login/?next=/admin/"
+        )
+
+    def password_change(self, request: HttpRequest, extra_context: Any = None) -> Any:
+        return redirect("admin:dashboard_user_change", request.user.pk)  # which is audited
+
+
+site = Site()
+
+
+def _actor(request: HttpRequest) -> Actor:
+    assert isinstance(request.user, User)
+    return request.user.actor("admin")
+
+
+def _masked(name: str) -> Any:
+    @admin.display(description=name.replace("_", " "))
+    def show(row: Model) -> str:
+        return format_html(
+            "<pre>{}</pre>", sequence.text(sequence.previews([getattr(row, name)])[0])
+        )
+
+    return show
+
+
+class Kept(admin.ModelAdmin):
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+
+class ReadOnly(Kept):
+    ordering = ["-pk"]
+    show_full_result_count = False
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet:
+        return super().get_queryset(request).defer(*self._json_fields())
+
+    def get_fields(self, request: HttpRequest, obj: Any = None) -> Any:
+        hidden = self._json_fields()
+        return [_masked(f.name) if f.name in hidden else f.name for f in self.model._meta.fields]
+
+    def _json_fields(self) -> list[str]:
+        return [f.name for f in self.model._meta.fields if isinstance(f, ExactJSONField)]
+
+
+def _previewed(action: BatchAction) -> Any:
+    def preview(_: Any, request: HttpRequest, letters: QuerySet[Letter]) -> HttpResponse:
+        scope = "letters selected in the admin"
+        return redirect(
+            batches.preview(action, letters, actor=_actor(request), scope=scope, options=Options())
+        )
+
+    preview.__name__ = action.value
+    return admin.action(description=f"{action.label} selected letters (preview first)")(preview)
+
+
+@admin.register(Letter, site=site)
+class LetterAdmin(ReadOnly):
+    list_display = ["id", "run", "status", "reason", "error_code", "effects", "doubt", "created_at"]
+    list_filter = ["status", "reason", "stage", "doubt"]
+    search_fields = ["run__run_id__exact"]
+    actions = [_previewed(action) for action in BatchAction]
+
+
+@admin.register(Run, site=site)
+class RunAdmin(ReadOnly):
+    list_display = ["run_id", "workflow", "status", "created_at"]
+    list_filter = ["status"]
+    search_fields = ["run_id__exact", "subject__exact"]
+
+
+@admin.register(Step, site=site)
+class StepAdmin(ReadOnly):
+    list_display = ["idempotency_key", "tool", "status", "attempts", "created_at"]
+    list_filter = ["status"]
+    search_fields = ["idempotency_key__exact", "provider_message_id__exact"]
+
+
+@admin.register(AuditEntry, site=site)
+class AuditAdmin(ReadOnly):
+    list_display = ["id", "at", "actor", "action", "target", "reason"]
+    search_fields = ["actor__exact", "target__exact", "run_id__exact"]
+
+
+class UserForm(forms.ModelForm):
+    new_password = forms.CharField(
+        widget=forms.PasswordInput({"autocomplete": "new-password"}),
+        strip=False,
+        required=False,
+        help_text="Leave empty to keep the present one.",
+    )
+
+    class Meta:
+        model = User
+        fields = ["username", "role", "is_active"]
+
+    def clean_new_password(self) -> str | None:
+        password = self.cleaned_data["new_password"]
+        if password or not self.instance.pk:
+            validate_password(password)
+        return password or None
+
+
+@admin.register(User, site=site)
+class UserAdmin(Kept):
+    form = UserForm
+    list_display = ["username", "role", "is_active", "last_login"]
+
+    def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[str]:
+        # The audit log knows people by name; and the last admin must not lock everyone out.
+        if obj == request.user:
+            return ["username", "role", "is_active"]
+        return ["username"] if obj else []
+
+    def save_model(self, request: HttpRequest, obj: User, form: Any, change: bool) -> None:
+        accounts.save_user(
+            actor=_actor(request), user=obj, password=form.cleaned_data["new_password"]
+        )
+
+
+@admin.register(Token, site=site)
+class TokenAdmin(Kept):
+    list_display = ["name", "role", "user", "created_at", "revoked_at"]
+    actions = ["revoke"]
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def save_model(self, request: HttpRequest, obj: Token, form: Any, change: bool) -> None:
+        vars(obj)["secret"] = accounts.add_token(actor=_actor(request), token=obj)
+
+    def response_add(self, request: HttpRequest, obj: Token, post_url_continue: Any = None) -> Any:
+        return render(request, "admin/token_made.html", site.each_context(request) | {"token": obj})
+
+    @admin.action(description="Revoke selected tokens")
+    def revoke(self, request: HttpRequest, tokens: QuerySet[Token]) -> None:
+        for token in tokens:
+            accounts.revoke_token(actor=_actor(request), token=token)
+        self.message_user(request, "The tokens no longer work.")

@@ -1,0 +1,140 @@
+"""Template filters, available in every template."""
+
+from datetime import datetime
+from itertools import groupby
+from typing import Any
+
+from django import template
+from django.utils import timezone
+from django.utils.html import format_html, format_html_join
+
+from deadletters.plans import Line
+from evidence.masking import mask_text
+from evidence.values import visible
+
+register = template.Library()
+
+_TONES = {
+    "ok": "accepted succeeded done delivered sent resolved replayed compensated",
+    "bad": "rejected dead failed halted bounced complained repeats_effect may_repeat",
+    "doubt": "unknown doubt blocked_by_doubt awaiting_approval paused stands deferred",
+    "busy": "running retryable compensating started pending_review runs undoes resends",
+}
+_TONE_OF = {state: tone for tone, states in _TONES.items() for state in states.split()}
+_ADDRESSES = {"letter": "/dead-letters/{}/", "batch": "/batches/{}/", "cause": "/causes/{}/"}
+
+
+@register.filter
+def tone(state: str) -> str:
+    return _TONE_OF.get(state, "quiet")
+
+
+@register.filter
+def pill(state: str, label: str = "") -> str:
+    label = label or state.replace("_", " ").capitalize()
+    return format_html('<span class="pill {}">{}</span>', tone(state), label)
+
+
+@register.filter
+def exact(moment: datetime | None) -> str:
+    """With the zone, which tells the two 02:30s of an autumn night apart."""
+    if not moment:
+        return ""
+    local = timezone.localtime(moment)
+    year = "" if local.year == timezone.localdate().year else " %Y"
+    shown = f"{local.day} {local.strftime(f'%b{year} %H:%M:%S %Z')}"
+    return format_html('<time datetime="{}">{}</time>', local.isoformat(timespec="seconds"), shown)
+
+
+@register.filter
+def age(moment: datetime) -> str:
+    seconds = abs((timezone.now() - moment).total_seconds())
+    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= size * (2 if unit != "min" else 1):
+            return f"{seconds // size:.0f}\u00a0{unit}"
+    return f"{seconds:.0f}\u00a0s"
+
+
+@register.filter
+def ago(moment: datetime | None) -> str:
+    if not moment:
+        return "never"
+    local = timezone.localtime(moment)
+    words = f"{age(moment)} ago" if moment <= timezone.now() else f"in {age(moment)}"
+    title = local.strftime("%d %b %Y %H:%M:%S %Z")
+    return format_html(
+        '<time datetime="{}" title="{}">{}</time>',
+        local.isoformat(timespec="seconds"),
+        title,
+        words,
+    )
+
+
+@register.filter
+def took(start: datetime, end: datetime) -> str:
+    seconds = (end - start).total_seconds()
+    return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.1f} s"
+
+
+@register.filter
+def masked(text: Any) -> str:
+    return visible(mask_text(str(text)))
+
+
+@register.filter
+def words(name: str) -> str:
+    return name.replace("_", " ").replace(".", ": ")
+
+
+@register.filter
+def linked(target: str) -> str:
+    """An audit entry's target, as a link where it has a page."""
+    kind, _, name = target.partition(" ")
+    if kind in _ADDRESSES:
+        return format_html('<a href="{}">{}</a>', _ADDRESSES[kind].format(name), target)
+    return format_html("{}", target)
+
+
+@register.filter
+def facts(detail: dict[str, Any] | None) -> str:
+    shown = {
+        name: value
+        for name, value in (detail or {}).items()
+        if name not in ("plan_hash", "recipients")
+    }
+    parts = (
+        f"{words(name)} {', '.join(map(str, value)) if isinstance(value, list) else value}"
+        for name, value in shown.items()
+    )
+    return visible(" · ".join(parts), 400)
+
+
+@register.filter
+def folded(lines: list[Line]) -> list[dict[str, Any]]:
+    """A plan's lines, with each long stretch of one mark folded into one."""
+    rows: list[dict[str, Any]] = []
+    for _, stretch in groupby(lines, lambda line: line.mark if len(lines) > 12 else id(line)):
+        first, *rest = stretch
+        rows.append({"line": first, "last": rest[-1] if rest else None, "count": len(rest) + 1})
+    return rows
+
+
+@register.filter
+def sparkline(counts: list[int]) -> str:
+    most = max(counts) or 1
+    heights = [
+        (at * 4, max(round(22 * count / most), 3) if count else 1, count)
+        for at, count in enumerate(counts)
+    ]
+    bars = format_html_join(
+        "",
+        '<rect x="{}" y="{}" width="3" height="{}" class="{}"/>',
+        ((x, 22 - height, height, "some" if count else "none") for x, height, count in heights),
+    )
+    label = f"{sum(counts):,} in the last {len(counts)} hours, {counts[-1]:,} in the last hour"
+    return format_html(
+        '<svg class="spark" viewBox="0 0 {} 22" role="img"><title>{}</title>{}</svg>',
+        len(counts) * 4,
+        label,
+        bars,
+    )

@@ -1,0 +1,41 @@
+from django.db.models import Count, Min, Q
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.views.decorators.http import require_safe
+
+from dashboard import charts, measures
+from deadletters import causes
+from deadletters.models import Batch, BatchStatus, Letter, LetterStatus
+from evidence import providers
+from evidence.heartbeats import presence
+from evidence.models import Event, Run
+
+
+@require_safe
+def show(request: HttpRequest) -> HttpResponse:
+    span = request.GET.get("range", "")
+    span = span if span in charts.RANGES else "1h"
+    pending = Letter.objects.filter(status=LetterStatus.PENDING_REVIEW)
+    active = [BatchStatus.AWAITING_APPROVAL, BatchStatus.HALTED, BatchStatus.PAUSED]
+    contradictions = Event.objects.filter(needs_review=True).select_related("step__run")
+    context = {
+        "letters": pending.aggregate(
+            count=Count("pk"),
+            in_doubt=Count("pk", filter=Q(doubt=True)),
+            with_effects=Count("pk", filter=Q(effects__gt=0)),
+            oldest=Min("created_at"),
+        ),
+        "failed_compensations": pending.exclude(compensation_error="").select_related("run")[:5],
+        "contradictions": contradictions.only("step__step_id", "step__run__run_id")[:5],
+        "batches": Batch.objects.filter(status__in=active).defer("options")[:10],
+        "troubled": [s for s in providers.states().values() if s.row.paused or s.row.open_until],
+        "causes": causes.open_causes(3),
+        "workers": presence("worker"),
+        "schedulers": presence("scheduler"),
+        "queue": measures.queue(),
+        "no_runs": not Run.objects.exists(),
+        "range": span,
+        "ranges": charts.RANGES,
+        "charts": [charts.queue_age(span), charts.retry_rate(span)],
+    }
+    return render(request, "overview.html", context)

@@ -1,0 +1,49 @@
+"""The audit log, and exports."""
+
+from typing import Any
+
+from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
+from django.shortcuts import render
+from django.utils import timezone
+from django.views.decorators.http import require_safe
+
+from dashboard.views.common import filters_of, page_of
+from deadletters import exports
+from deadletters.filters import AuditFilter, LetterFilter
+from evidence.errors import Invalid
+
+ACTIONS = {
+    "letter.replay": "Replays",
+    "letter.resolve": "Verdicts",
+    "letter.compensat": "Compensations",
+    "letter.discard": "Discards",
+    "letter.restore": "Restores",
+    "letter.evidence": "Doubt cleared by evidence",
+    "batch.": "Batches and approvals",
+    "provider.": "Providers",
+    "user.": "Accounts",
+    "token.": "Tokens",
+}
+
+
+@require_safe
+def audit(request: HttpRequest) -> HttpResponse:
+    chosen = filters_of(request.GET)
+    context: dict[str, Any] = {"chosen": chosen, "actions": ACTIONS}
+    try:
+        context["page"] = page_of(request, AuditFilter.select(chosen))
+    except Invalid as error:
+        return render(request, "audit.html", context | {"error": str(error)}, status=422)
+    return render(request, "audit.html", context)
+
+
+@require_safe
+def export(request: HttpRequest, what: str, form: str) -> StreamingHttpResponse:
+    chosen = filters_of(request.GET)
+    if what == "audit":
+        parts = exports.entries(AuditFilter.select(chosen), form)
+    else:
+        parts = exports.letters(LetterFilter.select(chosen), form)
+    name = f"nixie-{what}-{timezone.localdate()}.{form}"
+    headers = {"Content-Disposition": f'attachment; filename="{name}"'}
+    return StreamingHttpResponse(parts, exports.CONTENT_TYPES[form], headers=headers)

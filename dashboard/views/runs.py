@@ -1,0 +1,78 @@
+"""Runs, and the search across them for what one customer got."""
+
+from typing import Any
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.http import require_POST, require_safe
+
+from dashboard.views import forms, sequence
+from dashboard.views.common import filters_of, operator, page_of, read, tabs
+from deadletters import desk
+from deadletters.filters import MAX_FILTER, RunFilter, runs_about
+from deadletters.models import OPEN, Letter
+from evidence.errors import Invalid
+from evidence.models import Event, Run, RunStatus, Step
+from evidence.runs import find_run
+from evidence.values import visible
+
+
+@require_safe
+def index(request: HttpRequest) -> HttpResponse:
+    chosen = filters_of(request.GET)
+    context: dict[str, Any] = {"chosen": chosen}
+    try:
+        context["page"] = page_of(request, RunFilter.select(chosen).defer("input"))
+    except Invalid as error:
+        return render(request, "runs/list.html", context | {"error": str(error)}, status=422)
+    context["tabs"] = tabs(RunFilter.select(chosen | {"status": ""}), RunStatus.choices)
+    return render(request, "runs/list.html", context | {"no_runs": not Run.objects.exists()})
+
+
+@require_safe
+def show(request: HttpRequest, run_id: str) -> HttpResponse:
+    run = find_run(run_id)
+    context = {
+        "run": run,
+        "letters": run.letters.order_by("-pk").defer("completed_steps", "traceback")[:20],
+        "sequence": sequence.window(run, request.GET.get("steps", "")),
+        "contradictions": Event.objects.filter(step__run=run, needs_review=True).defer("result"),
+        "input": run.input is not None and sequence.text(sequence.previews([run.input])[0]),
+    }
+    return render(request, "runs/run.html", context)
+
+
+@require_safe
+def step(request: HttpRequest, run_id: str, pk: int) -> HttpResponse:
+    """One step, with a preview of a payload or result too large for the run's page."""
+    run = find_run(run_id)
+    get_object_or_404(run.steps.only("pk", "run"), pk=pk)
+    rows = sequence.rows(run.steps.filter(pk=pk), evidence=True, inline=2**31)
+    return render(request, "runs/step.html", {"run": run, "sequence": {"rows": rows}})
+
+
+@require_POST
+def review(request: HttpRequest, run_id: str, pk: int) -> HttpResponse:
+    desk.review_evidence(pk, actor=operator(request), **read(forms.Why, request.POST))
+    messages.success(request, "The evidence is marked as reviewed.")
+    return redirect(find_run(run_id))
+
+
+@require_safe
+def search(request: HttpRequest) -> HttpResponse:
+    text = visible(request.GET.get("q", "").strip(), MAX_FILTER)
+    context: dict[str, Any] = {"q": text}
+    if text:
+        about = runs_about(text)
+        effects = Step.objects.filter(run__in=about).exclude(effect="none")
+        page = page_of(request, effects.exclude(superseded=True, attempts=0).only("pk"))
+        shown = Step.objects.filter(pk__in=[found.pk for found in page.items]).order_by("-pk")
+        rows = sequence.rows(shown.select_related("run").defer("run__input"))
+        still_open = Letter.objects.filter(run__in=about, status__in=OPEN).select_related("run")
+        context |= {
+            "page": page,
+            "rows": rows,
+            "letters": still_open.only("run__run_id", "reason")[:20],
+        }
+    return render(request, "runs/search.html", context)
