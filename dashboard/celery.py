@@ -10,15 +10,14 @@ from typing import Any
 
 from celery import Celery, bootsteps, signals
 from celery.beat import Scheduler
-from django.conf import settings
-from django.db import Error, close_old_connections
+from django.db import Error, InterfaceError, OperationalError, connection
 from django.dispatch import receiver
 from django.utils.module_loading import import_string
 
 from dashboard import broker
+from evidence.errors import ConfigError
 from evidence.signals import work_due
 
-os.environ.setdefault("DJANGO_SETTINGS_MODULE", "dashboard.settings")
 logger = logging.getLogger(__name__)
 
 DEFAULT_CONCURRENCY = 64
@@ -28,17 +27,20 @@ CHORES = {
     "deadletters.waves.advance": 1,
     "evidence.proof.sweep": 2,
     "evidence.providers.release_expired": 5,
+    "dashboard.measures.roll_up": 10,
 }
 
-app = Celery("nixie")
+# No Django fix-up: it would reconnect around every task, and import from the working folder.
+app = Celery("nixie", fixups=[], set_as_current=False)
 app.conf.update(
-    {"broker_url": settings.BROKER_URL} if settings.BROKER_URL else broker.SETTINGS,
+    broker.celery_settings(),
     broker_connection_max_retries=None,
     task_default_queue="nixie",
     task_ignore_result=True,
     worker_pool="threads",
     worker_concurrency=len(CHORES) + 2,
     worker_enable_remote_control=False,
+    worker_enable_prefetch_count_reduction=False,
     beat_scheduler="dashboard.celery:BeatWithPulse",
     beat_max_loop_interval=2,
     beat_schedule={
@@ -46,7 +48,15 @@ app.conf.update(
         for name, every in CHORES.items()
     },
 )
+app.amqp.Connection = broker.Connection
 _chore_locks = {name: threading.Lock() for name in CHORES}
+
+
+def concurrency() -> int:
+    text = os.environ.get("NIXIE_CONCURRENCY") or str(DEFAULT_CONCURRENCY)
+    if not text.isdecimal() or int(text) < 1:
+        raise ConfigError(f"The concurrency must be a whole number above 0, not {text!r}")
+    return int(text)
 
 
 @signals.setup_logging.connect
@@ -64,9 +74,19 @@ class Engine(bootsteps.StartStopStep):
         from evidence.engine.worker import Worker
 
         use_pool()
-        worker = Worker(int(os.environ.get("NIXIE_CONCURRENCY") or DEFAULT_CONCURRENCY))
+        worker = Worker(concurrency())
         Engine.wake = worker.wake
+        signals.worker_shutting_down.connect(self.drain, weak=False)
         return worker
+
+    def drain(self, **_: Any) -> None:
+        """Runs in the signal's handler: Celery takes seconds to reach `stop`."""
+
+        def stop() -> None:
+            with suppress(RuntimeError):  # not started yet
+                self.obj.stop()
+
+        threading.Thread(target=stop, daemon=True).start()
 
     def terminate(self, parent: Any) -> None:
         """A cold shutdown does not wait for calls in flight."""
@@ -86,7 +106,7 @@ class BeatWithPulse(Scheduler):
         try:
             self.pulse.beat()
         except Error:
-            close_old_connections()
+            connection.close()
         return super().tick(*args, **kwargs)
 
     def close(self) -> None:
@@ -104,7 +124,10 @@ def chore(name: str) -> None:
     if _chore_locks[name].acquire(blocking=False):
         try:
             import_string(name)()
+        except (OperationalError, InterfaceError) as error:
+            logger.warning("The database did not answer %s: %s", name, error)
         finally:
+            connection.close()  # back to the pool
             _chore_locks[name].release()
 
 
@@ -124,7 +147,7 @@ class Waker:
         while self._wanted.wait():
             self._wanted.clear()
             try:
-                wake.apply_async(retry=False)
+                wake.apply_async(retry_policy={"max_retries": 1})
             except Exception as error:
                 logger.warning("Could not wake a worker, which will poll instead: %s", error)
             threading.Event().wait(0.01)

@@ -1,0 +1,25 @@
+from argparse import ArgumentParser
+from typing import Any
+
+from django.core.management import BaseCommand
+
+from deadletters import audit
+from evidence.errors import Conflict
+
+
+class Command(BaseCommand):
+    help = "Verify the audit log's chain of hashes."
+    requires_system_checks = []
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        actions = parser.add_subparsers(dest="action", required=True)
+        verify = actions.add_parser("verify", help="check every entry and print the head")
+        verify.add_argument(
+            "--head", metavar="HASH", help="a head noted earlier, which must still be in the log"
+        )
+
+    def handle(self, *, head: str | None, **_: Any) -> None:
+        found = audit.verify(head and head.strip().lower())
+        if found.problem:
+            raise Conflict(found.problem)
+        self.stdout.write(f"The audit log is intact. Entries: {found.entries}. Head: {found.head}")

@@ -1,0 +1,67 @@
+import fcntl
+from argparse import ArgumentParser
+from contextlib import ExitStack
+from typing import Any
+
+import httpx
+from django.conf import settings
+from django.core.management import BaseCommand
+from django.db import connection
+
+from dashboard import broker
+from dashboard.models import User
+from dashboard.runtime import database, files, home, web
+from dashboard.runtime.supervisor import Part, Supervisor
+from evidence.catalog import catalog
+from evidence.errors import ConfigError
+
+
+class Command(BaseCommand):
+    help = "Run everything: database, migrations, web server, worker and scheduler."
+    requires_system_checks = []
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        web.add_address(parser)
+
+    def handle(self, *, host: str, port: int, **_: Any) -> None:
+        url = web.local_url(host, port)
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(
+                    files.locked(home.path() / "up.lock", fcntl.LOCK_EX | fcntl.LOCK_NB)
+                )
+            except BlockingIOError:
+                raise ConfigError(f"Nixie is already running in {home.path()}") from None
+            with web.listen(host, port):  # held meanwhile, so that nothing else is given it
+                self.configure()
+                web.ensure_secret_key()
+                cluster = stack.enter_context(database.running())
+                database.migrate()
+                broker.check()
+                advice = self.prepare()
+                connection.close()
+            lines = [f"Nixie is running at {settings.PUBLIC_URL or url}/", *advice]
+            lines.append(f"Its files are in {home.path()}. Ctrl-C stops it.")
+            Supervisor(self.parts(host, port), cluster).run(
+                is_ready=lambda: _answers(url), announce=lambda: print(*lines, sep="\n", flush=True)
+            )
+
+    def configure(self) -> None:
+        catalog().check_secrets()
+
+    def prepare(self) -> list[str]:
+        """Runs once the database is migrated. Returns what to say about signing in."""
+        if User.objects.exists():
+            return []
+        return ["To sign in, first make an account: nixie user add NAME --role admin"]
+
+    def parts(self, host: str, port: int) -> list[Part]:
+        return [Part("web", f"--host={host}", f"--port={port}"), Part("worker"), Part("scheduler")]
+
+
+def _answers(url: str) -> bool:
+    try:
+        answer = httpx.get(f"{url}/healthz/engine", headers={"Host": "localhost"}, trust_env=False)
+    except httpx.TransportError:
+        return False
+    return answer.is_success

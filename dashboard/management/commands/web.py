@@ -1,0 +1,19 @@
+from argparse import ArgumentParser
+from typing import Any
+
+from django.core.management import BaseCommand
+
+from dashboard.runtime import web
+from evidence.catalog import catalog
+
+
+class Command(BaseCommand):
+    help = "Serve the pages and the API."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        web.add_address(parser)
+
+    def handle(self, *, host: str, port: int, **_: Any) -> None:
+        catalog().check_secrets()
+        web.ensure_secret_key()
+        web.Server(web.listen(host, port)).run()

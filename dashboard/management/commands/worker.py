@@ -1,0 +1,36 @@
+import os
+import warnings
+from argparse import ArgumentParser
+from typing import Any
+
+from celery.exceptions import SecurityWarning
+from django.core.management import BaseCommand
+
+from dashboard import broker
+from dashboard.celery import DEFAULT_CONCURRENCY, app, concurrency
+from evidence.catalog import catalog
+
+
+class Command(BaseCommand):
+    help = "Carry out runs. SIGTERM stops new calls and lets those in flight finish."
+    requires_system_checks = []
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument(
+            "--concurrency",
+            metavar="N",
+            help=f"runs in flight at once; default: NIXIE_CONCURRENCY, or {DEFAULT_CONCURRENCY}",
+        )
+
+    def handle(self, **options: Any) -> None:
+        if options["concurrency"]:
+            os.environ["NIXIE_CONCURRENCY"] = options["concurrency"]
+        concurrency()
+        catalog().check_secrets()
+        broker.check()
+        # Celery warns root because of pickled messages, and only JSON is accepted here.
+        warnings.simplefilter("ignore", SecurityWarning)
+        alone = {"without_gossip": True, "without_mingle": True, "without_heartbeat": True}
+        worker = app.Worker(quiet=True, redirect_stdouts=False, **alone)
+        worker.start()
+        raise SystemExit(worker.exitcode)

@@ -1,0 +1,72 @@
+"""Gives a command a database that answers and is up to date, or one line that says why not."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
+
+from django.core.management import call_command
+from django.db import Error, NotSupportedError, connection
+from django.db.migrations.executor import MigrationExecutor
+
+from dashboard.runtime import binaries, home
+from dashboard.runtime.cluster import Cluster
+from evidence.errors import ConfigError
+
+_SCHEMA_LOCK = 0x4E495853  # "NIXS"
+
+
+@contextmanager
+def running() -> Iterator[Cluster | None]:
+    """Yields the private cluster, if that is the database."""
+    cluster = Cluster(home.path()) if home.database_is_private() else None
+    with cluster.held() if cluster else nullcontext():
+        connect()
+        yield cluster
+
+
+@contextmanager
+def migrating() -> Iterator[None]:
+    with running(), _one_at_a_time():
+        yield
+
+
+@contextmanager
+def ready() -> Iterator[None]:
+    with running() as cluster:
+        with _one_at_a_time():
+            executor = MigrationExecutor(connection)
+            if cluster and not executor.loader.applied_migrations:  # made a moment ago
+                call_command("migrate", verbosity=0, skip_checks=True)
+            elif executor.migration_plan(executor.loader.graph.leaf_nodes()):
+                raise ConfigError("The database is not migrated; run: nixie migrate")
+        yield
+
+
+def migrate() -> None:
+    with _one_at_a_time():
+        call_command("migrate", verbosity=0, skip_checks=True)
+
+
+def connect() -> None:
+    try:
+        with connection.cursor() as cursor:
+            cursor.execute("SELECT current_setting('server_version_num')::int / 10000")
+            (major,) = cursor.fetchone()
+    except NotSupportedError:
+        major = 0
+    except Error as error:
+        source = "the private database" if home.database_is_private() else "DATABASE_URL"
+        cause = str(error).strip().partition("\n")[0]
+        raise ConfigError(f"Cannot connect to {source}: {cause}") from None
+    if major < binaries.OLDEST:
+        raise ConfigError(f"DATABASE_URL: PostgreSQL {binaries.OLDEST} or later is needed")
+
+
+@contextmanager
+def _one_at_a_time() -> Iterator[None]:
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT pg_advisory_lock(%s)", [_SCHEMA_LOCK])
+    try:
+        yield
+    finally:
+        with suppress(Error):
+            connection.close()  # which frees the lock

@@ -1,0 +1,42 @@
+"""A `nixie` command as a child process that never outlives its parent."""
+
+import os
+import signal
+import subprocess
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+FOLLOWS = "NIXIE_FOLLOWS_PARENT"
+
+
+def spawn(command: Sequence[str], env: Mapping[str, str], **options: Any) -> subprocess.Popen[Any]:
+    """Its input is a pipe that closes when this process ends, even by SIGKILL."""
+    return subprocess.Popen(
+        command,
+        stdin=subprocess.PIPE,
+        env={**env, FOLLOWS: "1"},
+        start_new_session=True,  # the parent alone hears Ctrl-C, and stops things in order
+        **options,
+    )
+
+
+def follow_parent() -> None:
+    """The child's side of `spawn`."""
+
+    def watch() -> None:
+        os.read(0, 1)
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    if os.environ.pop(FOLLOWS, None):
+        threading.Thread(target=watch, name="parent", daemon=True).start()
+
+
+def kill(process: subprocess.Popen[Any]) -> None:
+    """End it at once, with whatever it forked: a stray gunicorn worker would keep the port."""
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGKILL)
+    process.wait()
+    if process.stdin:
+        process.stdin.close()

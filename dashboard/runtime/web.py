@@ -1,0 +1,74 @@
+"""The web server: gunicorn, with a thread for each request."""
+
+import errno
+import os
+import socket
+from argparse import ArgumentParser, ArgumentTypeError
+from typing import Any
+
+from django.conf import settings
+from gunicorn.app.base import BaseApplication
+
+from dashboard.runtime import files, home
+from evidence.errors import ConfigError
+
+THREADS = 64  # agents that wait for a receipt may hold 48 of them
+
+
+def add_address(parser: ArgumentParser) -> None:
+    parser.add_argument("--port", type=_port, default=8000, help="default: 8000")
+    parser.add_argument("--host", default="127.0.0.1", help="default: 127.0.0.1")
+
+
+def _port(text: str) -> int:
+    if not (text.isdecimal() and 0 < int(text) < 65536):
+        raise ArgumentTypeError("must be a number from 1 to 65535")
+    return int(text)
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        return socket.create_server(address, family=family)
+    except (OSError, UnicodeError) as error:
+        if getattr(error, "errno", None) == errno.EADDRINUSE:
+            raise ConfigError(f"Port {port} is in use; choose another with --port") from None
+        raise ConfigError(f"Cannot listen on {host}, port {port}: {error}") from None
+
+
+def free_port() -> int:
+    with listen("127.0.0.1", 0) as probe:
+        return int(probe.getsockname()[1])
+
+
+def local_url(host: str, port: int) -> str:
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def ensure_secret_key() -> None:
+    if not os.environ.get("NIXIE_SECRET_KEY"):
+        settings.SECRET_KEY = files.secret(home.path() / "secret-key", 48)
+
+
+class Server(BaseApplication):
+    def __init__(self, listener: socket.socket) -> None:
+        self._options = {
+            "bind": f"fd://{listener.detach()}",
+            "worker_class": "gthread",
+            "threads": THREADS,
+            "preload_app": True,
+            "graceful_timeout": 5,
+            "loglevel": "warning",
+            "control_socket_disable": True,
+        }
+        super().__init__()
+
+    def load_config(self) -> None:
+        for name in self._options.keys() & self.cfg.settings.keys():
+            self.cfg.set(name, self._options[name])
+
+    def load(self) -> Any:
+        from dashboard.wsgi import application
+
+        return application
