@@ -81,7 +81,8 @@ def _chart(
     measure: str, title: str, about: str, span: str, unit: str, value: Callable[[Any], float]
 ) -> Chart:
     length, step = RANGES[span]
-    last = timezone.now() - (timezone.now() - EPOCH) % step
+    now = timezone.now()
+    last = now - (now - EPOCH) % step
     times = [last - back * step for back in reversed(range(length // step))]
     point = Func(
         Value(step), F("minute"), Value(EPOCH), function="date_bin", output_field=DateTimeField()

@@ -19,9 +19,10 @@ TREND_HOURS = 24
 _VARYING = {
     "‹address›": r"<?[^\s<>@'\"(),;]{1,64}@[\w.-]*\w>?",
     "‹url›": r"\bhttps?://[^\s'\"<>]+",
-    "‹n›": r"(?<![\w.-])\d+(?:[.,:/T -]\d+)*Z?(?![\w-])",
-    # A word with a digit in it, a prefixed id such as cus_QxTbWmKa, or a run of hex letters.
-    "‹id›": r"\b(?=[\w-]*\d)\w[\w-]*|\b[a-z]{2,5}_(?=[a-z]*[A-Z])\w{8,}|\b[a-f]{8,}\b",
+    # One mark for numbers and ids, as a hex id may happen to be all digits: a number or a time,
+    # a word with a digit in it, a prefixed id such as cus_QxTbWmKa, or a run of hex letters.
+    "‹n›": r"(?<![\w.-])\d+(?:[.,:/T -]\d+)*Z?(?![\w-])"
+    r"|\b(?=[\w-]*\d)\w[\w-]*|\b[a-z]{2,5}_(?=[a-z]*[A-Z])\w{8,}|\b[a-f]{8,}\b",
 }
 
 ADVICE = {

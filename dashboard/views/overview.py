@@ -18,6 +18,7 @@ def show(request: HttpRequest) -> HttpResponse:
     pending = Letter.objects.filter(status=LetterStatus.PENDING_REVIEW)
     active = [BatchStatus.AWAITING_APPROVAL, BatchStatus.HALTED, BatchStatus.PAUSED]
     contradictions = Event.objects.filter(needs_review=True).select_related("step__run")
+    failed = pending.exclude(compensation_error="").select_related("run")
     context = {
         "letters": pending.aggregate(
             count=Count("pk"),
@@ -25,7 +26,7 @@ def show(request: HttpRequest) -> HttpResponse:
             with_effects=Count("pk", filter=Q(effects__gt=0)),
             oldest=Min("created_at"),
         ),
-        "failed_compensations": pending.exclude(compensation_error="").select_related("run")[:5],
+        "failed_compensations": failed.only("compensation_error", "run__run_id")[:5],
         "contradictions": contradictions.only("step__step_id", "step__run__run_id")[:5],
         "batches": Batch.objects.filter(status__in=active).defer("options")[:10],
         "troubled": [s for s in providers.states().values() if s.row.paused or s.row.open_until],
