@@ -41,6 +41,7 @@ app.conf.update(
     worker_concurrency=len(CHORES) + 2,
     worker_enable_remote_control=False,
     worker_enable_prefetch_count_reduction=False,
+    worker_cancel_long_running_tasks_on_connection_loss=True,  # unset, it warns at every loss
     beat_scheduler="dashboard.celery:BeatWithPulse",
     beat_max_loop_interval=2,
     beat_schedule={

@@ -123,8 +123,10 @@ def too_early_to_reject(step: Step) -> str:
 
 
 def cannot_continue(case: Case) -> str:
-    """Going on after a verdict must not be a way around an approval."""
+    """Going on after a verdict must not be a way around a compensation or an approval."""
     undoing = case.in_doubt is not None and case.in_doubt.undoes_id
+    if case.undoing and not undoing:
+        return "This run's compensation has begun, so it cannot simply go on. Hold the run."
     rest = plans.compensation_plan(case) if undoing else plans.replay_plan(case, Options())
     settled = (case.in_doubt.pk, case.in_doubt.undoes_id) if case.in_doubt else ()
     rest = Plan(rest.action, case, [line for line in rest.lines if line.step.pk not in settled])
@@ -140,8 +142,8 @@ def _replay(plan: Plan) -> dict[str, Any]:
         step = line.step
         if step == edited:
             supersede(step, payload=options.payload, edited=True, provisional=False)
-        elif line.again and not coded:
-            supersede(step)
+        elif line.again and (step.edited or not coded):  # a repeat keeps a person's edit
+            supersede(step, provisional=coded)
         elif line.again:  # the code will ask for it anew
             Step.objects.filter(pk=step.pk).update(superseded=True, provisional=False)
         elif line.mark == Mark.MAY_REPEAT:
@@ -171,7 +173,9 @@ def _compensate(plan: Plan) -> dict[str, Any]:
     begun = {step.undoes_id: step for step in case.undoing if step.status != StepStatus.ACCEPTED}
     position = next_position(case.run)
     for place, line in enumerate(plan.marked(Mark.UNDOES), position):
-        undo = begun.pop(line.step.pk, None)
+        if undo := begun.pop(line.step.pk, None):
+            undo.position = place  # late evidence may have added an effect to undo before it
+            undo.save(update_fields=["position"])
         if undo and undo.tool == line.tool:
             try_again(undo)
         elif undo:

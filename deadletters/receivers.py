@@ -53,7 +53,7 @@ def follow_evidence(run: Run, event: Event, resume: bool, **_: Any) -> None:
     case = cases.get(run.letters.latest("pk").pk)
     letter = case.letter
     step = next(step for step in case.steps if step.pk == event.step_id)
-    resume = resume and letter.pending and not letter.held_by and not case.undoing
+    resume = resume and letter.pending and not (letter.held_by or case.undoing or case.in_doubt)
     if letter.pending or letter.status == LetterStatus.DISCARDED:
         actions.after_doubt(case, step, resume=resume)
     shows = "happened" if event.outcome == "accepted" else "did not happen"

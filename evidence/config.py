@@ -41,6 +41,11 @@ class Config(Section):
     approvals: Approvals = Approvals()
     tools: dict[Name, dict[str, Any]] = {}  # each kind validates its own table
     workflows: dict[Name, Scope] = {}
+    # The apps above validate these tables.
+    sources: dict[Name, dict[str, Any]] = {}
+    retention: dict[str, Any] = {}
+    alerts: dict[str, Any] = {}
+    mail: dict[str, Any] = {}
 
 
 def config_path() -> Path:

@@ -68,7 +68,7 @@ class Run(models.Model):
     lease = models.UUIDField(null=True)
     lane = models.CharField(max_length=128, blank=True)  # the provider that it queues for, if any
     waiting_since = models.DateTimeField(null=True)  # None while an open run is idle
-    crashes = models.PositiveSmallIntegerField(default=0)  # leases lost since the last receipt
+    crashes = models.PositiveSmallIntegerField(default=0)  # leases lost since the last acceptance
     revision = models.PositiveIntegerField(default=0)  # counts an outside agent's changes
 
     class Meta:

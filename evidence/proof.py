@@ -7,18 +7,31 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any
 
-from django.db import connection, transaction
+from django.db import connection
+from django.db.models import OuterRef, Q, Subquery
 from django.utils import timezone
 
 from evidence import signals
 from evidence.catalog import catalog
 from evidence.engine import calls
+from evidence.engine.database import brief_transaction, persistently
 from evidence.masking import safe_text
-from evidence.models import Event, EventKind, Reason, Run, RunStatus, Step, StepStatus
+from evidence.models import (
+    IN_PROGRESS,
+    Attempt,
+    Event,
+    EventKind,
+    Reason,
+    Run,
+    RunStatus,
+    Step,
+    StepStatus,
+)
 from evidence.receipts import Outcome, Receipt
-from evidence.runs import Failure, stop_run
+from evidence.runs import Failure, resume_run, stop_run
 from evidence.steps import conclude
 from evidence.values import visible
 
@@ -41,8 +54,16 @@ def settle(step: Step, event: Event) -> None:
 def late_result(step: Step, attempt: int, receipt: Receipt) -> None:
     """A receipt from a worker that had lost its lease, or from a call past its time limit."""
     ended = step.evidence.filter(number=attempt, outcome=receipt.outcome, code=receipt.code)
-    if not ended.exists():  # it does where only the commit's answer was lost
-        _add(step, _event(step, EventKind.LATE_RESULT, receipt, _attempt_id(step, attempt)))
+    if ended.exists():  # only the commit's answer was lost
+        return
+    # A timeout must not take the place of the real result, which may still follow it.
+    name = "" if receipt.outcome == Outcome.UNKNOWN else _attempt_id(step, attempt)
+    _add(step, _event(step, EventKind.LATE_RESULT, receipt, name))
+
+
+def back_in_doubt(step: Step) -> Failure:
+    message = "New evidence shows that this step did happen, so the run went no further."
+    return Failure(Reason.UNKNOWN_OUTCOME, "verdict_contradicted", message, step)
 
 
 def delivery(
@@ -104,34 +125,40 @@ def sweep() -> None:
             list(pool.map(_look_into, steps))
 
 
-@transaction.atomic
+@brief_transaction()
 def _claim_doubts() -> list[Step]:
     now = timezone.now()
     due = Step.objects.filter(status=StepStatus.UNKNOWN, look_up_at__lte=now).order_by("look_up_at")
-    steps = list(due.select_for_update(skip_locked=True, no_key=True).prefetch_related("run")[:64])
+    attempts = Attempt.objects.filter(step=OuterRef("pk")).order_by("-number")
+    timed = due.annotate(called_at=Subquery(attempts.values("started_at")[:1]))
+    steps = timed.select_for_update(skip_locked=True, no_key=True).prefetch_related("run")[:64]
     for step in steps:
-        age = now - (step.first_called_at or now)
+        age = now - (step.called_at or now)
         pause = min(max(age / 2, timedelta(seconds=2)), timedelta(hours=1))
         step.look_up_at = now + pause if can_ask(step) and age < LOOK_UP_FOR else None
     Step.objects.bulk_update(steps, ["look_up_at"])
-    return steps
+    return list(steps)
 
 
 def _look_into(step: Step) -> None:
     try:
-        if step.events.exists():  # proof may have come while the attempt was still open
-            with _locked(step):
-                _weigh(step)
+        persistently(partial(_weigh_again, step))
         if can_ask(step):
-            connection.close()  # the answer may be slow
             ask_provider(step)
     finally:
         connection.close()
 
 
+def _weigh_again(step: Step) -> None:
+    """Proof may have come while the attempt was still open."""
+    if step.events.exists():
+        with _locked(step):
+            _weigh(step)
+
+
 @contextmanager
 def _locked(step: Step) -> Iterator[None]:
-    with transaction.atomic():
+    with brief_transaction():
         run = Run.objects.select_for_update(no_key=True).get(pk=step.run_id)
         step.refresh_from_db()
         step.run = run
@@ -191,19 +218,17 @@ def _reopen(step: Step, event: Event) -> None:
     """Put a step that a person called "not applied" back in doubt, if no resend has gone out."""
     run = step.run
     rows = run.steps.filter(step_id=step.step_id, generation__gte=step.generation)
-    gone = rows.filter(status__in=[StepStatus.RUNNING, StepStatus.ACCEPTED]) | rows.filter(
-        doubt=True
-    )
-    busy = run.steps.filter(status=StepStatus.RUNNING)
-    stoppable = run.status in (RunStatus.RUNNING, RunStatus.DEAD, RunStatus.DISCARDED)
-    if stoppable and not gone.exists() and not busy.exists():
+    gone = rows.filter(Q(status__in=[StepStatus.RUNNING, StepStatus.ACCEPTED]) | Q(doubt=True))
+    if run.status not in (RunStatus.SUCCEEDED, RunStatus.COMPENSATED) and not gone.exists():
         rows.update(superseded=True)
         step.superseded = step.provisional = False
         conclude(step, StepStatus.UNKNOWN)
         step.save()
-        if run.status == RunStatus.RUNNING:
-            message = "New evidence shows that this step did happen, so its replay was cancelled."
-            stop_run(run, Failure(Reason.UNKNOWN_OUTCOME, "verdict_contradicted", message, step))
+        if run.steps.filter(status=StepStatus.RUNNING).exists():
+            # Take the lease away. The next holder closes that other attempt, then stops the run.
+            resume_run(run, RunStatus(run.status))
+        elif run.status in IN_PROGRESS:
+            stop_run(run, back_in_doubt(step))
     signals.evidence_arrived.send(Run, run=run, event=event, resume=False)
 
 

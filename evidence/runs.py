@@ -147,6 +147,8 @@ def stop_run(run: Run, failure: Failure) -> None:
         elif step.tries or failure.reason in (Reason.INVALID_ACTION, Reason.CIRCUIT_OPEN):
             conclude(step, StepStatus.REJECTED)
         step.save()
+    # A second doubt, which only late evidence brings about, must not hide behind the first.
+    run.steps.filter(doubt=True).update(status=StepStatus.UNKNOWN, look_up_at=timezone.now())
     secrets = secrets_in([run.input, step and step.payload])
     failure = Failure(
         Reason.UNKNOWN_OUTCOME if step and step.doubt else failure.reason,

@@ -1,24 +1,32 @@
 """How the engine's many threads share a few connections, and outlast a database restart."""
 
 import logging
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
-from django.db import InterfaceError, OperationalError, connection
+from django.db import InterfaceError, InternalError, OperationalError, connection, transaction
+
+from evidence.config import config
 
 T = TypeVar("T")
 logger = logging.getLogger(__name__)
 
-UNREACHABLE = (OperationalError, InterfaceError)
-POOL_SIZE = 10
+# InternalError: the server ended a stalled transaction, or is read-only during a failover.
+UNREACHABLE = (OperationalError, InterfaceError, InternalError)
 PATIENCE = 300  # seconds for which a receipt is held in memory while the database is away
+
+# The engine limits itself here, not by the pool's size: a user's tool that holds a connection
+# through a slow call must not keep leases from being renewed or receipts from being stored.
+_turns = threading.BoundedSemaphore(8)
 
 
 def use_pool() -> None:
     """Call once in a worker's process, before its threads start."""
     connection.close()
-    pool = {"min_size": 1, "max_size": POOL_SIZE, "timeout": 10, "reconnect_timeout": 2}
+    pool = {"min_size": 1, "max_size": 1000, "max_idle": 30, "timeout": 10, "reconnect_timeout": 2}
     connection.settings_dict.update(CONN_MAX_AGE=0, CONN_HEALTH_CHECKS=False)
     connection.settings_dict["OPTIONS"].update(pool=pool, prepare_threshold=5)
 
@@ -27,12 +35,23 @@ def persistently(write: Callable[[], T]) -> T:
     """Run `write` until the database answers, then hand the connection back."""
     give_up = time.monotonic() + PATIENCE
     while True:
-        try:
-            return write()
-        except UNREACHABLE as error:
-            if time.monotonic() > give_up:
-                raise
-            logger.warning("The database did not answer; trying again: %s", error)
-        finally:
-            connection.close()
+        with _turns:
+            try:
+                return write()
+            except UNREACHABLE as error:
+                if time.monotonic() > give_up:
+                    raise
+                logger.warning("The database did not answer; trying again: %s", error)
+            finally:
+                connection.close()
         time.sleep(0.25)
+
+
+@contextmanager
+def brief_transaction() -> Iterator[None]:
+    """One that the server ends if this process freezes, so that its locks stall nobody else."""
+    limit = min(max(config().engine.lease / 3, 1), 60)
+    with transaction.atomic():
+        with connection.cursor() as cursor:
+            cursor.execute(f"SET LOCAL idle_in_transaction_session_timeout = {limit * 1000:.0f}")
+        yield

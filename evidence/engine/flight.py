@@ -8,14 +8,13 @@ from copy import copy
 from functools import partial
 from typing import NoReturn
 
-from django.db import transaction
 from django.utils import timezone
 
 from evidence import proof, providers, signals
 from evidence.catalog import catalog
 from evidence.config import config
 from evidence.engine import calls, policy, statements
-from evidence.engine.database import persistently
+from evidence.engine.database import brief_transaction, persistently
 from evidence.models import Reason, Run, RunStatus, Step, StepStatus
 from evidence.receipts import Outcome, Receipt, Rejected
 from evidence.runs import Failure, end_run, stop_run
@@ -36,7 +35,8 @@ class Flight:
         self.steps = steps
         self.share = share
         self.draining = draining
-        self.busy_until = 0.0  # past this the lease is no longer renewed
+        self.busy_until = 0.0  # past this the worker leaves the flight behind
+        self.left_behind = False  # its lease is no longer renewed
         self.allow(0)
 
     def allow(self, seconds: float) -> None:
@@ -46,9 +46,13 @@ class Flight:
         """Deal with whatever the last holder of the lease left behind."""
         for step in self.steps:
             if step.status == StepStatus.RUNNING:
-                step.live_until = persistently(partial(step.evidence.get, ended_at=None)).deadline
+                attempt = persistently(partial(step.evidence.get, number=step.attempts))
+                step.live_until = attempt.deadline
                 lost = "The worker stopped answering before it recorded the outcome."
                 self._settle(step, Receipt(Outcome.UNKNOWN, policy.WORKER_LOST, lost))
+        for step in self.steps:
+            if step.status == StepStatus.UNKNOWN:  # evidence came while another step was under way
+                self.stop(proof.back_in_doubt(step))
         if self.run.crashes >= policy.MAX_CRASHES:
             lost = "A worker died or hung twice while it held this run, outside any call."
             self.stop(Failure(Reason.CRASHED, policy.WORKER_LOST, lost, self.unfinished()))
@@ -59,10 +63,14 @@ class Flight:
 
     def perform(self, step: Step) -> None:
         """Return once the step is accepted; any other end raises Halt."""
+        if self.left_behind:
+            raise Halt
         if self.run.expired and not step.undoes_id:
             self.stop(self._expiry(step))
         if self.draining.is_set():
-            self._wait(step)
+            # A new step is not stored: the code that is being deployed may ask for another.
+            self.commit(partial(self._release, 0))
+            raise Halt
         try:
             scope = None if step.undoes_id else self.run.workflow
             tool, payload = catalog().action(scope, step.tool, step.payload)
@@ -73,7 +81,8 @@ class Flight:
             self.stop(Failure(Reason.UNKNOWN_OUTCOME, "key_window_closed", closed, step))
         with self.share.slot(tool.provider) as granted:
             if not granted:
-                self._wait(step, lane=tool.provider)
+                self.commit(partial(self._release, 0, tool.provider), step)
+                raise Halt
             step.payload = payload
             call = self._begin(step, tool)
             receipt = calls.call_tool(tool, payload, call, partial(self._late, step, call.attempt))
@@ -94,15 +103,16 @@ class Flight:
 
     def commit(self, change: Callable[[], object], step: Step | None = None) -> None:
         """Make a change in one transaction, if the lease still holds. A new `step` is stored."""
-        lease, new = self.run.lease, step and not step.pk
+        before = [(row, vars(row).copy()) for row in (self.run, step) if row]
 
-        @transaction.atomic
+        @brief_transaction()
         def write() -> None:
-            held = Run.objects.filter(pk=self.run.pk, lease=lease).select_for_update(no_key=True)
-            if not held.values_list("pk"):
+            for row, state in before:  # a try that was rolled back leaves no trace here either
+                vars(row).update(state)
+            held = Run.objects.filter(pk=self.run.pk, lease=self.run.lease)
+            if not held.select_for_update(no_key=True).values_list("pk"):
                 raise Halt
-            self.run.lease = lease  # a try that was rolled back may have cleared it
-            if step and new:
+            if step and not step.pk:
                 step.pk = _stored_as(step)
                 step.save()
             change()
@@ -115,10 +125,8 @@ class Flight:
         step.provider, step.effect = tool.provider, tool.effect
         started = copy(step)
         started.status, started.attempts = StepStatus.RUNNING, step.attempts + 1
-        started.tries, started.first_called_at = (
-            step.tries + 1,
-            step.first_called_at or timezone.now(),
-        )
+        started.tries = step.tries + 1
+        started.first_called_at = step.first_called_at or timezone.now()
         call: Call | None = None
 
         def begin(admitted: bool) -> None:
@@ -131,7 +139,9 @@ class Flight:
 
         def ask_provider() -> None:
             nonlocal call
-            barred, call = providers.admit(tool, step), None
+            # Where only a commit's answer was lost, the attempt already has its place.
+            begun = step.evidence.filter(number=started.attempts).exists()
+            barred, call = None if begun else providers.admit(tool, step), None
             if barred is None:
                 begin(admitted=True)
             elif isinstance(barred, Failure):
@@ -183,10 +193,6 @@ class Flight:
     def _late(self, step: Step, attempt: int, receipt: Receipt) -> None:
         logger.info("A result for %s came late: %s", step.idempotency_key, receipt.outcome)
         persistently(partial(proof.late_result, step, attempt, receipt))
-
-    def _wait(self, step: Step, lane: str = "") -> NoReturn:
-        self.commit(partial(self._release, 0, lane), step)
-        raise Halt
 
     def _release(self, seconds: float, lane: str = "") -> None:
         self.run.waiting_since = self.run.waiting_since or timezone.now()

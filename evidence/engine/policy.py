@@ -9,6 +9,7 @@ from evidence.models import Reason, Step, StepStatus
 from evidence.receipts import Outcome, Receipt
 from evidence.steps import conclude
 from evidence.tools.base import Tool
+from evidence.values import visible
 
 WORKER_LOST = "worker_lost"
 MAX_CRASHES = 2  # the first earns one more try
@@ -21,10 +22,13 @@ def apply(step: Step, receipt: Receipt, tool: Tool | None, crashes: int) -> floa
     Returns None to go on, the seconds until the next try, or the reason to stop the run.
     `tool` is None only where a dead worker's tool has since left the configuration.
     """
+    for name in ("model", "prompt_version"):  # a model's tool knows them where its caller did not
+        setattr(
+            step, name, getattr(step, name) or visible(str(receipt.detail.get(name) or ""), 128)
+        )
     if receipt.outcome == Outcome.ACCEPTED:
         conclude(step, StepStatus.ACCEPTED)
         step.result, step.provider_message_id = receipt.result, receipt.provider_message_id
-        step.model = step.model or str(receipt.detail.get("model", ""))[:128]
         return Reason.INVALID_OUTPUT if receipt.bad_output else None
 
     # Doubt persists: a later error says nothing about an earlier attempt.

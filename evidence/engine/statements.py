@@ -25,7 +25,8 @@ _CLAIM = f"""
         ORDER BY due_at LIMIT %(limit)s FOR NO KEY UPDATE SKIP LOCKED
     )
     UPDATE evidence_run SET
-        lease = gen_random_uuid(), lane = '', crashes = crashes + (lease IS NOT NULL)::int,
+        lease = gen_random_uuid(), lane = '',
+        crashes = least(crashes + (lease IS NOT NULL)::int, 100),
         due_at = now() + make_interval(secs => %(seconds)s)
     WHERE id = ANY(ARRAY(SELECT id FROM due))
     RETURNING {", ".join(_RUN_FIELDS)}
@@ -84,13 +85,17 @@ _RECORD = f"""
     ), recovered AS (
         UPDATE evidence_provider SET failures = 0, open_until = NULL, trial_until = NULL
         WHERE name = %(provider)s AND failures > 0 AND %(answered)s AND EXISTS (SELECT FROM run)
+    ), progressed AS (
+        UPDATE evidence_run SET crashes = 0
+        WHERE id = (SELECT id FROM run) AND crashes > 0 AND %(status)s = 'accepted'
     ), undone AS (
         UPDATE evidence_step SET undone_at = %(closed_at)s
         WHERE id = %(undoes_id)s AND %(status)s = 'accepted' AND EXISTS (SELECT FROM run)
     )
     UPDATE evidence_step SET
         status = %(status)s, doubt = %(doubt)s, key_spent = %(key_spent)s, result = %(result)s,
-        provider_message_id = %(provider_message_id)s, model = %(model)s,
+        provider_message_id = %(provider_message_id)s,
+        model = %(model)s, prompt_version = %(prompt_version)s,
         live_until = %(live_until)s, look_up_at = %(look_up_at)s, closed_at = %(closed_at)s
     WHERE id = %(id)s AND EXISTS (SELECT FROM run)
     RETURNING id

@@ -42,7 +42,7 @@ def steps_for(runs: list[Run]) -> dict[int, list[Step]]:
     steps = defaultdict(list)
     for step in Step.objects.filter(Q(run__in=coded) | to_do, run__in=by_id):
         step.run = by_id[step.run_id]
-        if step.run.status == RunStatus.RUNNING or step.undoes_id:
+        if step.run.status == RunStatus.RUNNING or step.undoes_id or step.doubt:
             steps[step.run_id].append(step)
     return steps
 
@@ -78,7 +78,7 @@ class Worker:
     def _drain(self) -> None:
         while self._flights or not self._draining.is_set():
             self._woken.clear()
-            pause = min(POLL, config().engine.lease / 6)
+            pause = self._tick
             try:
                 self._renew()
                 self._pulse.beat()
@@ -94,14 +94,22 @@ class Worker:
         self._pulse.leave()
 
     def _renew(self) -> None:
-        now, lease = time.monotonic(), config().engine.lease
+        now = time.monotonic()
         if now < self._renew_at:
             return
         # Workflow code that hangs is left behind: its lease lapses, as if the worker had died.
-        self._flights -= {flight for flight in self._flights.copy() if flight.busy_until < now}
+        for flight in self._flights.copy():
+            if flight.busy_until < now:
+                flight.left_behind = True
+                self._flights.discard(flight)
         if self._flights:
-            statements.renew((flight.run for flight in self._flights.copy()), lease)
-        self._renew_at = now + lease / 6
+            statements.renew((flight.run for flight in self._flights.copy()), config().engine.lease)
+        self._renew_at = now + self._tick
+
+    @property
+    def _tick(self) -> float:
+        """Leases are renewed often, since a renewal passes over a run that is locked just then."""
+        return min(POLL, config().engine.lease / 10)
 
     def _take_work(self) -> float:
         """Fill the free slots, and return the seconds until it is worth looking again."""

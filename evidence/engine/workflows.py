@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import Any, NoReturn
 
 from django.db import connection
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 from pydantic_core import to_jsonable_python
 
 from evidence.catalog import catalog
@@ -56,12 +56,16 @@ class WorkflowRun:
             raise RuntimeError("Call run.step in the workflow's own thread, outside a transaction.")
         decision = {"prompt_version": prompt_version, "model": model}
         decision |= {"decided_at": decided_at, "rationale": rationale}  # type: ignore[dict-item]
+        if isinstance(payload, BaseModel):  # a JSON dump would send a secret's mask in its place
+            fields = payload.model_dump(by_alias=True)
+            payload = to_jsonable_python(fields, fallback=_revealed)
         try:
             request = self._request(
                 step_id=step_id, tool=tool, payload=payload, intent=intent, decision=decision
             )
             step = self._find(request)
             self._asked.add(step_id)
+            self._flight.allow(0)
             if step.status != StepStatus.ACCEPTED:
                 self._flight.perform(step)
         except BaseException as error:
@@ -95,11 +99,9 @@ class WorkflowRun:
             self._changed(f"The code ended without asking for {self._stored[0].step_id!r}.")
         self._drop_unused()
 
-    def _request(self, payload: Any, **fields: Any) -> StepRequest:
-        if hasattr(payload, "model_dump"):
-            payload = to_jsonable_python(payload)
+    def _request(self, **fields: Any) -> StepRequest:
         try:
-            request = StepRequest(payload=payload, **fields)
+            request = StepRequest(**fields)
         except ValidationError as error:
             self._stop(Reason.WORKFLOW_ERROR, "bad_step", f"run.step: {problems(error)}")
         if request.step_id in self._asked:
@@ -143,3 +145,7 @@ class WorkflowRun:
         # A step that was waiting for its next try stops with the run, and keeps any doubt.
         waiting = next((step for step in self._stored if step.status != StepStatus.ACCEPTED), None)
         self._flight.stop(Failure(reason, code, message, waiting, trace))
+
+
+def _revealed(value: Any) -> Any:
+    return value.get_secret_value() if hasattr(value, "get_secret_value") else str(value)
