@@ -6,6 +6,7 @@ from dashboard.api import api
 from dashboard.views import batches, health, inbox, letter, overview, providers, records, runs
 from dashboard.views.signin import SignIn
 from deadletters.models import Cause, Letter
+from evidence import webhooks
 
 letter_patterns = [
     path("", letter.show, name="letter"),
@@ -42,6 +43,7 @@ urlpatterns = [
     path("accounts/logout/", LogoutView.as_view(), name="logout"),
     path("admin/", site.urls),
     path("api/v1/", api.urls),
+    path("webhooks/<name>/", webhooks.receive),
     path("healthz", health.web),
     path("healthz/engine", health.engine),
 ]

@@ -145,11 +145,16 @@ def _configured_tool(name: str, table: dict[str, Any]) -> Tool:
 
 
 def _check_references(tools: dict[str, Tool]) -> None:
-    named = [(f"tools.{t.name}.compensate_with", t.compensate_with) for t in tools.values()]
+    named = [
+        (f"tools.{tool.name}.{setting}", name)
+        for tool in tools.values()
+        for setting, names in tool.other_tools().items()
+        for name in names
+    ]
     for workflow, scope in config().workflows.items():
         named += [(f"workflows.{workflow}.tools", name) for name in scope.tools]
     for place, name in named:
-        if name is not None and name not in tools:
+        if name not in tools:
             raise ConfigError(f"{place}: there is no tool named {name!r}")
 
 

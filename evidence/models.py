@@ -11,6 +11,7 @@ from django.utils import timezone
 
 from evidence.fields import ExactJSONField
 from evidence.receipts import Outcome
+from evidence.values import digest
 
 
 class RunStatus(models.TextChoices):
@@ -181,6 +182,12 @@ class Step(models.Model):
 
     def __str__(self) -> str:
         return self.idempotency_key
+
+    @property
+    def reference(self) -> str:
+        """Short and opaque, as a recipient may see it, and unlike any other deployment's."""
+        named = digest([self.idempotency_key, self.run.created_at.timestamp()])
+        return f"{self.run_id}-{named[:24]}"
 
     @property
     def had_effect(self) -> bool:

@@ -3,6 +3,7 @@
 A late result, a webhook or a look-up that shows acceptance is proof. A miss proves nothing.
 """
 
+import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -71,7 +72,7 @@ def delivery(
     provider: str,
     kind: EventKind,
     external_id: str,
-    key: str = "",
+    reference: str = "",
     provider_message_id: str = "",
     message: str = "",
     at: datetime | None = None,
@@ -79,7 +80,7 @@ def delivery(
 ) -> None:
     """Record a provider's webhook, which may come twice, out of order or before our receipt.
 
-    It finds its step by `key`, where our metadata came back, or else by the provider's id.
+    It finds its step by `reference`, where our metadata came back, or else by the provider's id.
     Even a bounce proves that the provider took the message; `result` is then the step's result.
     """
     event = Event(
@@ -92,8 +93,7 @@ def delivery(
         provider_message_id=visible(provider_message_id, 256),
         result=result,
     )
-    steps = Step.objects.filter(provider=provider)
-    if step := steps.filter(idempotency_key=visible(key)).first() or _sent_as(event):
+    if step := _referred_to(provider, reference) or _sent_as(event):
         _add(step, event)
     elif event.provider_message_id:
         Event.objects.bulk_create([event], ignore_conflicts=True)
@@ -240,6 +240,13 @@ def _fits_schema(step: Step) -> bool:
 
 def _is_verdict(event: Event) -> bool:
     return event.kind == EventKind.VERDICT
+
+
+def _referred_to(provider: str, reference: str) -> Step | None:
+    run = re.match(r"[0-9]{1,18}(?=-)", reference)
+    steps = Step.objects.filter(run=int(run[0]) if run else 0, provider=provider)
+    named = steps.select_related("run").only("idempotency_key", "run__created_at")
+    return next((step for step in named if step.reference == reference), None)
 
 
 def _sent_as(event: Event) -> Step | None:

@@ -8,6 +8,7 @@ from dashboard.models import Token, User
 from evidence import catalog, masking
 from evidence.config import config
 from evidence.signals import work_due
+from tests.servers import MailServer, WebServer
 from tests.support import PASSWORD, Api
 from tests.world import World
 
@@ -82,3 +83,15 @@ def api(account):
         return Api(accounts.add_token(actor=accounts.COMMAND_LINE, token=token))
 
     return client
+
+
+@pytest.fixture
+def mail_server():
+    with MailServer() as server:
+        yield server
+
+
+@pytest.fixture
+def web_server():
+    with WebServer() as server:
+        yield server

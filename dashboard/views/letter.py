@@ -18,6 +18,7 @@ from deadletters.models import AuditEntry, BatchStatus, Letter, LetterStatus
 from deadletters.plans import Options
 from evidence import proof, providers
 from evidence.catalog import catalog
+from evidence.engine import calls
 from evidence.errors import Invalid, Refusal
 from evidence.masking import mask
 from evidence.models import Reason, Step
@@ -187,7 +188,7 @@ def _replay(case: Case, typed: QueryDict) -> dict[str, Any]:
 
 def _doubt(case: Case, step: Step) -> dict[str, Any]:
     tool = catalog().tools.get(step.tool)
-    terms = tool.search_terms(step.payload, step.idempotency_key) if tool else {}
+    terms = tool.search_terms(step.payload, calls.context(step, tool)) if tool else {}
     return {
         "step": step,
         "terms": mask([terms, step.payload])[0],

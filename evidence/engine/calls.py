@@ -13,6 +13,7 @@ from django.db import connections
 from evidence.masking import mask, safe_text, secrets_in
 from evidence.models import Step
 from evidence.receipts import Outcome, Receipt, ToolError
+from evidence.tools import exceptions
 from evidence.tools.base import Call, Tool
 from evidence.values import MAX_RESULT_BYTES, plain
 
@@ -25,6 +26,7 @@ def context(step: Step, tool: Tool) -> Call:
         attempt=step.attempts,
         run_id=step.run.run_id,
         step_id=step.step_id,
+        reference=step.reference,
         deadline=time.monotonic() + tool.timeout,
     )
 
@@ -69,7 +71,7 @@ def _start(tool: Tool, payload: Any, ask: Callable[[], Receipt]) -> Future[Recei
         except ToolError as error:
             receipt = error.receipt
         except BaseException as error:
-            receipt = unexpected(error)
+            receipt = exceptions.classify(error, keyed=tool.keyed) or unexpected(error)
         finally:
             connections.close_all()
         answer.set_result(storable(tool, payload, receipt))
@@ -88,6 +90,8 @@ def storable(tool: Tool, payload: Any, receipt: Receipt) -> Receipt:
     """Check the result, then mask and bound the text."""
     if receipt.outcome == Outcome.ACCEPTED:
         receipt = _checked(tool, receipt)
+    elif receipt.outcome == Outcome.UNKNOWN and tool.effect == "none":  # nothing to be in doubt of
+        receipt = replace(receipt, outcome=Outcome.RETRYABLE)
     secrets = secrets_in([payload, receipt.result])
     return replace(
         receipt,

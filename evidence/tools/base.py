@@ -45,7 +45,12 @@ class Call:
     attempt: int
     run_id: str
     step_id: str
+    reference: str  # stands for the key where a provider takes only short, plain tags
     deadline: float  # on the clock of time.monotonic()
+
+    @property
+    def seconds_left(self) -> float:
+        return max(self.deadline - time.monotonic(), 0.01)
 
     def check_deadline(self) -> None:
         """Call just before sending: after a freeze, a person may have settled this step."""
@@ -71,6 +76,7 @@ class Tool(Limits):
 
     name: Name
     provider: Name  # the tool's own name unless set
+    description: str = ""  # for a model that is offered this tool
     effect: Literal["none", "idempotent", "once"] = "once"
     key_window: Seconds = 3600
     stores_refusals: bool = False
@@ -107,16 +113,24 @@ class Tool(Limits):
         """An accepted receipt if the provider holds `call.key`. None proves nothing."""
         raise NotImplementedError
 
-    def search_terms(self, payload: Any, key: str) -> dict[str, str]:
+    def search_terms(self, payload: Any, call: Call) -> dict[str, str]:
         """What a person can search for in the provider's console, by label."""
-        return {"Idempotency key": key}
+        return {"Idempotency key": call.key}
+
+    @property
+    def keyed(self) -> bool:
+        return self.effect == "idempotent"
+
+    def other_tools(self) -> dict[str, list[str]]:
+        """The tools that its settings name, by setting."""
+        return {"compensate_with": [self.compensate_with] if self.compensate_with else []}
 
     def secret_variables(self) -> list[str]:
         """The environment variables that this tool's `*_env` settings name."""
-        return [value for field, value in self if field.endswith("_env") and value]
+        return [value for name, value in self if name.endswith("_env") and isinstance(value, str)]
 
     def resend_safe_until(self, first_called_at: datetime | None) -> datetime | None:
         """The end of the key window, less a tenth as a margin."""
-        if self.effect != "idempotent" or first_called_at is None:
+        if not self.keyed or first_called_at is None:
             return None
         return first_called_at + timedelta(seconds=self.key_window * 0.9)

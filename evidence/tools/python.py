@@ -35,6 +35,7 @@ class PythonTool(Tool):
             schemas = {"input_schema": takes.json_schema(), "output_schema": gives.json_schema()}
         except PydanticUserError as error:
             raise ConfigError(f"@tool({options['name']!r}): {error.message}") from None
+        options.setdefault("description", inspect.getdoc(function) or "")
         return cls(function=function, takes=takes, gives=gives, **schemas, **options)
 
     def normalise(self, payload: Any) -> Any:

@@ -27,7 +27,9 @@ def lose(world, name):
 
 
 def webhook(name="mail", external_id="evt_1", **fields):
-    fields = {"key": f"r:{name}", "result": {"id": "m_1"}, "provider_message_id": "m_1"} | fields
+    step = Step.objects.filter(idempotency_key=f"r:{name}").first()
+    sent = {"result": {"id": "m_1"}, "provider_message_id": "m_1"}
+    fields = sent | {"reference": step.reference if step else ""} | fields
     proof.delivery(provider=name, kind=EventKind.DELIVERED, external_id=external_id, **fields)
 
 
@@ -255,7 +257,7 @@ def test_a_webhook_that_came_during_the_call_clears_the_doubt_after_it(world):
 
 
 def test_a_webhook_that_came_before_the_receipt_finds_its_step(world):
-    webhook(key="", provider_message_id="mail_1")
+    webhook(provider_message_id="mail_1")
     world.start("r", "mail")
     drain()
     sweep()

@@ -1,0 +1,130 @@
+"""The `http` kind: POSTs the payload as JSON, under its idempotency key."""
+
+from dataclasses import replace
+from typing import Annotated, Any
+from urllib.parse import quote
+
+import httpx
+from pydantic import Field, field_validator
+
+from evidence.receipts import Outcome, Receipt
+from evidence.tools import statuses
+from evidence.tools.base import Call, Tool
+from evidence.tools.remote import CaFile, HttpUrl, Variable, secret, tls
+from evidence.values import MAX_RESULT_BYTES, dumps, loads, walk
+
+
+class HttpTool(Tool):
+    url: HttpUrl
+    token_env: Variable | None = None
+    token_header: str | None = None  # sends the bare token in this header, not as a Bearer
+    headers: dict[str, str] = {}
+    ca_file: CaFile | None = None
+    id_field: str = "id"  # where the reply has the provider's id
+    quote_key: bool = False  # as the IETF's draft wants it
+    # Statuses by which this provider promises that nothing was applied.
+    retry_statuses: list[Annotated[int, Field(ge=400, le=599)]] = []
+    lookup_url: HttpUrl | None = None
+    lookup_match: dict[str, Any] = {}  # what a record must hold to count as applied
+    # A new key after a certain refusal is harmless, and the old one may only repeat the refusal.
+    stores_refusals: bool = Field(default_factory=lambda given: given.get("effect") == "idempotent")
+
+    @field_validator("lookup_url")
+    @classmethod
+    def _takes_the_key(cls, url: str) -> str:
+        if "{key}" not in url:
+            raise ValueError("must hold {key}, where the idempotency key goes")
+        return url
+
+    def call(self, payload: Any, call: Call) -> Receipt:
+        key = f'"{call.key}"' if self.quote_key else call.key
+        headers = {"Idempotency-Key": key, "Content-Type": "application/json"}
+        response, body = self._exchange("POST", self.url, call, headers, dumps(payload))
+        if not response.is_success:
+            return self._failure(response, body)
+        try:
+            return self._accepted(loads(body) if body else None, response)
+        except ValueError as error:
+            unreadable = f"The reply {error}." if len(body) <= MAX_RESULT_BYTES else _TOO_LARGE
+            return replace(self._accepted(None, response), message=unreadable, reply=_text(body))
+
+    @property
+    def can_look_up(self) -> bool:
+        return self.lookup_url is not None
+
+    def look_up(self, payload: Any, call: Call) -> Receipt | None:
+        url = str(self.lookup_url).replace("{key}", quote(call.key, safe=""))
+        response, body = self._exchange("GET", url, call, {})
+        if response.status_code != 200:
+            return None if response.status_code == 404 else self._failure(response, body)
+        records = (record for record in self._records(loads(body), call.key) if record)
+        found = next((r for r in records if self.lookup_match.items() <= r.items()), None)
+        return self._accepted(found, response) if found else None
+
+    def _records(self, answer: Any, key: str) -> list[dict[str, Any]]:
+        """One record, or those in a list that name the key: a search may have ignored it."""
+        if isinstance(answer, dict) and answer.get(self.id_field):
+            return [answer]
+        return [
+            record
+            for _, found in walk(answer)
+            if isinstance(found, list)
+            for record in found
+            if isinstance(record, dict) and any(value == key for _, value in walk(record))
+        ]
+
+    def _exchange(
+        self, method: str, url: str, call: Call, headers: dict[str, str], content: str | None = None
+    ) -> tuple[httpx.Response, bytes]:
+        """Each on a fresh connection: a stale one fails just as a lost reply does."""
+
+        def before_sending(event: str, _: object) -> None:
+            if event.endswith("send_request_headers.started"):
+                call.check_deadline()
+
+        if token := secret(self.token_env):
+            name = self.token_header or "Authorization"
+            headers = headers | {name: token if self.token_header else f"Bearer {token}"}
+        with (
+            httpx.Client(verify=tls(self.ca_file), timeout=call.seconds_left) as client,
+            client.stream(
+                method,
+                url,
+                headers=self.headers | headers,
+                content=content,
+                extensions={"trace": before_sending},
+            ) as response,
+        ):
+            body = bytearray()
+            try:
+                for chunk in response.iter_bytes():
+                    body += chunk
+                    if len(body) > MAX_RESULT_BYTES:
+                        break
+            except httpx.RequestError:  # the status still counts
+                body += b" (the reply broke off)"
+            return response, bytes(body)
+
+    def _accepted(self, result: Any, response: httpx.Response) -> Receipt:
+        found = result.get(self.id_field) if isinstance(result, dict) else None
+        return Receipt(
+            Outcome.ACCEPTED,
+            f"http_{response.status_code}",
+            reply=f"HTTP {response.status_code}",
+            result=result,
+            provider_message_id=str(found) if isinstance(found, str | int) else "",
+        )
+
+    def _failure(self, response: httpx.Response, body: bytes) -> Receipt:
+        status = response.status_code
+        receipt = statuses.of_effect(status, response.headers, _text(body), keyed=self.keyed)
+        if status in self.retry_statuses:
+            return replace(receipt, outcome=Outcome.RETRYABLE, final=False)
+        return receipt
+
+
+_TOO_LARGE = f"The reply is larger than {MAX_RESULT_BYTES // 2**20} MiB, and was not kept."
+
+
+def _text(body: bytes) -> str:
+    return body[:20_000].decode(errors="replace")

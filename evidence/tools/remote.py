@@ -1,0 +1,46 @@
+"""What the tool kinds that call a server have in common: its address, secrets and certificates."""
+
+import os
+import ssl
+from functools import cache
+from typing import Annotated
+from urllib.parse import urlsplit
+
+import httpx
+from pydantic import AfterValidator, Field
+
+Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+
+
+def secret(variable: str | None) -> str:
+    return os.environ.get(variable or "", "").strip()
+
+
+def url_of(*schemes: str) -> AfterValidator:
+    def check(url: str) -> str:
+        parts = urlsplit(url)
+        if parts.scheme not in schemes or not parts.hostname or parts.port == 0 or " " in url:
+            raise ValueError(f"must be an address that starts with {':// or '.join(schemes)}://")
+        if parts.password is not None:
+            raise ValueError("must not hold a password; name an environment variable instead")
+        return url
+
+    return AfterValidator(check)
+
+
+@cache
+def tls(ca_file: str | None) -> ssl.SSLContext:
+    """Checks certificates and host names. Making one is slow, so it is kept."""
+    return ssl.create_default_context(cafile=ca_file) if ca_file else httpx.create_ssl_context()
+
+
+def _loadable(ca_file: str) -> str:
+    try:
+        tls(ca_file)
+    except OSError as error:
+        raise ValueError(f"cannot be read as PEM certificates: {error.strerror}") from None
+    return ca_file
+
+
+HttpUrl = Annotated[str, url_of("http", "https")]
+CaFile = Annotated[str, AfterValidator(_loadable)]
