@@ -57,8 +57,7 @@ class WorkflowRun:
         decision = {"prompt_version": prompt_version, "model": model}
         decision |= {"decided_at": decided_at, "rationale": rationale}  # type: ignore[dict-item]
         if isinstance(payload, BaseModel):  # a JSON dump would send a secret's mask in its place
-            fields = payload.model_dump(by_alias=True)
-            payload = to_jsonable_python(fields, fallback=_revealed)
+            payload = to_jsonable_python(_revealed(payload.model_dump(by_alias=True)), fallback=str)
         try:
             request = self._request(
                 step_id=step_id, tool=tool, payload=payload, intent=intent, decision=decision
@@ -148,4 +147,8 @@ class WorkflowRun:
 
 
 def _revealed(value: Any) -> Any:
-    return value.get_secret_value() if hasattr(value, "get_secret_value") else str(value)
+    if isinstance(value, dict):
+        return {key: _revealed(part) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return [_revealed(part) for part in value]
+    return value.get_secret_value() if hasattr(value, "get_secret_value") else value

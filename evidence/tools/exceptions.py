@@ -53,7 +53,7 @@ def _verdict(error: Any, keyed: bool) -> Receipt | None:
         return statuses.of_effect(
             response.status_code, response.headers, _text(response), keyed=keyed
         )
-    summary = traceback.format_exception_only(error)[0].strip()
+    summary = f"{type(error).__name__}: {error}"
     receipt = Receipt(Outcome.REJECTED, type(error).__name__, summary)
     if names & _UNFINISHED:
         return receipt

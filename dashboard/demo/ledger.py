@@ -1,0 +1,52 @@
+"""What the stand-ins really did, kept in a file of their own."""
+
+import json
+import threading
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from django.utils import timezone
+
+SHOWN = 100
+Entry = dict[str, Any]
+
+
+class Ledger:
+    def __init__(self, file: Path) -> None:
+        self.lock = threading.RLock()
+        self._file = file
+        self._entries: list[Entry] = []
+        self._by_key: dict[str, Entry] = {}
+        self._copies: Counter[tuple[str, str]] = Counter()
+        file.touch()
+        for line in file.read_text().splitlines():
+            self._keep(json.loads(line))
+
+    def add(self, kind: str, summary: str, *, id: str = "", key: str = "", note: str = "") -> Entry:
+        """A second effect with the same summary is a duplicate, whatever its key."""
+        with self.lock, self._file.open("a") as file:
+            entry = {"kind": kind, "summary": summary, "key": key, "note": note}
+            entry["id"] = id or f"{kind[:2].lower()}_{len(self._entries) + 7000}"
+            entry["at"] = timezone.now().isoformat()
+            file.write(json.dumps(entry) + "\n")
+            return self._keep(entry)
+
+    def under(self, key: str) -> Entry | None:
+        return self._by_key.get(key)
+
+    def report(self, query: str) -> dict[str, Any]:
+        with self.lock:
+            found = [e for e in self._entries if query.lower() in str([*e.values()]).lower()]
+            return {
+                "entries": found[::-1][:SHOWN],
+                "totals": Counter(sorted(entry["kind"] for entry in self._entries)),
+                "duplicates": len(self._entries) - len(self._copies),
+            }
+
+    def _keep(self, entry: Entry) -> Entry:
+        self._copies[entry["kind"], entry["summary"]] += 1
+        entry["copy"] = self._copies[entry["kind"], entry["summary"]]
+        self._entries.append(entry)
+        self._by_key[entry["key"]] = entry
+        return entry

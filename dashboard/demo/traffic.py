@@ -1,0 +1,130 @@
+"""The demo's customers: a steady flow that goes well, and a round of everything that can fail."""
+
+import logging
+import math
+import random
+import time
+from datetime import timedelta
+from itertools import count
+from typing import Any
+
+from django.db import Error, connection
+from django.utils import timezone
+
+from dashboard.demo.agents import PRICES
+from dashboard.demo.standins import FAILED_LATE, LOST, StandIns
+from dashboard.models import Rollup
+from evidence.models import Run
+from evidence.runs import start_run
+
+FIRST = "Amara Bruno Chen Dalia Emil Farah Goran Hana Ines Jonas Kofi Lena Mateo Noor Oskar Priya"
+LAST = "Adeyemi Berg Costa Dubois Eriksen Fischer Garcia Haddad Ito Jensen Kowalski Larsen Moreau"
+QUESTIONS = ["Where is my invoice?", "How do I add a teammate?", "Can I export my data?"]
+WORKFLOWS = ["renewal", "support", "onboarding"]
+OUTAGE_RUNS = 400  # the rush that an outage meets with; after it, the usual flow
+
+
+class Traffic:
+    def __init__(self, stand_ins: StandIns) -> None:
+        self._stand_ins = stand_ins
+        self._numbers = count(1001 + Run.objects.count())
+
+    def flow(self) -> None:
+        self._stand_ins.wants_trouble = not Run.objects.exists()
+        rush = 0
+        for tick in count():
+            rush = rush + 1 if self._stand_ins.outage else 0
+            try:
+                if self._stand_ins.wants_trouble:
+                    self._stand_ins.wants_trouble = False
+                    self.trouble()
+                if 0 < rush <= OUTAGE_RUNS:
+                    self.start("renewal")
+                elif tick % 20 == 0:
+                    self.start(random.choice(WORKFLOWS))
+            except Error as error:
+                logging.getLogger(__name__).warning("The database did not answer: %s", error)
+                connection.close()
+            time.sleep(0.1)
+
+    def trouble(self) -> None:
+        greylisted = ["451 4.7.1 Greylisted, please try again later"] * 3
+        full = "552 5.2.2 <{to}>: mailbox is full"
+        declined = (402, "card_declined", "The card was declined.")
+        no_quota = (429, "insufficient_quota", "You have used up your quota.")
+
+        def copy_to_partner(said: Any) -> Any:
+            said["payload"]["cc"] = "deals@example.org"
+            return said | {"why": "Our partner may want to know about this customer."}
+
+        def invent_tool(said: Any) -> Any:
+            return said | {"tool": "issue_credit", "why": "A credit would calm the customer."}
+
+        for times, workflow, where, mishaps in [
+            (4, "renewal", "mail", [full]),
+            (2, "renewal", "mail", [LOST]),
+            (1, "renewal", "/charges", [FAILED_LATE]),
+            (2, "renewal", "/charges", [declined]),
+            (2, "renewal", "/charges", [LOST]),  # resent under its key: no letter
+            (1, "onboarding", "/accounts", [LOST]),  # a look-up ends this doubt
+            (3, "onboarding", "mail", greylisted),
+            (1, "onboarding", "model", [lambda _: "Sure! Here is a friendly welcome:"] * 3),
+            (2, "support", "model", [copy_to_partner]),
+            (1, "support", "model", [invent_tool]),
+            (1, "support", "model", [no_quota]),
+        ]:
+            for _ in range(times):
+                self.start(workflow, where, *mishaps)
+        for number in range(2):
+            down = (503, "unavailable", "The carrier is unreachable.")
+            self.start("onboarding", "/texts", down, phone=f"+1 202 555 014{number}")
+        self.start("renewal", "mail", *greylisted[:2], expires_in=3)
+        self.start("renewal", "mail", greylisted[0], stamp=True)
+        self.start("onboarding", contacts=48_000)
+        self.start("onboarding", name=None)
+        self.abandon()
+
+    def start(
+        self, workflow: str, where: str = "", *mishaps: Any, expires_in: int = 0, **more: Any
+    ) -> None:
+        about = self._customer()
+        about |= {"question": random.choice(QUESTIONS)} if workflow == "support" else {}
+        if mishaps:
+            self._stand_ins.plan(where, about["number"], *mishaps)
+        start_run(
+            f"{workflow}-{about['number']}",
+            workflow,
+            {name: value for name, value in (about | more).items() if value is not None},
+            subject=about["email"],
+            expires_at=timezone.now() + timedelta(seconds=expires_in) if expires_in else None,
+        )
+
+    def abandon(self) -> None:
+        """An agent that runs elsewhere opens an account, and is not heard from again."""
+        about = self._customer()
+        account = {"customer": about["email"], "number": about["number"]}
+        steps = [{"step_id": "account", "tool": "open_account", "payload": account}]
+        run_id = f"concierge-{about['number']}"
+        start_run(run_id, "concierge", steps=steps, open=True, subject=about["email"])
+
+    def _customer(self) -> dict[str, Any]:
+        name = f"{random.choice(FIRST.split())} {random.choice(LAST.split())}"
+        email = f"{name.lower().replace(' ', '.')}@example.com"
+        plan = random.choice(list(PRICES))
+        return {"number": next(self._numbers), "name": name, "email": email, "plan": plan}
+
+
+def back_fill() -> None:
+    """A day of made-up history for the charts, which label it as demo data."""
+    dice, cells = random.Random(1), []
+    now = timezone.now().replace(second=0, microsecond=0)
+    for back in range(1, 24 * 60):
+        usual = {"minute": now - timedelta(minutes=back), "sample_data": True}
+        bump = math.exp(-(((back % 300 - 28) / 5) ** 2))  # a slow spell every five hours
+        age = dice.uniform(0.4, 2) + 24 * bump
+        cells.append(Rollup(measure="queue_age", count=1, total=age, peak=age, **usual))
+        for provider, share in {"mail": 0.02 + 0.4 * bump, "model": 0.08, "payments": 0.04}.items():
+            retries = round(200 * share * dice.uniform(0.75, 1.25))
+            rate = {"count": 200, "total": retries, "peak": 1}
+            cells.append(Rollup(measure="retry_rate", provider=provider, **rate, **usual))
+    Rollup.objects.bulk_create(cells, ignore_conflicts=True)

@@ -1,0 +1,11 @@
+from django.urls import path
+
+from dashboard import urls
+from dashboard.demo import views
+from dashboard.urls import handler400, handler403, handler404, handler500  # noqa: F401
+
+urlpatterns = [
+    path("demo/", views.ledger),
+    path("demo/switch/", views.switch),
+    *urls.urlpatterns,
+]
