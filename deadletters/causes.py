@@ -43,10 +43,13 @@ ADVICE = {
 
 
 def pattern_of(message: str) -> str:
-    pattern = " ".join(message[:600].split())
+    # A reply's leading status is part of the error, and no id.
+    found = re.match(r"(HTTP \d{3}:?|[245]\d\d( [245](\.\d{1,3}){2})?)(?= |$)", message)
+    status = found[0] if found else ""
+    pattern = " ".join(message[len(status) : 600].split())
     for name, varying in _VARYING.items():
         pattern = re.sub(varying, name, pattern)
-    return pattern[:300]
+    return f"{status} {pattern}".strip()[:300]
 
 
 def cause_of(run: Run, failure: Failure) -> Cause:

@@ -45,7 +45,8 @@ def clean_environment():
 
 
 class Stack:
-    def __init__(self, folder, database_url=None):
+    def __init__(self, folder, database_url=None, quiet=False):
+        self.quiet = quiet
         self.folder = Path(folder)
         self.port = web.free_port()
         self.url = f"http://127.0.0.1:{self.port}"
@@ -112,7 +113,7 @@ class Stack:
             if process.returncode is None:
                 parts.kill(process)
             process.stdin.close()
-        if self.processes:
+        if self.processes and not self.quiet:
             print(self.log())  # pytest shows this if the test failed
 
     def _is_ready(self, process):

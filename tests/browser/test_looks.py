@@ -1,7 +1,51 @@
+"""Every page is accessible, in light and dark, and fits a phone."""
+
+from playwright.sync_api import expect
+
+from dashboard.measures import roll_up
+from deadletters import batches
+from deadletters.models import Letter
+from deadletters.plans import Options
 from evidence import Rejected
-from tests.browser.checks import assert_presentable
+from tests.browser.checks import assert_accessible, assert_presentable
+from tests.support import ANA, act
+from tests.world import LOST
+
+LISTS = ["/", "/dead-letters/", "/batches/", "/runs/", "/providers/", "/audit/"]
 
 
-def test_a_letter_is_presentable(world, page):
-    page.goto(world.fail("r", "charge", "mail", how=Rejected("no")).get_absolute_url())
-    assert_presentable(page)
+def test_empty_pages(db, site, visit, page):
+    for path in ["/", "/dead-letters/", "/search/", "/nothing/"]:
+        page.goto(path)
+        assert_presentable(page)
+    stranger = visit(site, name=None)
+    stranger.goto("/")
+    assert_presentable(stranger)
+
+
+def test_full_pages(world, site, visit):
+    refused = world.fail("refused", "reserve", "charge", "mail", how=Rejected("No " * 80))
+    doubt = world.fail("d" * 128, "charge", how=LOST)
+    gone = world.fail("gone", "mail", how=Rejected("No."))
+    act("discard", "gone")
+    page = visit(site, "ana", "admin")
+    both = [
+        batches.preview("replay", Letter.objects.all(), actor=ANA, scope="all", options=Options())
+        for _ in range(2)
+    ]
+    batches.confirm(both[0].pk, actor=ANA, reason="Mended")
+    roll_up()
+    things = [refused, doubt, gone, refused.cause, refused.run, *both]
+    for path in [*LISTS, "/causes/", "/search/?q=refused", *(t.get_absolute_url() for t in things)]:
+        page.goto(path)
+        if path == "/":
+            expect(page.locator(".chart .main-svg").first).to_be_visible()
+        assert_presentable(page)
+    for path in [
+        "",
+        "deadletters/letter/",
+        f"deadletters/letter/{gone.pk}/",
+        "dashboard/user/add/",
+    ]:
+        page.goto(f"/admin/{path}")
+        assert_accessible(page)

@@ -1,0 +1,48 @@
+"""A whole Nixie on a PostgreSQL of its own, for the fault campaign and the benchmarks.
+
+Import it before any model: it sets Django up, on a home that is removed at exit.
+"""
+
+import os
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+import django
+import httpx
+
+_folder = tempfile.TemporaryDirectory(prefix="nixie-trial-", dir="/tmp")
+HOME = Path(_folder.name).resolve()
+HOME.chmod(0o711)
+for name in ("DATABASE_URL", "NIXIE_BROKER_URL"):
+    os.environ.pop(name, None)
+os.environ.update(
+    NIXIE_HOME=str(HOME),
+    NIXIE_CONFIG=str(HOME / "nixie.toml"),
+    DJANGO_SETTINGS_MODULE="tests.settings",
+)
+(HOME / "nixie.toml").touch()
+django.setup()
+
+
+@contextmanager
+def deployed():
+    """Yields the migrated cluster, and a Stack that has no process yet."""
+    from dashboard.runtime import database
+    from tests.stack import Stack
+
+    with database.running() as cluster:
+        database.migrate()
+        with Stack(HOME, quiet=True) as stack:
+            yield cluster, stack
+
+
+def client(stack, name, role):
+    from dashboard import accounts
+    from dashboard.models import Token
+
+    token = accounts.add_token(actor=accounts.COMMAND_LINE, token=Token(name=name, role=role))
+    headers = {"Authorization": f"Bearer {token}"}
+    return httpx.Client(
+        base_url=f"{stack.url}/api/v1", headers=headers, timeout=60, trust_env=False
+    )

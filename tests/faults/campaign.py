@@ -1,0 +1,86 @@
+"""A seeded fault campaign against real processes, judged by the providers' own ledger."""
+
+from tests.deployment import client, deployed  # isort: skip
+
+import argparse
+import sys
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+from evidence.models import Run
+from tests.faults import judge
+from tests.faults.chaos import Chaos
+from tests.faults.people import Operator, submit
+from tests.faults.providers import Providers
+
+SECONDS_TO_SETTLE = 180
+ROUND = 2.5  # seconds over which one strike's share of the runs is sent
+
+
+def campaign(runs, kills, seed, guard_off):
+    started, over = time.monotonic(), threading.Event()
+    with Providers(seed) as providers, deployed() as (cluster, stack), ThreadPoolExecutor() as pool:
+        guard = {"CAMPAIGN_GUARD_OFF": "1"} if guard_off else {}
+        stack.start(providers.config(), env=guard, parts=["web", "scheduler"])
+        chaos, agent = Chaos(cluster, stack, providers, seed), client(stack, "agent", "agent")
+        team = [Operator(client(stack, n, "operator"), providers, f"{seed}{n}") for n in "ab"]
+        shifts = [pool.submit(operator.work, over, 2) for operator in team]
+        run_ids, rounds = [f"order-{number}" for number in range(runs)], max(kills, 1)
+
+        def send(share):
+            for place, run_id in enumerate(share):
+                submit(agent, run_id, coded=place % 2)
+                time.sleep(ROUND / len(share))
+
+        try:
+            for number in range(rounds):
+                sending = pool.submit(send, run_ids[number::rounds])
+                if kills:
+                    chaos.strike(number)
+                sending.result()
+                print(f"\rRound {number + 1} of {rounds}", end="", file=sys.stderr)
+            unsettled = Run.objects.filter(status__in=["running", "dead", "compensating"])
+            give_up = time.monotonic() + SECONDS_TO_SETTLE
+            while unsettled.exists() and time.monotonic() < give_up:
+                time.sleep(0.5)
+        finally:
+            over.set()
+        for shift in shifts:
+            shift.result()
+        chaos.count_messages()
+        facts = {
+            "seed": seed,
+            "runs acknowledged": len(run_ids),
+            "effects in the ledger": len(providers.ledger),
+            **chaos.done,
+            "replies lost": providers.lost_replies,
+            "operators' actions refused with 409": sum(operator.conflicts for operator in team),
+            "runs at the end": dict(Counter(Run.objects.values_list("status", flat=True))),
+            "seconds": round(time.monotonic() - started),
+        }
+        return report(facts, judge.doubts(), judge.violations(run_ids, providers.ledger), stack)
+
+
+def report(facts, doubts, violations, stack):
+    print("", *(f"{name}: {value}" for name, value in facts.items()), sep="\n")
+    for tool, (doubted, did, did_not) in doubts.items():
+        verdicts = f"{did + did_not} needed a person ({did} had happened, {did_not} had not)"
+        print(f"{tool}: {doubted} steps were in doubt; {verdicts}")
+    for name, found in violations.items():
+        print(f"{name}: {len(found)}", *found[:5])
+    if crashes := stack.log().count("The engine failed"):
+        print(
+            f"The engine failed {crashes} times:", stack.log().split("The engine failed")[1][:3000]
+        )
+    return any(violations.values())
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=5000)
+    parser.add_argument("--kills", type=int, default=100)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--guard-off", action="store_true", help="resend steps that are in doubt")
+    sys.exit(campaign(**vars(parser.parse_args())))
