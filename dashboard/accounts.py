@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from django.contrib.auth.password_validation import validate_password
 from django.core.exceptions import ValidationError
@@ -36,8 +37,8 @@ def save_user(*, actor: Actor, user: User, password: str | None = None) -> None:
     with _naming("account"):
         user.full_clean()
     user.save()
-    facts = {"role": user.role, "active": user.is_active, "password_set": password is not None}
-    audit.record(actor, action, target=f"user {user.username}", **facts)
+    facts: dict[str, Any] = {"role": user.role, "active": user.is_active}
+    audit.record(actor, action, target=f"user {user}", password_set=password is not None, **facts)
 
 
 @transaction.atomic

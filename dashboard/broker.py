@@ -47,6 +47,8 @@ class Client(PGMQueue):
 
 
 class Channel(transport.Channel):
+    pgmq: Any
+
     def _new_queue(self, queue: str, **_: Any) -> None:
         """Kombu replaces a trigger at every declaration, and two at once deadlock or collide."""
         name = self._queue_name(queue)

@@ -5,6 +5,7 @@ All progress is in the database, one transaction at a time, so any worker can go
 
 import time
 from datetime import timedelta
+from typing import Any
 
 from django.db.models import Count, Q
 from django.utils import timezone
@@ -57,7 +58,8 @@ def turn(batch_id: int) -> int:
         _take_up(batch, items)
         if not more and not in_progress:
             batch.status, batch.ended_at = BatchStatus.DONE, timezone.now()
-            audit.record(nixie(str(batch)), "batch.done", target=batch, **batches.progress(batch))
+            counts: dict[str, Any] = batches.progress(batch)
+            audit.record(nixie(str(batch)), "batch.done", target=batch, **counts)
         batch.save(
             update_fields=["status", "wave", "wave_size", "next_at", "halt_reason", "ended_at"]
         )
@@ -81,7 +83,8 @@ def _collect(batch: Batch) -> None:
         done, doubt = Q(letter__status=LetterStatus.COMPENSATED), Q(letter__doubt=True)
         failed = ~done & ~Q(letter__status=LetterStatus.COMPENSATING)
     ended: dict[ItemState, list[int]] = {}
-    for pk, has_failed, in_doubt in started.filter(failed | done).values_list("pk", failed, doubt):
+    marked = started.filter(failed | done).annotate(has_failed=failed, in_doubt=doubt)
+    for pk, has_failed, in_doubt in marked.values_list("pk", "has_failed", "in_doubt"):
         state = ItemState.DOUBT if in_doubt else ItemState.FAILED
         ended.setdefault(state if has_failed else ItemState.SUCCEEDED, []).append(pk)
     for state, ids in ended.items():

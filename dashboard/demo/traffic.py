@@ -60,7 +60,7 @@ class Traffic:
         def invent_tool(said: Any) -> Any:
             return said | {"tool": "issue_credit", "why": "A credit would calm the customer."}
 
-        for times, workflow, where, mishaps in [
+        troubles: list[tuple[int, str, str, list[Any]]] = [
             (4, "renewal", "mail", [full]),
             (2, "renewal", "mail", [LOST]),
             (1, "renewal", "/charges", [FAILED_LATE]),
@@ -72,7 +72,8 @@ class Traffic:
             (2, "support", "model", [copy_to_partner]),
             (1, "support", "model", [invent_tool]),
             (1, "support", "model", [no_quota]),
-        ]:
+        ]
+        for times, workflow, where, mishaps in troubles:
             for _ in range(times):
                 self.start(workflow, where, *mishaps)
         for number in range(2):

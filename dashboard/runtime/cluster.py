@@ -79,7 +79,7 @@ class Cluster:
         self._check_reach(programs)
         if not version.exists():
             self._create(programs)
-        options = ["-D", self.data, "-k", f'"{self.sockets}"', "-h", "", "-p", "5432"]
+        options = ["-D", str(self.data), "-k", f'"{self.sockets}"', "-h", "", "-p", "5432"]
         self._server = self._spawn(programs / "postgres", *options)
 
     def _create(self, programs: Path) -> None:
@@ -88,7 +88,7 @@ class Cluster:
         shutil.rmtree(draft, ignore_errors=True)
         options = ["--username=nixie", "--auth=trust", "--encoding=UTF8", f"--locale={LOCALE}"]
         self._run(programs / "initdb", *options, draft)
-        single = ["--single", "-D", draft, "-c", "exit_on_error=on", "postgres"]
+        single = ["--single", "-D", str(draft), "-c", "exit_on_error=on", "postgres"]
         statements = b"CREATE DATABASE nixie\nALTER SYSTEM SET max_connections = 200\n"
         self._run(programs / "postgres", *single, text=statements)
         draft.rename(self.data)

@@ -91,7 +91,7 @@ def _carry_out(request: HttpRequest, pk: int, action: str) -> Any:
     fields = read(forms.Resolve if action == "resolve" else forms.Act, data)
     with cases.locked(pk, fields.pop("version")) as case:
         if action == "resolve":
-            actions.resolve(case, actor=actor, **fields | {"then": fields["then"] or "continue"})
+            actions.resolve(case, actor=actor, then=fields.pop("then") or "continue", **fields)
         else:
             actions.restore(case, actor=actor, **fields)
     return None

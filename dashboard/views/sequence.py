@@ -57,12 +57,12 @@ _STATES = {
 
 
 def rows(steps: QuerySet[Step], *, evidence: bool = False, inline: int = INLINE_BYTES) -> list[Row]:
-    size = sum(Coalesce(Length(Cast(name, TextField())), 0) for name in ("payload", "result"))
-    steps = steps.defer("payload", "result").annotate(size=size)
+    given, got = (Coalesce(Length(Cast(name, TextField())), 0) for name in ("payload", "result"))
+    steps = steps.defer("payload", "result").annotate(size=given + got)
     if evidence:
         latest = Attempt.objects.order_by("-number")[:LATEST]
         steps = steps.prefetch_related(Prefetch("evidence", latest, to_attr="latest"))
-    found = {step.pk: Row(step, step.size) for step in steps}  # type: ignore[attr-defined]
+    found = {step.pk: Row(step, step.size) for step in steps}
     small = Step.objects.filter(pk__in=[pk for pk, row in found.items() if row.size <= inline])
     # Masked together, since one step's secret may turn up unnamed in the next.
     for pk, payload, result in previews(

@@ -204,5 +204,5 @@ def _execute(statement: str, **parameters: Any) -> list[tuple[Any, ...]]:
     # Django's own cursors bind on the client and so cannot prepare.
     connection.ensure_connection()
     with connection.wrap_database_errors, psycopg.Cursor(connection.connection) as cursor:
-        cursor.execute(statement, parameters, prepare=True)  # type: ignore[arg-type]
+        cursor.execute(statement, parameters, prepare=True)
         return cursor.fetchall() if cursor.description else []

@@ -48,7 +48,7 @@ def _verdict(error: Any, keyed: bool) -> Receipt | None:
     names = _names(error)
     response = getattr(error, "response", None)
     if names & {"openai.APIStatusError", "anthropic.APIStatusError"}:
-        return statuses.of_model(error.status_code, response.headers, json.dumps(error.body))
+        return statuses.of_model(error.status_code, error.response.headers, json.dumps(error.body))
     if names & {"httpx.HTTPStatusError", "requests.RequestException"} and response is not None:
         return statuses.of_effect(
             response.status_code, response.headers, _text(response), keyed=keyed

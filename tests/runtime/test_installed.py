@@ -99,18 +99,20 @@ def test_up_runs_everything_restarts_a_part_and_keeps_the_data(machine, web_serv
 
 
 def test_the_demo_has_letters_of_every_kind_and_an_outage(machine):
-    with machine.running("demo") as (_, said):
-        with machine.signed_in("demo", re.search(r"password (\S+)", said)[1]) as browser:
+    with (
+        machine.running("demo") as (_, said),
+        machine.signed_in("demo", re.search(r"password (\S+)", said)[1]) as browser,
+    ):
 
-            def letters():
-                return browser.get("/dead-letters/export.csv").text
+        def letters():
+            return browser.get("/dead-letters/export.csv").text
 
-            until(lambda: all(f",{reason}," in letters() for reason in Reason.values), 90)
-            switch = {"switch": "outage_on", "csrfmiddlewaretoken": browser.cookies["csrftoken"]}
-            browser.post("/demo/switch/", data=switch)
-            until(lambda: "mail is down" in letters(), 60)
-            assert "<b>0</b> duplicates" in browser.get("/demo/").text
-            assert "demo data" in browser.get("/").text
+        until(lambda: all(f'"{reason}"' in letters() for reason in Reason.values), 90)
+        switch = {"switch": "outage_on", "csrfmiddlewaretoken": browser.cookies["csrftoken"]}
+        browser.post("/demo/switch/", data=switch)
+        until(lambda: "mail is down" in letters(), 60)
+        assert "<b>0</b> duplicates" in browser.get("/demo/").text
+        assert "demo data" in browser.get("/").text
 
 
 def test_a_bad_set_up_gets_one_line(machine):

@@ -1,0 +1,73 @@
+"""Settles an outage's letters in one batch, while fresh runs go on arriving."""
+
+from tests.deployment import client, deployed  # isort: skip
+
+import argparse
+import statistics
+import time
+from collections import Counter
+
+from django.db import transaction
+
+from deadletters.models import Letter
+from evidence import start_run
+from evidence.models import Run
+from tests.servers import Reply, WebServer
+from tests.support import until
+
+CONFIG = """
+[tools.charge]
+kind = "http"
+url = "{url}/charge"
+
+[tools.mail]
+kind = "http"
+url = "{url}/mail"
+max_attempts = 1
+breaker_cooldown = 1
+"""
+STEPS = [{"step_id": name, "tool": name, "payload": {}} for name in ("charge", "mail")]
+
+
+def outage(letters):
+    down = Reply(429, {"message": "Try again later."})
+    with (
+        WebServer(lambda asked: down if asked.path == "/mail" else Reply()) as provider,
+        deployed() as (_, stack),
+    ):
+        stack.start(CONFIG.format(url=provider.url))
+        with transaction.atomic():
+            for number in range(letters):
+                start_run(f"order-{number}", "order", steps=STEPS)
+        until(lambda: time.sleep(1) or Letter.objects.count() == letters, 900)
+        time.sleep(1)
+        provider.answer, before = lambda _: Reply(), len(provider.requests)
+
+        api, started = client(stack, "ana", "operator"), time.monotonic()
+        asked = {"action": "replay", "filter": {"workflow": "order"}}
+        batch = f"/batches/{api.post('/batches', json=asked).json()['id']}"
+        previewed, fresh = time.monotonic(), 0
+        api.post(f"{batch}/confirm", json={"reason": "The provider is back."})
+        while (now := api.get(batch).json())["status"] == "running":
+            api.post("/runs", json={"run_id": f"fresh-{fresh}", "workflow": "new", "steps": STEPS})
+            fresh += 1
+            time.sleep(0.5)
+        ended = time.monotonic()
+
+        until(lambda: not Run.objects.filter(status="running").exists())
+        waits = [
+            (r.ended_at - r.created_at).total_seconds() for r in Run.objects.filter(workflow="new")
+        ]
+        keys = Counter(asked.key for asked in provider.requests[before:] if "order" in asked.key)
+        print(f"preview: {previewed - started:.1f} s")
+        print(f"batch: {now['status']} in {ended - previewed:.0f} s, {now['progress']}")
+        print(f"calls: {dict(Counter(key.split(':')[1] for key in keys.elements()))}")
+        print(
+            f"{fresh} fresh runs: median {statistics.median(waits):.2f} s, max {max(waits):.2f} s"
+        )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--letters", type=int, default=10_000)
+    outage(**vars(parser.parse_args()))

@@ -1,0 +1,47 @@
+import json
+import re
+
+import pytest
+
+from evidence.catalog import catalog
+from tests.docs.blocks import ROOT, blocks
+from tests.support import drain, status_of, step_of
+
+PAGES = ["README.md", *(f"docs/{page.name}" for page in sorted(ROOT.glob("docs/*.md")))]
+
+
+@pytest.mark.parametrize(
+    "text", [text for page in PAGES for text in blocks(page, "toml") if "modules" not in text]
+)
+def test_every_configuration_is_valid(configure, monkeypatch, text):
+    for variable in re.findall(r'_env = "(\w+)"', text):
+        monkeypatch.setenv(variable, "user:secret")
+    configure(text)
+    assert catalog().tools.keys() >= set(re.findall(r"\[tools\.(\w+)\]", text))
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/agents.md"])
+def test_the_shortest_use_sends_a_mail(api, configure, mail_server, page):
+    configure(blocks("README.md", "toml")[0].replace("smtp://127.0.0.1:2525", mail_server.url))
+    (body,) = re.findall(r"-d '(.*?)'", "".join(blocks(page, "sh")), re.S)
+    assert api("agent").post("/runs", json.loads(body)).status_code == 201
+    drain()
+    assert [message["Subject"] for message in mail_server.messages] == ["Renewed"]
+
+
+def test_the_python_workflow_runs(db):
+    exec("\n".join(blocks("docs/agents.md", "python")), {"__name__": "shop"})
+    drain()
+    assert status_of("booking-1") == "succeeded"
+    assert step_of("booking-1", "seat").result == {"id": "booking-1:seat/14"}
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    text = (ROOT / page).read_text()
+    for path, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        target = (ROOT / page).parent / path if path else ROOT / page
+        assert target.exists()
+        if heading:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert heading in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
