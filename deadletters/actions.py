@@ -3,13 +3,14 @@
 Each takes a locked case, and raises any refusal before its first write.
 """
 
+from collections import defaultdict
 from typing import Any, Literal
 
 from django.utils import timezone
 
-from deadletters import audit, plans
+from deadletters import audit, cases, plans
 from deadletters.cases import Case
-from deadletters.models import BatchAction, LetterStatus
+from deadletters.models import LetterStatus
 from deadletters.plans import Mark, Options, Plan
 from evidence import proof
 from evidence.access import Actor
@@ -27,10 +28,16 @@ class NeedsApproval(Conflict):
     pass
 
 
-def carry_out(
-    plan: Plan, *, actor: Actor, reason: str, plan_hash: str | None = None, approved_by: str = ""
-) -> None:
+def carry_out(plan: Plan, *, actor: Actor, reason: str, plan_hash: str | None = None) -> None:
     """Replay, compensate or discard, as `plan` says. `plan_hash` is of the plan that was shown."""
+    reason = check(plan, actor=actor, reason=reason, plan_hash=plan_hash)
+    perform([plan], actor=actor, reason=reason)
+
+
+def check(
+    plan: Plan, *, actor: Actor, reason: str, plan_hash: str | None, approved_by: str = ""
+) -> str:
+    """Refuse a plan that may not be carried out. Returns the reason as it is recorded."""
     case = plan.case
     reason = _admit(case, actor, reason, LetterStatus.PENDING_REVIEW)
     if plan_hash and plan_hash != plan.hash:
@@ -42,11 +49,16 @@ def carry_out(
         raise Conflict(f"This may repeat the effect of {steps}. Confirm it with its plan_hash.")
     if not approved_by and (why := approval_needed(plan)):
         raise NeedsApproval(f"A second operator must approve this, because {why}.")
-    do = {BatchAction.REPLAY: _replay, BatchAction.COMPENSATE: _compensate}.get(
-        plan.action, _discard
-    )
-    facts = do(plan)
-    _record(case, actor, plan.action, reason, plan_hash=plan.hash, approved_by=approved_by, **facts)
+    return reason
+
+
+def perform(checked: list[Plan], *, actor: Actor, reason: str, approved_by: str = "") -> None:
+    """Carry out plans of one action and one set of options, with few statements for them all."""
+    hashes = [plan.hash for plan in checked]
+    do = {"replay": _replay, "compensate": _compensate, "discard": _discard}[checked[0].action]
+    for plan, plan_hash, facts in zip(checked, hashes, do(checked), strict=True):
+        facts |= {"plan_hash": plan_hash, "approved_by": approved_by}
+        _record(plan.case, actor, plan.action, reason, **facts)
 
 
 def approval_needed(plan: Plan) -> str:
@@ -55,7 +67,7 @@ def approval_needed(plan: Plan) -> str:
 
 def restore(case: Case, *, actor: Actor, reason: str) -> None:
     reason = _admit(case, actor, reason, LetterStatus.DISCARDED)
-    end_run(case.run, RunStatus.DEAD)
+    end_run(case.run, status=RunStatus.DEAD)
     case.move(LetterStatus.PENDING_REVIEW)
     _record(case, actor, "restore", reason)
 
@@ -134,7 +146,20 @@ def cannot_continue(case: Case) -> str:
     return why and f"Going on needs a second operator, because {why}. Hold the run, then ask."
 
 
-def _replay(plan: Plan) -> dict[str, Any]:
+def _replay(checked: list[Plan]) -> list[dict[str, Any]]:
+    options, failed = checked[0].options, defaultdict[bool, list[Step]](list)
+    facts = [_rewind(plan, failed) for plan in checked]
+    for provisional, steps in failed.items():
+        try_again(*steps, provisional=provisional)
+    changes: dict[str, Any] = {"expires_at": options.expires_at} if options.expires_at else {}
+    changes |= {"open": False} if options.close else {}
+    resume_run(*(plan.case.run for plan in checked), **changes)
+    cases.settle([plan.case for plan in checked], LetterStatus.REPLAYED)
+    return facts
+
+
+def _rewind(plan: Plan, failed: dict[bool, list[Step]]) -> dict[str, Any]:
+    """Prepare a run's steps. Those to try again go in `failed`, by whether they are provisional."""
     case, options, coded = plan.case, plan.options, plan.case.run.coded
     rewinds = any(line.again for line in plan.lines)
     edited = plans.editable_step(case) if options.payload is not None else None
@@ -150,14 +175,9 @@ def _replay(plan: Plan) -> dict[str, Any]:
             Step.objects.filter(pk=step.pk).update(provisional=True)
         elif line.mark != Mark.REUSED and (coded or step.status != StepStatus.PENDING):
             # Code that has been mended may ask for something else in place of a step that failed.
-            try_again(step, provisional=coded and not step.doubt and (rewinds or not step.edited))
+            failed[coded and not step.doubt and (rewinds or not step.edited)].append(step)
     if case.undoing:
         Step.objects.filter(pk__in=[step.pk for step in case.undoing]).update(superseded=True)
-    run = case.run
-    resume_run(
-        run, expires_at=options.expires_at or run.expires_at, open=run.open and not options.close
-    )
-    case.move(LetterStatus.REPLAYED)
     return {
         "from_step": options.from_step,
         "repeats": _ids(plan.repeats),
@@ -168,7 +188,13 @@ def _replay(plan: Plan) -> dict[str, Any]:
     }
 
 
-def _compensate(plan: Plan) -> dict[str, Any]:
+def _compensate(checked: list[Plan]) -> list[dict[str, Any]]:
+    facts = [_add_undoing(plan) for plan in checked]
+    _resume_compensation(*(plan.case for plan in checked))
+    return facts
+
+
+def _add_undoing(plan: Plan) -> dict[str, Any]:
     case = plan.case
     begun = {step.undoes_id: step for step in case.undoing if step.status != StepStatus.ACCEPTED}
     position = next_position(case.run)
@@ -184,25 +210,30 @@ def _compensate(plan: Plan) -> dict[str, Any]:
             undo_step(line.step, line.tool, place).save()
     # What is left was begun with a tool that the configuration no longer names.
     Step.objects.filter(pk__in=[step.pk for step in begun.values()]).update(superseded=True)
-    _resume_compensation(case)
     return {
         "undoes": _ids(plan.marked(Mark.UNDOES)),
         "cannot_undo": _ids(plan.marked(Mark.STANDS)),
     }
 
 
-def _resume_compensation(case: Case) -> None:
-    resume_run(case.run, RunStatus.COMPENSATING)
-    case.letter.compensation_error = ""
-    case.move(LetterStatus.COMPENSATING)
+def _resume_compensation(*some: Case) -> None:
+    resume_run(*(case.run for case in some), status=RunStatus.COMPENSATING)
+    for case in some:
+        case.letter.compensation_error = ""
+        case.move(LetterStatus.COMPENSATING)
 
 
-def _discard(plan: Plan) -> dict[str, Any]:
-    case = plan.case
-    end_run(case.run, RunStatus.DISCARDED)
-    case.move(LetterStatus.DISCARDED)
-    standing = [step.step_id for step in case.standing]
-    return {"left_standing": standing, "left_in_doubt": case.in_doubt and case.in_doubt.step_id}
+def _discard(checked: list[Plan]) -> list[dict[str, Any]]:
+    some = [plan.case for plan in checked]
+    end_run(*(case.run for case in some), status=RunStatus.DISCARDED)
+    cases.settle(some, LetterStatus.DISCARDED)
+    return [
+        {
+            "left_standing": [step.step_id for step in case.standing],
+            "left_in_doubt": case.in_doubt and case.in_doubt.step_id,
+        }
+        for case in some
+    ]
 
 
 def _check_result(step: Step, result: Any) -> None:

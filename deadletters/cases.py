@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from django.db import transaction
+from django.db.models import F
 from django.utils import timezone
 
 from deadletters.models import OPEN, AuditEntry, Letter, LetterStatus
@@ -79,6 +80,13 @@ class Case:
             route = f" in {last.via}" if last.via.startswith("batch") else ""
             what += f" {last.actor} {_PAST[last.action]}{route} at {when}: “{last.reason}”"
         return Conflict(what)
+
+
+def settle(some: list[Case], status: LetterStatus) -> None:
+    """Close letters whose trace has not changed, in one statement."""
+    Letter.objects.filter(pk__in=[case.letter.pk for case in some]).update(
+        status=status, version=F("version") + 1, settled_at=timezone.now()
+    )
 
 
 def steps_of(run_ids: Iterable[int]) -> dict[int, list[Step]]:

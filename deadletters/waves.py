@@ -127,15 +127,16 @@ def _halt(batch: Batch, wave: dict[str, int]) -> None:
 def _take_up(batch: Batch, items: list[BatchItem]) -> None:
     if not items:
         return
-    actor, options, begun = batch.actor(), batches.options_of(batch), []
+    actor, options, begun = batch.actor(), batches.options_of(batch), {}
     found = {case.letter.pk: case for case in cases.load([i.letter_id for i in items], lock=True)}
     for item in items:
         case = found[item.letter_id]
         try:
             if case.letter.held_by not in ("", actor.name, batch.approved_by):
                 raise Conflict(f"{case.letter.held_by} has claimed this letter.")
-            actions.carry_out(
-                plans.plan(batch.action, case, options),
+            plan = plans.plan(batch.action, case, options)
+            actions.check(
+                plan,
                 actor=actor,
                 reason=batch.reason,
                 plan_hash=item.plan_hash,
@@ -146,7 +147,10 @@ def _take_up(batch: Batch, items: list[BatchItem]) -> None:
             item.save(update_fields=["state", "note"])
             batches.record_skip(batch, actor, item.letter_id, case.run.run_id, item.note)
         else:
-            begun.append(item.pk)
+            begun[item.pk] = plan
+    if begun:
+        checked = list(begun.values())
+        actions.perform(checked, actor=actor, reason=batch.reason, approved_by=batch.approved_by)
     state = ItemState.SUCCEEDED if batch.action == BatchAction.DISCARD else ItemState.STARTED
     BatchItem.objects.filter(pk__in=begun).update(state=state, wave=batch.wave)
     batch.next_at += timedelta(seconds=len(begun) / batch.rate)

@@ -226,7 +226,7 @@ def _reopen(step: Step, event: Event) -> None:
         step.save()
         if run.steps.filter(status=StepStatus.RUNNING).exists():
             # Take the lease away. The next holder closes that other attempt, then stops the run.
-            resume_run(run, RunStatus(run.status))
+            resume_run(run, status=RunStatus(run.status))
         elif run.status in IN_PROGRESS:
             stop_run(run, back_in_doubt(step))
     signals.evidence_arrived.send(Run, run=run, event=event, resume=False)

@@ -112,7 +112,7 @@ def close_run(run_id: str) -> Run:
         run.open = False
         unfinished = run.steps.filter(superseded=False).exclude(status=StepStatus.ACCEPTED)
         if run.status == RunStatus.RUNNING and not unfinished.exists():
-            end_run(run, RunStatus.SUCCEEDED)
+            end_run(run, status=RunStatus.SUCCEEDED)
         _revise(run)
     return run
 
@@ -157,24 +157,24 @@ def stop_run(run: Run, failure: Failure) -> None:
         step,
         safe_text(failure.trace, 8000, secrets),
     )
-    end_run(run, RunStatus.DEAD)
+    end_run(run, status=RunStatus.DEAD)
     signals.run_stopped.send(Run, run=run, failure=failure)
 
 
-def end_run(run: Run, status: RunStatus) -> None:
-    _set(run, status=status, ended_at=timezone.now(), due_at=None, waiting_since=None)
+def end_run(*runs: Run, status: RunStatus) -> None:
+    _set(runs, status=status, ended_at=timezone.now(), due_at=None, waiting_since=None)
 
 
-def resume_run(run: Run, status: RunStatus = RunStatus.RUNNING, **changes: Any) -> None:
-    _set(run, status=status, ended_at=None, due_at=Now(), waiting_since=timezone.now(), **changes)
+def resume_run(*runs: Run, status: RunStatus = RunStatus.RUNNING, **changes: Any) -> None:
+    _set(runs, status=status, ended_at=None, due_at=Now(), waiting_since=timezone.now(), **changes)
     _announce()
 
 
-def _set(run: Run, **changes: Any) -> None:
+def _set(runs: tuple[Run, ...], **changes: Any) -> None:
     changes |= {"lease": None, "lane": "", "crashes": 0}
-    for name, value in changes.items():
-        setattr(run, name, value)
-    run.save(update_fields=changes)
+    for run in runs:
+        vars(run).update(changes)
+    Run.objects.filter(pk__in=[run.pk for run in runs]).update(**changes)
 
 
 def _announce() -> None:

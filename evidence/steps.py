@@ -77,14 +77,14 @@ def supersede(step: Step, **changes: Any) -> Step:
     return copy
 
 
-def try_again(step: Step, *, provisional: bool = False) -> None:
-    """Give a step that has not been accepted a new round of tries."""
-    if step.key_spent:
-        supersede(step, provisional=provisional)
-    else:
-        Step.objects.filter(pk=step.pk).update(
-            status=StepStatus.PENDING, tries=0, closed_at=None, provisional=provisional
-        )
+def try_again(*steps: Step, provisional: bool = False) -> None:
+    """Give steps that have not been accepted a new round of tries."""
+    for step in steps:
+        if step.key_spent:
+            supersede(step, provisional=provisional)
+    Step.objects.filter(pk__in=[step.pk for step in steps if not step.key_spent]).update(
+        status=StepStatus.PENDING, tries=0, closed_at=None, provisional=provisional
+    )
 
 
 def conclude(step: Step, status: StepStatus) -> None:

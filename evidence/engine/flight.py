@@ -217,7 +217,7 @@ class Flight:
             stop_run(self.run, Failure(Reason.ABANDONED, "idle", idle))
 
     def _compensated(self) -> None:
-        end_run(self.run, RunStatus.COMPENSATED)
+        end_run(self.run, status=RunStatus.COMPENSATED)
         signals.run_compensated.send(Run, run=self.run)
 
     def _expiry(self, step: Step | None) -> Failure:

@@ -1,6 +1,6 @@
 """Settles an outage's letters in one batch, while fresh runs go on arriving."""
 
-from tests.deployment import client, deployed  # isort: skip
+from tests.deployment import HOME, client, deployed  # isort: skip
 
 import argparse
 import statistics
@@ -35,11 +35,14 @@ def outage(letters):
         WebServer(lambda asked: down if asked.path == "/mail" else Reply()) as provider,
         deployed() as (_, stack),
     ):
-        stack.start(CONFIG.format(url=provider.url))
-        with transaction.atomic():
-            for number in range(letters):
-                start_run(f"order-{number}", "order", steps=STEPS)
+        (HOME / "nixie.toml").write_text(CONFIG.format(url=provider.url))
+        stack.start(parts=["web", "scheduler", "worker", "worker"])
+        for first in range(0, letters, 100):
+            with transaction.atomic():
+                for number in range(first, min(first + 100, letters)):
+                    start_run(f"order-{number}", "order", steps=STEPS)
         until(lambda: time.sleep(1) or Letter.objects.count() == letters, 900)
+        stack.kill(stack.worker)  # one is left, as under `nixie up`
         time.sleep(1)
         provider.answer, before = lambda _: Reply(), len(provider.requests)
 

@@ -44,4 +44,6 @@ def test_links_lead_somewhere(page):
         assert target.exists()
         if heading:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
-            assert heading in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+            assert heading in [
+                re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings
+            ]
