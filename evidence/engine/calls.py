@@ -1,6 +1,5 @@
 """Calls a tool under its time limit, and turns whatever happens into a receipt fit to store."""
 
-import threading
 import time
 import traceback
 from collections.abc import Callable
@@ -10,6 +9,7 @@ from typing import Any
 
 from django.db import connections
 
+from evidence.engine import threads
 from evidence.masking import mask, safe_text, secrets_in
 from evidence.models import Step
 from evidence.receipts import Outcome, Receipt, ToolError
@@ -76,7 +76,7 @@ def _start(tool: Tool, payload: Any, ask: Callable[[], Receipt]) -> Future[Recei
             connections.close_all()
         answer.set_result(storable(tool, payload, receipt))
 
-    threading.Thread(target=work, name=f"call-{tool.name}", daemon=True).start()
+    threads.start(work)
     return answer
 
 

@@ -15,6 +15,7 @@ from evidence.catalog import catalog
 from evidence.config import config
 from evidence.engine import calls, policy, statements
 from evidence.engine.database import brief_transaction, persistently
+from evidence.engine.group import Group
 from evidence.models import Reason, Run, RunStatus, Step, StepStatus
 from evidence.receipts import Outcome, Receipt, Rejected
 from evidence.runs import Failure, end_run, stop_run
@@ -29,11 +30,17 @@ class Halt(BaseException):
 
 class Flight:
     def __init__(
-        self, run: Run, steps: list[Step], share: providers.Share, draining: threading.Event
+        self,
+        run: Run,
+        steps: list[Step],
+        share: providers.Share,
+        group: Group,
+        draining: threading.Event,
     ) -> None:
         self.run = run
         self.steps = steps
         self.share = share
+        self.group = group
         self.draining = draining
         self.busy_until = 0.0  # past this the worker leaves the flight behind
         self.left_behind = False  # its lease is no longer renewed
@@ -95,7 +102,7 @@ class Flight:
         elif self.run.open and (self.run.waiting_since is None or self.run.expired):
             self.commit(self._abandoned)
         else:
-            persistently(self._idle)
+            self._write(self._idle)
 
     def stop(self, failure: Failure) -> NoReturn:
         self.commit(partial(stop_run, self.run, failure), failure.step)
@@ -119,6 +126,10 @@ class Flight:
 
         persistently(write)
 
+    def _write(self, write: Callable[..., int | None]) -> int | None:
+        """One of the hot statements: in the worker's group commit or, failing that, alone."""
+        return write(group=self.group) or persistently(write)
+
     def _begin(self, step: Step, tool: Tool) -> Call:
         """Commit the attempt, just before the call, or wait or stop if the provider bars it."""
         self.allow(tool.timeout)
@@ -129,13 +140,16 @@ class Flight:
         started.first_called_at = step.first_called_at or timezone.now()
         call: Call | None = None
 
-        def begin(admitted: bool) -> None:
+        def begin(admitted: bool = False, group: Group | None = None) -> int | None:
             nonlocal call
             # The call's clock starts first, so it runs out before the stored deadline does.
             context, seconds = calls.context(started, tool), tool.timeout + calls.GRACE
             started.pk = step.pk
-            started.pk = statements.begin(self.run, started, seconds=seconds, admitted=admitted)
+            started.pk = statements.begin(
+                self.run, started, seconds=seconds, admitted=admitted, group=group
+            )
             call = context if started.pk else None
+            return started.pk
 
         def ask_provider() -> None:
             nonlocal call
@@ -150,7 +164,7 @@ class Flight:
                 self._release(barred, lane="" if barred else tool.provider)
 
         if not providers.is_limited(tool):
-            persistently(partial(begin, admitted=False))
+            self._write(begin)
         if call is None:
             self.commit(ask_provider, step)
         if call is None:
@@ -181,7 +195,7 @@ class Flight:
         try:
             if then is not None:
                 self.commit(record_and_let_go)
-            elif persistently(record):
+            elif self._write(record):
                 return
             else:
                 raise Halt
@@ -203,9 +217,9 @@ class Flight:
         if lane:
             providers.ensure_row(lane)
 
-    def _idle(self) -> None:
-        self.run.crashes, seconds = 0, config().engine.abandon_after
-        statements.release(self.run, seconds=seconds, latest=self.run.expires_at, done=True)
+    def _idle(self, group: Group | None = None) -> int | None:
+        self.run.crashes, seconds, latest = 0, config().engine.abandon_after, self.run.expires_at
+        return statements.release(self.run, seconds=seconds, latest=latest, done=True, group=group)
 
     def _abandoned(self) -> None:
         if not Run.objects.filter(pk=self.run.pk, revision=self.run.revision).exists():

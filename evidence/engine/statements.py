@@ -2,22 +2,25 @@
 
 A run's `due_at` is also the end of its lease, so one claim finds new work, due retries and the
 runs of dead workers. Every write first locks the run by its lease; no row means that the lease is
-lost. `begin` and `record` can be sent twice, for when a commit's answer is lost.
+lost. A write can be sent twice, for when a commit's answer is lost, and with those of other runs.
 """
 
+import json
 from collections.abc import Iterable
 from datetime import datetime
+from functools import cache
 from typing import Any
 
 import psycopg
 from django.db import connection
 
+from evidence.engine.group import Group
+from evidence.fields import ExactJSONField
 from evidence.models import Run, Step
 from evidence.receipts import Receipt
 from evidence.values import dumps
 
 _RUN_FIELDS = [field.attname for field in Run._meta.fields]
-_STEP_FIELDS = [field for field in Step._meta.fields if not field.primary_key]
 
 _CLAIM = f"""
     WITH due AS MATERIALIZED (
@@ -40,82 +43,105 @@ _RENEW = """
     ))
 """
 
-_HELD = "SELECT id FROM evidence_run WHERE id = %(run_id)s AND lease = %(lease)s"
+_COLUMNS = {
+    field.attname: "text" if isinstance(field, ExactJSONField) else field.cast_db_type(connection)
+    for field in Step._meta.fields
+}
+_NEW = [name for name in _COLUMNS if name not in ("id", "result")]
+_OUTCOME = [
+    *("status", "doubt", "key_spent", "provider_message_id", "model", "prompt_version"),
+    *("live_until", "look_up_at", "closed_at"),
+]
+_RECORDED = ["id", "run_id", "attempts", "provider", "undoes_id", *_OUTCOME]
+
+
+def _held(step_columns: list[str], others: str, where: str = "true") -> str:
+    """The rows that were sent, of those runs whose lease holds. JSON values travel as text."""
+    columns = "".join(f"{name} {_COLUMNS[name]}, " for name in step_columns)
+    return f"""held AS MATERIALIZED (
+        SELECT sent.*, run.revision AS latest_revision, run.open FROM (
+            SELECT * FROM json_to_recordset(%(rows)s) AS sent(lease uuid, {columns} {others})
+            {{limit}}
+        ) sent JOIN evidence_run run ON run.id = sent.run_id AND run.lease = sent.lease
+        WHERE {where} FOR NO KEY UPDATE OF run {{skip}}
+    )"""
+
+
+_ADMITTED = """admitted OR NOT EXISTS (
+    SELECT FROM evidence_provider WHERE name = provider AND (paused OR open_until IS NOT NULL)
+)"""
 
 _BEGIN = f"""
-    WITH run AS (
-        {_HELD} AND (%(admitted)s OR NOT EXISTS (
-            SELECT FROM evidence_provider
-            WHERE name = %(provider)s::text AND (paused OR open_until IS NOT NULL)
-        )) FOR NO KEY UPDATE
-    ), step AS ({{step}} RETURNING id)
-    INSERT INTO evidence_attempt (step_id, number, retry, started_at, deadline)
-    SELECT id, %(attempts)s, %(tries)s > 1, clock_timestamp(),
-        clock_timestamp() + make_interval(secs => %(seconds)s)
-    FROM step
-    ON CONFLICT (step_id, number) DO UPDATE SET deadline = excluded.deadline
-    RETURNING step_id
+    WITH {_held(["id", *_NEW], "seconds float, admitted bool", _ADMITTED)}, made AS (
+        INSERT INTO evidence_step ({", ".join(_NEW)})
+        SELECT {", ".join(_NEW).replace("payload", "payload::json")} FROM held WHERE id IS NULL
+        ON CONFLICT (idempotency_key) DO UPDATE SET status = 'running'
+        RETURNING id, run_id
+    ), stored AS (
+        UPDATE evidence_step step SET
+            status = 'running', attempts = held.attempts, tries = held.tries,
+            payload = held.payload::json, provider = held.provider, effect = held.effect,
+            first_called_at = held.first_called_at
+        FROM held WHERE step.id = held.id
+        RETURNING step.id, step.run_id
+    ), begun AS (
+        SELECT step.id, lease, attempts, tries, seconds
+        FROM (TABLE made UNION ALL TABLE stored) step JOIN held USING (run_id)
+    ), attempt AS (
+        INSERT INTO evidence_attempt (step_id, number, retry, started_at, deadline)
+        SELECT id, attempts, tries > 1, clock_timestamp(),
+            clock_timestamp() + make_interval(secs => seconds)
+        FROM begun
+        ON CONFLICT (step_id, number) DO UPDATE SET deadline = excluded.deadline
+    )
+    SELECT lease, id FROM begun
 """
 
-_BEGIN_NEW = _BEGIN.format(
-    step=f"""
-    INSERT INTO evidence_step ({", ".join(field.attname for field in _STEP_FIELDS)})
-    SELECT {", ".join(f"%({field.attname})s" for field in _STEP_FIELDS)} FROM run
-    ON CONFLICT (idempotency_key) DO UPDATE SET status = 'running'
-    """
-)
-
-_BEGIN_STORED = _BEGIN.format(
-    step="""
-    UPDATE evidence_step SET
-        status = 'running', attempts = %(attempts)s, tries = %(tries)s, payload = %(payload)s,
-        provider = %(provider)s, effect = %(effect)s, first_called_at = %(first_called_at)s
-    WHERE id = %(id)s AND EXISTS (SELECT FROM run)
-    """
-)
+_RECEIPT = """result text, answered bool,
+    outcome text, code text, message text, reply text, detail text, message_id text"""
 
 _RECORD = f"""
-    WITH run AS ({_HELD} FOR NO KEY UPDATE), attempt AS (
+    WITH {_held(_RECORDED, _RECEIPT)}, attempt AS (
         UPDATE evidence_attempt SET
-            ended_at = clock_timestamp(), outcome = %(outcome)s, code = %(code)s,
-            message = %(message)s, reply = %(reply)s, detail = %(detail)s,
-            provider_message_id = %(message_id)s
-        WHERE step_id = %(id)s AND number = %(attempts)s AND ended_at IS NULL
-            AND EXISTS (SELECT FROM run)
+            ended_at = clock_timestamp(), outcome = held.outcome, code = held.code,
+            message = held.message, reply = held.reply, detail = held.detail::json,
+            provider_message_id = message_id
+        FROM held WHERE step_id = held.id AND number = attempts AND ended_at IS NULL
     ), recovered AS (
         UPDATE evidence_provider SET failures = 0, open_until = NULL, trial_until = NULL
-        WHERE name = %(provider)s AND failures > 0 AND %(answered)s AND EXISTS (SELECT FROM run)
+        WHERE failures > 0 AND name IN (SELECT provider FROM held WHERE answered)
     ), progressed AS (
-        UPDATE evidence_run SET crashes = 0
-        WHERE id = (SELECT id FROM run) AND crashes > 0 AND %(status)s = 'accepted'
+        UPDATE evidence_run run SET crashes = 0
+        FROM held WHERE run.id = held.run_id AND crashes > 0 AND held.status = 'accepted'
     ), undone AS (
-        UPDATE evidence_step SET undone_at = %(closed_at)s
-        WHERE id = %(undoes_id)s AND %(status)s = 'accepted' AND EXISTS (SELECT FROM run)
+        UPDATE evidence_step step SET undone_at = held.closed_at
+        FROM held WHERE step.id = held.undoes_id AND held.status = 'accepted'
     )
-    UPDATE evidence_step SET
-        status = %(status)s, doubt = %(doubt)s, key_spent = %(key_spent)s, result = %(result)s,
-        provider_message_id = %(provider_message_id)s,
-        model = %(model)s, prompt_version = %(prompt_version)s,
-        live_until = %(live_until)s, look_up_at = %(look_up_at)s, closed_at = %(closed_at)s
-    WHERE id = %(id)s AND EXISTS (SELECT FROM run)
-    RETURNING id
+    UPDATE evidence_step step SET
+        result = held.result::json, {", ".join(f"{name} = held.{name}" for name in _OUTCOME)}
+    FROM held WHERE step.id = held.id
+    RETURNING lease, step.id
 """
 
+_RELEASED = """revision int, crashes int, waiting_since timestamptz,
+    seconds float, latest timestamptz, lane text, done bool"""
+
 # With nothing left to do (`done`), the run ends or idles, unless its agent has revised it since.
-_RELEASE = """
-    WITH state AS (
-        SELECT id, %(done)s AND revision <> %(revision)s AS revised,
-            %(done)s AND revision = %(revision)s AND NOT open AS ended
-        FROM evidence_run WHERE id = %(run_id)s AND lease = %(lease)s FOR NO KEY UPDATE
+_RELEASE = f"""
+    WITH {_held(["run_id"], _RELEASED)}, state AS (
+        SELECT *, done AND revision <> latest_revision AS revised,
+            done AND revision = latest_revision AND NOT open AS ended
+        FROM held
     )
-    UPDATE evidence_run SET
-        lease = NULL, lane = %(lane)s, crashes = %(crashes)s,
+    UPDATE evidence_run run SET
+        lease = NULL, lane = state.lane, crashes = state.crashes,
         status = CASE WHEN ended THEN 'succeeded' ELSE status END,
         ended_at = CASE WHEN ended THEN now() END,
-        waiting_since = CASE WHEN revised THEN now() ELSE %(waiting_since)s END,
+        waiting_since = CASE WHEN revised THEN now() ELSE state.waiting_since END,
         due_at = CASE WHEN revised THEN now() WHEN NOT ended THEN
-            least(now() + make_interval(secs => %(seconds)s), %(latest)s) END
-    FROM state WHERE evidence_run.id = state.id
+            least(now() + make_interval(secs => seconds), latest) END
+    FROM state WHERE run.id = state.run_id
+    RETURNING state.lease, run.id
 """
 
 _NEXT_DUE = """
@@ -145,59 +171,69 @@ def has_lanes() -> bool:
     return _execute(_HAS_LANES)[0][0]
 
 
-def begin(run: Run, step: Step, *, seconds: float, admitted: bool) -> int | None:
+def begin(
+    run: Run, step: Step, *, seconds: float, admitted: bool, group: Group | None = None
+) -> int | None:
     """Commit an attempt, and the step if it is new, and return the step's id.
 
     None if the lease is lost or, unless `admitted`, the provider is paused or its breaker open.
     """
-    rows = _execute(
-        _BEGIN_STORED if step.pk else _BEGIN_NEW,
-        **_columns(step, payload=dumps(step.payload), result=None),
-        lease=run.lease,
-        seconds=seconds,
-        admitted=admitted,
-    )
-    return rows[0][0] if rows else None
+    row = {name: vars(step)[name] for name in _NEW}
+    row |= {"id": step.pk, "payload": dumps(step.payload), "seconds": seconds, "admitted": admitted}
+    return _write(_BEGIN, run, row, group)
 
 
-def record(run: Run, step: Step, receipt: Receipt, *, answered: bool) -> bool:
+def record(
+    run: Run, step: Step, receipt: Receipt, *, answered: bool, group: Group | None = None
+) -> int | None:
     """Close the attempt and store the step's new state. `answered` closes the breaker."""
-    rows = _execute(
-        _RECORD,
-        **_columns(step, payload=None, result=None if step.result is None else dumps(step.result)),
-        lease=run.lease,
-        outcome=str(receipt.outcome),
-        code=receipt.code,
-        message=receipt.message,
-        reply=receipt.reply,
-        detail=dumps(receipt.detail) if receipt.detail else None,
-        message_id=receipt.provider_message_id,
-        answered=answered,
-    )
-    return bool(rows)
+    row = {name: vars(step)[name] for name in _RECORDED} | {
+        "result": None if step.result is None else dumps(step.result),
+        "outcome": receipt.outcome,
+        "code": receipt.code,
+        "message": receipt.message,
+        "reply": receipt.reply,
+        "detail": dumps(receipt.detail) if receipt.detail else None,
+        "message_id": receipt.provider_message_id,
+        "answered": answered,
+    }
+    return _write(_RECORD, run, row, group)
 
 
 def release(
-    run: Run, *, seconds: float, latest: datetime | None, lane: str = "", done: bool = False
-) -> None:
+    run: Run,
+    *,
+    seconds: float,
+    latest: datetime | None,
+    lane: str = "",
+    done: bool = False,
+    group: Group | None = None,
+) -> int | None:
     """Give up the lease. The run is due again in `seconds`, or at `latest` if that is sooner."""
-    _execute(
-        _RELEASE,
-        run_id=run.pk,
-        lease=run.lease,
-        revision=run.revision,
-        crashes=run.crashes,
-        waiting_since=None if done else run.waiting_since,
-        seconds=float(seconds),
-        latest=latest,
-        lane=lane,
-        done=done,
-    )
+    row = {
+        "revision": run.revision,
+        "crashes": run.crashes,
+        "waiting_since": None if done else run.waiting_since,
+        "seconds": seconds,
+        "latest": latest,
+        "lane": lane,
+        "done": done,
+    }
+    return _write(_RELEASE, run, row, group)
 
 
-def _columns(step: Step, **encoded: str | None) -> dict[str, Any]:
-    columns = {field.attname: getattr(step, field.attname) for field in _STEP_FIELDS}
-    return columns | encoded | {"id": step.pk, "status": str(step.status)}
+def _write(statement: str, run: Run, row: dict[str, Any], group: Group | None) -> int | None:
+    text = json.dumps(row | {"run_id": run.pk, "lease": run.lease}, default=str)
+    if group:
+        return group.write(_form(statement, alone=False), run.lease, text)
+    rows = _execute(_form(statement, alone=True), rows=f"[{text}]")
+    return rows[0][1] if rows else None
+
+
+@cache
+def _form(statement: str, *, alone: bool) -> str:
+    """Alone, a write waits for its run. The limit tells the planner that it has one row."""
+    return statement.format(limit="LIMIT 1" if alone else "", skip="" if alone else "SKIP LOCKED")
 
 
 def _execute(statement: str, **parameters: Any) -> list[tuple[Any, ...]]:

@@ -5,15 +5,17 @@ import threading
 import time
 from collections import defaultdict
 from contextlib import suppress
+from functools import partial
 
 from django.db import connection
 from django.db.models import Q
 
 from evidence import heartbeats, providers
 from evidence.config import config
-from evidence.engine import statements
+from evidence.engine import statements, threads
 from evidence.engine.database import UNREACHABLE, persistently
 from evidence.engine.flight import Flight, Halt
+from evidence.engine.group import Group
 from evidence.engine.workflows import WorkflowRun
 from evidence.models import Run, RunStatus, Step, StepStatus
 
@@ -51,6 +53,7 @@ class Worker:
     def __init__(self, concurrency: int) -> None:
         self.concurrency = concurrency
         self._share = providers.Share(concurrency)
+        self._group = Group()
         self._flights: set[Flight] = set()
         self._woken = threading.Event()
         self._draining = threading.Event()
@@ -59,6 +62,7 @@ class Worker:
         self._renew_at = 0.0
 
     def start(self) -> None:
+        self._group.start()
         self._loop.start()
 
     def wake(self) -> None:
@@ -73,7 +77,8 @@ class Worker:
     def claim(self, lane: str, limit: int) -> list[Flight]:
         runs = statements.claim(lane=lane, limit=limit, seconds=config().engine.lease)
         steps = persistently(lambda: steps_for(runs)) if runs else {}
-        return [Flight(run, steps.get(run.pk, []), self._share, self._draining) for run in runs]
+        shared = (self._share, self._group, self._draining)
+        return [Flight(run, steps.get(run.pk, []), *shared) for run in runs]
 
     def _drain(self) -> None:
         while self._flights or not self._draining.is_set():
@@ -91,6 +96,7 @@ class Worker:
             finally:
                 connection.close()
             self._woken.wait(pause)
+        self._group.stop()
         self._pulse.leave()
 
     def _renew(self) -> None:
@@ -130,7 +136,7 @@ class Worker:
     def _launch(self, lane: str, limit: int) -> None:
         for flight in self.claim(lane, limit) if limit > 0 else ():
             self._flights.add(flight)
-            threading.Thread(target=self._carry, args=[flight], daemon=True).start()
+            threads.start(partial(self._carry, flight))
 
     def _carry(self, flight: Flight) -> None:
         try:

@@ -155,7 +155,7 @@ def failing_commit(monkeypatch, number, *, applied):
         raise OperationalError("the connection was lost" if applied else "deadlock detected")
 
     def statement(text, **values):
-        if connection.in_atomic_block or "lease" not in values:
+        if connection.in_atomic_block or "rows" not in values:
             return execute(text, **values)
         return counted(lambda: execute(text, **values))
 

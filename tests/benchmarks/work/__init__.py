@@ -1,0 +1,1 @@
+"""The same work for each engine, as its worker processes import it."""

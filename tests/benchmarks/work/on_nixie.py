@@ -1,0 +1,17 @@
+import time
+
+from evidence import tool, workflow
+
+
+@tool("step", effect="once")
+def step(payload: dict) -> float:
+    called = time.time()
+    if payload["wait"]:
+        time.sleep(payload["wait"])
+    return called
+
+
+@workflow("work")
+def work(run, given):
+    for number in range(given["steps"]):
+        run.step(f"s{number}", "step", {"wait": given["wait"]})
