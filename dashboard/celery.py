@@ -27,8 +27,14 @@ CHORES = {
     "deadletters.waves.advance": 1,
     "evidence.proof.sweep": 2,
     "evidence.providers.release_expired": 5,
-    "dashboard.measures.roll_up": 10,
+    "deadletters.rules.apply": 5,
+    "dashboard.measures.rollups.roll_up": 15,
+    "dashboard.notices.schedules.report_due": 15,
+    "deadletters.retention.sweep": 60,
+    "dashboard.housekeeping.tidy": 3600,
 }
+# What it does itself, since an alert may be about the workers or their broker.
+OWN_CHORES = {"dashboard.notices.alerts.watch": 5, "dashboard.notices.outbox.send_due": 2}
 
 # No Django fix-up: it would reconnect around every task, and import from the working folder.
 app = Celery("nixie", fixups=[], set_as_current=False)
@@ -102,6 +108,16 @@ class BeatWithPulse(Scheduler):
 
         self.pulse = Pulse("scheduler")
         self.merge_inplace(self.app.conf.beat_schedule)
+        for own in OWN_CHORES.items():
+            threading.Thread(target=self._repeat, args=own, daemon=True).start()
+
+    def _repeat(self, name: str, every: float) -> None:
+        while not threading.Event().wait(every):
+            try:
+                import_string(name)()
+            except Exception as error:
+                logger.warning("%s failed: %s", name, error, exc_info=not isinstance(error, Error))
+                connection.close()
 
     def tick(self, *args: Any, **kwargs: Any) -> float:
         try:

@@ -20,6 +20,7 @@ DATABASES = {
 BROKER_URL = os.environ.get("NIXIE_BROKER_URL", "")
 
 PUBLIC_URL = os.environ.get("NIXIE_URL", "").rstrip("/")
+LINK_URL = PUBLIC_URL or "http://127.0.0.1:8000"  # for links in alerts and reports
 ALLOWED_HOSTS = ["127.0.0.1", "localhost", "[::1]"]
 ALLOWED_HOSTS += os.environ.get("NIXIE_ALLOWED_HOSTS", "").replace(",", " ").split()
 if PUBLIC_URL:

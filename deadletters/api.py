@@ -24,6 +24,7 @@ class LetterOut(Schema):
     id: int
     run_id: str = Field(validation_alias="run.run_id")
     workflow: str = Field(validation_alias="run.workflow")
+    test: bool = Field(validation_alias="run.test")
     status: str
     reason: str
     stage: str
@@ -133,7 +134,7 @@ ACTED = {200: LetterOut, 202: BatchOut}  # 202: a second operator must approve t
 @router.get("/dead-letters", response=Letters, tags=["letters"])
 def list_letters(request: ApiRequest, limit: Limit = 50, cursor: str = "") -> Page:
     """Newest first. Filters: status, run_id, q, reason, stage, cause, workflow, tool, provider,
-    doubt, effects, since, until."""
+    doubt, effects, test, since, until."""
     request.auth.require("read letters")
     given = {name: value for name, value in request.GET.items() if name not in ("limit", "cursor")}
     return page(LetterFilter.select(given).select_related("run").defer("run__input"), cursor, limit)

@@ -52,22 +52,30 @@ def record(
 @contextmanager
 def together() -> Iterator[None]:
     """A transaction whose entries are all appended at its end, under one turn of the lock."""
+    outer = _gathered.get()
     entries: list[AuditEntry] = []
     token = _gathered.set(entries)
     try:
         with transaction.atomic():
             yield
-            if entries:
+            if outer is not None:
+                outer += entries
+            elif entries:
                 _append(entries)
     finally:
         _gathered.reset(token)
+
+
+def head() -> tuple[int, str]:
+    """The number and the hash of the latest entry."""
+    return AuditEntry.objects.values_list("id", "hash").last() or (0, GENESIS)
 
 
 def _append(entries: list[AuditEntry]) -> None:
     assert connection.in_atomic_block, "an audit entry belongs in the transaction of its change"
     with connection.cursor() as cursor:
         cursor.execute("SELECT pg_advisory_xact_lock(%s)", [_CHAIN_LOCK])
-    number, previous = AuditEntry.objects.values_list("id", "hash").last() or (0, GENESIS)
+    number, previous = head()
     for entry in entries:
         entry.id = number = number + 1
         entry.at = timezone.now()

@@ -21,6 +21,7 @@ from deadletters.models import (
     ItemState,
     Letter,
     LetterStatus,
+    Rule,
 )
 from deadletters.plans import Mark, Options, Plan
 from evidence.access import Actor
@@ -53,7 +54,10 @@ class Totals:
     held: Counter[str] = field(default_factory=Counter)  # by the reason
     sensitive: list[str] = field(default_factory=list)
 
-    def add(self, plan: Plan) -> None:
+    def add(self, plan: Plan, held: str) -> None:
+        if held:
+            self.held[held] += 1
+            return
         self.letters += 1
         self.calls.update(line.tool for line in plan.lines if line.tool)
         self.reused += sum(line.step.had_effect for line in plan.marked(Mark.REUSED))
@@ -88,7 +92,7 @@ def act(
             asked = case.letter.batch_items.filter(plan_hash=plan.hash, state=ItemState.WAITING)
             if same := asked.filter(batch__status=BatchStatus.AWAITING_APPROVAL).first():
                 raise Conflict(f"{same.batch.owner} has asked for this in {same.batch}.") from None
-            batch = _freeze(actor, action, options, str(case.letter), [(plan, "")])
+            batch = freeze(actor, action, options, str(case.letter), [(plan, "")])
             return confirm(batch.pk, actor=actor, reason=reason)
     return None
 
@@ -119,9 +123,17 @@ def preview(
         raise Invalid("letters", f"a batch takes at most {MAX_LETTERS:,}; narrow the filter")
     stale = timezone.now() - PREVIEW_LASTS
     Batch.objects.filter(status=BatchStatus.PREVIEW, created_at__lt=stale).delete()
-    found = (case for at in range(0, len(ids), 2000) for case in cases.load(ids[at : at + 2000]))
-    planned = (plans.plan(action, case, options) for case in found)
-    return _freeze(actor, action, options, scope, ((p, _held(p, actor)) for p in planned))
+    return freeze(actor, action, options, scope, planned(action, ids, actor, options))
+
+
+def planned(
+    action: str, ids: list[int], actor: Actor, options: Options
+) -> Iterator[tuple[Plan, str]]:
+    """Each letter's plan, and why a batch would hold it back, if it would."""
+    for at in range(0, len(ids), 2000):
+        for case in cases.load(ids[at : at + 2000]):
+            plan = plans.plan(action, case, options)
+            yield plan, _held(plan, actor)
 
 
 def confirm(batch_id: int, *, actor: Actor, reason: str, rate: float | None = None) -> Batch:
@@ -179,6 +191,11 @@ def stop(batch_id: int, *, actor: Actor, reason: str) -> Batch:
         _record_left(batch, actor, left, reason)
         left.update(state=ItemState.STOPPED)
         batch.status, batch.ended_at = BatchStatus.STOPPED, timezone.now()
+        # Its rule would only start the same letters again.
+        rule = Rule(pk=batch.rule_id)
+        its_rule = Rule.objects.filter(pk=rule.pk, enabled=True)
+        if actor.via != str(rule) and its_rule.update(enabled=False):
+            audit.record(actor, "rule.off", target=rule, reason=reason, stopped=str(batch))
     return batch
 
 
@@ -242,22 +259,17 @@ def _held(plan: Plan, actor: Actor) -> str:
         return f"claimed by {letter.held_by}"
     if plan.blocked:
         other = "partly undone" if plan.action == BatchAction.REPLAY else "with nothing to undo"
-        return {plans.DOUBT: "by doubt", plans.EXPIRED: "past the deadline"}.get(
-            plan.blocked, other
-        )
+        return plans.IN_SHORT.get(plan.blocked, other)
     return "as an effect would repeat" if plan.repeats else ""
 
 
 @transaction.atomic
-def _freeze(
+def freeze(
     actor: Actor, action: str, options: Options, scope: str, planned: Iterable[tuple[Plan, str]]
 ) -> Batch:
     totals, items = Totals(), []
     for plan, held in planned:
-        if held:
-            totals.held[held] += 1
-        else:
-            totals.add(plan)
+        totals.add(plan, held)
         state = ItemState.HELD if held else ItemState.WAITING
         items.append(
             BatchItem(letter_id=plan.case.letter.pk, plan_hash=plan.hash, state=state, note=held)

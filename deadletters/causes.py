@@ -15,6 +15,7 @@ from evidence.runs import Failure
 from evidence.values import digest
 
 TREND_HOURS = 24
+OUTAGE = (Reason.EXHAUSTED, Reason.CIRCUIT_OPEN)  # reasons that end when the provider recovers
 
 _VARYING = {
     "‹address›": r"<?[^\s<>@'\"(),;]{1,64}@[\w.-]*\w>?",
@@ -61,6 +62,7 @@ def cause_of(run: Run, failure: Failure) -> Cause:
         "reason": failure.reason,
         "error_code": failure.code,
         "pattern": pattern_of(failure.message),
+        "test": run.test,
     }
     return Cause.objects.get_or_create(fingerprint=digest(facts), defaults=facts)[0]
 
@@ -129,7 +131,7 @@ def summarise(cause_ids: list[int]) -> list[Summary]:
         )
         for row in figures
     }
-    return [found[pk] for pk in cause_ids if pk in found]
+    return [found.get(pk) or Summary(causes[pk], trend=[0] * TREND_HOURS) for pk in cause_ids]
 
 
 def _trends(cause_ids: list[int]) -> dict[int, Counter[int]]:

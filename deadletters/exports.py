@@ -22,6 +22,7 @@ _LETTER_COLUMNS = {
     "run_id": "run__run_id",
     "workflow": "run__workflow",
     "subject": "run__subject",
+    "test": "run__test",
     "tool": "cause__tool",
     "cause": "cause_id",
 } | {

@@ -71,6 +71,7 @@ class LetterFilter(StrictFilterSet):
     provider = filters.CharFilter("cause__provider")
     doubt = filters.ChoiceFilter(choices=YES_NO, method="having")
     effects = filters.ChoiceFilter(choices=YES_NO, method="having")
+    test = filters.ChoiceFilter(choices=YES_NO, method="having")
     since = DayFilter("created_at", "gte")
     until = DayFilter("created_at", "lt")
 
@@ -85,7 +86,7 @@ class LetterFilter(StrictFilterSet):
         return letters.filter(found | Q(cause__workflow=text) | Q(cause__tool=text))
 
     def having(self, letters: QuerySet, name: str, answer: str) -> QuerySet:
-        has = Q(doubt=True) if name == "doubt" else Q(effects__gt=0)
+        has = {"doubt": Q(doubt=True), "effects": Q(effects__gt=0), "test": Q(cause__test=True)}[name]
         return letters.filter(has if answer == "yes" else ~has)
 
 

@@ -1,5 +1,6 @@
 """A letter changes only while its run's row is locked."""
 
+from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
 from django.db.models import CheckConstraint, Index, Q, UniqueConstraint
 from django.utils import timezone
@@ -51,6 +52,8 @@ class Cause(Claimable):
     reason = models.CharField(max_length=32, choices=Reason)
     error_code = models.CharField(max_length=128, blank=True)
     pattern = models.TextField(blank=True)  # the message without its ids, numbers and addresses
+    test = models.BooleanField(default=False)  # test runs have causes of their own
+    alerted = models.BooleanField(default=False)  # it is no longer new
     created_at = models.DateTimeField(default=timezone.now)
 
     def __str__(self) -> str:
@@ -58,6 +61,14 @@ class Cause(Claimable):
 
     def get_absolute_url(self) -> str:
         return f"/causes/{self.pk}/"
+
+    @property
+    def place(self) -> str:
+        return " › ".join(filter(None, [self.workflow, self.tool or self.provider]))
+
+    @property
+    def title(self) -> str:
+        return " in ".join(filter(None, [self.get_reason_display(), self.place]))
 
 
 class Letter(Claimable):
@@ -69,6 +80,7 @@ class Letter(Claimable):
     )
     version = models.PositiveIntegerField(default=1)  # grows with each change, to catch stale tabs
     created_at = models.DateTimeField(default=timezone.now)
+    arrived_at = models.DateTimeField(default=timezone.now)  # later, if it came from elsewhere
     settled_at = models.DateTimeField(null=True)
 
     # The failure
@@ -91,6 +103,8 @@ class Letter(Claimable):
         indexes = [
             Index(fields=["status", "id"], name="letter_tabs"),
             Index(fields=["cause", "status", "id"], name="letter_by_cause"),
+            Index(fields=["arrived_at"], name="letter_arrived"),
+            Index(fields=["settled_at"], name="letter_settled"),
         ]
         constraints = [
             UniqueConstraint(fields=["run"], condition=Q(status__in=OPEN), name="letter_one_open"),
@@ -163,6 +177,7 @@ class Batch(models.Model):
     rate = models.FloatField()  # letters a second, at most
     owner = models.CharField(max_length=160)
     owner_user_id = models.BigIntegerField(null=True)
+    rule_id = models.BigIntegerField(null=True)  # no foreign key: the cap outlives a rule
     approved_by = models.CharField(max_length=160, blank=True)
     created_at = models.DateTimeField(default=timezone.now)
     started_at = models.DateTimeField(null=True)
@@ -219,6 +234,52 @@ class BatchItem(models.Model):
             Index(fields=["batch"], condition=Q(state="started"), name="item_in_progress"),
         ]
         constraints = [UniqueConstraint(fields=["batch", "letter"], name="item_once")]
+
+
+class Condition(models.TextChoices):
+    RECOVERED = "recovered", "The provider has recovered"
+    DELAY = "delay", "The delay has passed"
+    EXPIRED = "expired", "The run has expired"
+
+
+class Rule(models.Model):
+    """Starts batches by itself. A blank field matches anything."""
+
+    name = models.CharField(max_length=100, unique=True)
+    enabled = models.BooleanField(default=False)
+    version = models.PositiveIntegerField(default=1)  # switching on binds to what was shown
+    owner_user_id = models.BigIntegerField(null=True)  # who switched it on
+
+    workflow = models.CharField(max_length=128, blank=True)
+    tool = models.CharField(max_length=128, blank=True)
+    provider = models.CharField(max_length=128, blank=True)
+    reason = models.CharField(max_length=32, choices=Reason, blank=True)
+    error_code = models.CharField(max_length=128, blank=True)
+    max_age = models.DurationField(null=True, blank=True)
+
+    condition = models.CharField(max_length=20, choices=Condition, default=Condition.RECOVERED)
+    delay = models.DurationField(null=True, blank=True)  # since the letter was written
+    action = models.CharField(
+        max_length=20,
+        choices=[(BatchAction.REPLAY, "Replay"), (BatchAction.DISCARD, "Discard")],
+        default=BatchAction.REPLAY,
+    )
+    cap = models.PositiveSmallIntegerField(  # replays of one run, by all rules together
+        default=5, validators=[MinValueValidator(1), MaxValueValidator(20)]
+    )
+
+    class Meta:
+        ordering = ["pk"]
+
+    def __str__(self) -> str:
+        return f"rule {self.pk}"
+
+    def get_absolute_url(self) -> str:
+        return f"/rules/{self.pk}/"
+
+    def actor(self) -> Actor:
+        """Whoever switched it on answers for it, and so cannot approve its requests."""
+        return Actor(f"{self.name} (rule)", Role.OPERATOR, str(self), self.owner_user_id)
 
 
 class AuditEntry(models.Model):

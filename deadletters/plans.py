@@ -20,6 +20,9 @@ from evidence.values import digest
 
 DOUBT = "A step may or may not have happened. Settle that doubt first."
 EXPIRED = "The run's deadline has passed. Give it a new one."
+EMPTIED = "Retention has dropped this run's payloads, so no step can be sent."
+# The same, in words that follow "held back"
+IN_SHORT = {DOUBT: "by doubt", EXPIRED: "past the deadline", EMPTIED: "without payloads"}
 
 
 class Mark(TextChoices):
@@ -118,7 +121,7 @@ def replay_plan(case: Case, options: Options) -> Plan:
         else:
             mark = Mark.REPEATS if step.had_effect or step.step_id in stood else Mark.RUNS
         lines.append(Line(step, mark, "" if mark == Mark.REUSED else step.tool, again))
-    blocked = _not_pending(case) or _replay_bar(case, options, lines, start)
+    blocked = _not_pending(case) or _emptied(case) or _replay_bar(case, options, lines, start)
     return Plan(BatchAction.REPLAY, case, lines, blocked, options)
 
 
@@ -127,7 +130,7 @@ def compensation_plan(case: Case) -> Plan:
     for step in sorted(case.standing, key=lambda step: (step.closed_at, step.pk), reverse=True):
         undo = undo_tool(step)
         lines.append(Line(step, Mark.UNDOES if undo else Mark.STANDS, undo))
-    blocked = _not_pending(case) or (DOUBT if case.in_doubt else "")
+    blocked = _not_pending(case) or _emptied(case) or (DOUBT if case.in_doubt else "")
     if not blocked and not any(line.tool for line in lines) and not case.undoing:
         blocked = (
             "Nothing that this run did can be undone." if lines else "Nothing is there to undo."
@@ -201,6 +204,10 @@ def _start(case: Case, options: Options) -> int:
 def _not_pending(case: Case) -> str:
     status = case.letter.status.replace("_", " ")
     return "" if case.letter.pending else f"This letter is {status}."
+
+
+def _emptied(case: Case) -> str:
+    return EMPTIED if case.run.emptied else ""
 
 
 def _replay_bar(case: Case, options: Options, lines: list[Line], start: int) -> str:

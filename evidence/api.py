@@ -62,6 +62,8 @@ class RunOut(Schema):
     subject: str
     status: str
     open: bool
+    test: bool
+    emptied: bool
     expires_at: datetime | None
     created_at: datetime
     steps: list[StepOut]

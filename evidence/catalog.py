@@ -95,11 +95,12 @@ class Catalog:
             raise Rejected(str(error), code="schema") from None
 
     def check_secrets(self) -> None:
-        for tool in self.tools.values():
-            for variable in tool.secret_variables():
+        needs = {f"tools.{name}": tool.secret_variables() for name, tool in self.tools.items()}
+        for place, variables in (needs | {"mail or alerts": config().secret_variables()}).items():
+            for variable in variables:
                 if not os.environ.get(variable):
                     raise ConfigError(
-                        f"{config_path()}: tools.{tool.name} needs the environment variable "
+                        f"{config_path()}: {place} needs the environment variable "
                         f"{variable}, which is not set"
                     )
 

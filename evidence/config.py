@@ -4,12 +4,15 @@ import os
 import tomllib
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from evidence.errors import ConfigError, problems
-from evidence.tools.base import Name, Seconds
+from evidence.tools.base import YEAR, Name, Seconds
+from evidence.tools.mail import MAX_RECIPIENTS, Mailbox
+from evidence.tools.remote import Variable
+from evidence.tools.smtp import SmtpTool
 
 
 class Section(BaseModel):
@@ -34,6 +37,30 @@ class Approvals(Section):
     larger_than: int | None = Field(None, ge=0)
 
 
+class Mailer(SmtpTool):
+    """The server for Nixie's own mail: alerts and reports."""
+
+    name: Name = "mail"
+    provider: Name = "mail"
+    timeout: Seconds = 20
+
+
+class Alerts(Section):
+    mail_to: list[Mailbox] = Field([], max_length=MAX_RECIPIENTS)
+    apprise_env: list[Variable] = []  # each holds the URL of one channel
+    letter_age: Seconds = 4 * 3600
+    queue_age: Seconds = 1800
+    worker_silence: Seconds = 60
+
+
+class Retention(Section):
+    """Ages since a run ended. Without one, nothing is taken."""
+
+    payloads: float | None = Field(None, gt=0, le=100 * YEAR)
+    runs: float | None = Field(None, gt=0, le=100 * YEAR)
+    archive: str | None = Field(None, min_length=1)  # a folder
+
+
 class Config(Section):
     modules: list[str] = []
     secret_env: list[str] = []  # more variables whose values are masked
@@ -41,11 +68,20 @@ class Config(Section):
     approvals: Approvals = Approvals()
     tools: dict[Name, dict[str, Any]] = {}  # each kind validates its own table
     workflows: dict[Name, Scope] = {}
-    # The apps above validate these tables.
     sources: dict[Name, dict[str, Any]] = {}
-    retention: dict[str, Any] = {}
-    alerts: dict[str, Any] = {}
-    mail: dict[str, Any] = {}
+    mail: Mailer | None = None
+    alerts: Alerts = Alerts()
+    retention: Retention = Retention()
+
+    @model_validator(mode="after")
+    def _can_mail(self) -> Self:
+        if self.alerts.mail_to and not self.mail:
+            raise ValueError("alerts.mail_to: needs a [mail] table that names the server")
+        return self
+
+    def secret_variables(self) -> list[str]:
+        """Those that Nixie's own channels need."""
+        return self.alerts.apprise_env + (self.mail.secret_variables() if self.mail else [])
 
 
 def config_path() -> Path:

@@ -39,7 +39,7 @@ def is_secret_key(key: str) -> bool:
 
 @cache
 def configured_secrets() -> list[str]:
-    variables = ["NIXIE_SECRET_KEY", *config().secret_env]
+    variables = ["NIXIE_SECRET_KEY", *config().secret_env, *config().secret_variables()]
     for tool in catalog().tools.values():
         variables += tool.secret_variables()
     values = [os.environ.get(variable, "") for variable in variables]

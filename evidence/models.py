@@ -4,7 +4,7 @@ Every change to a run or its steps is made with the run's row locked.
 """
 
 from django.contrib.postgres.fields import ArrayField
-from django.contrib.postgres.indexes import BrinIndex, GinIndex
+from django.contrib.postgres.indexes import GinIndex
 from django.db import models
 from django.db.models import CheckConstraint, Index, Q, UniqueConstraint
 from django.utils import timezone
@@ -59,6 +59,8 @@ class Run(models.Model):
     input = ExactJSONField(null=True)
     request_hash = models.CharField(max_length=64)
     open = models.BooleanField(default=False)  # an outside agent may add steps
+    test = models.BooleanField(default=False)  # left out of measures and alerts
+    emptied = models.BooleanField(default=False)  # retention has dropped its payloads
     status = models.CharField(max_length=20, choices=RunStatus, default=RunStatus.RUNNING)
     expires_at = models.DateTimeField(null=True)
     created_at = models.DateTimeField(default=timezone.now)
@@ -77,6 +79,8 @@ class Run(models.Model):
             Index(fields=["lane", "due_at"], condition=Q(due_at__isnull=False), name="run_claim"),
             Index(fields=["status", "id"], name="run_tabs"),
             Index(fields=["subject"], condition=~Q(subject=""), name="run_subject"),
+            Index(fields=["emptied", "ended_at"], condition=Q(due_at=None), name="run_retention"),
+            Index(fields=["id"], condition=Q(test=True), name="run_tests"),
         ]
         constraints = [
             CheckConstraint(condition=Q(status__in=RunStatus.values), name="run_status"),
@@ -97,6 +101,12 @@ class Run(models.Model):
     @property
     def expired(self) -> bool:
         return self.expires_at is not None and self.expires_at <= timezone.now()
+
+
+class RemovedRun(models.Model):
+    """Keeps the id taken, so that a late resubmission cannot repeat the run's effects."""
+
+    run_id = models.CharField(max_length=128, primary_key=True)
 
 
 class Step(models.Model):
@@ -154,6 +164,11 @@ class Step(models.Model):
                 name="step_message_id",
             ),
             GinIndex(fields=["addresses"], condition=~Q(addresses=[]), name="step_addresses"),
+            # For the measures
+            Index(fields=["created_at"], condition=Q(decided_at__isnull=False), name="step_made"),
+            Index(fields=["closed_at"], condition=Q(closed_at__isnull=False), name="step_closed"),
+            # For the foreign key's check when a step is removed
+            Index(fields=["undoes"], condition=Q(undoes__isnull=False), name="step_undoes"),
         ]
         constraints = [
             UniqueConstraint(fields=["idempotency_key"], name="step_key"),
@@ -217,7 +232,9 @@ class Attempt(models.Model):
 
     class Meta:
         ordering = ["number"]
-        indexes = [BrinIndex(fields=["started_at"], autosummarize=True, name="attempt_time")]
+        indexes = [
+            Index(fields=["ended_at"], condition=Q(ended_at__isnull=False), name="attempt_ended")
+        ]
         constraints = [
             UniqueConstraint(fields=["step", "number"], name="attempt_number"),
             CheckConstraint(

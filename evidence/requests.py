@@ -58,6 +58,7 @@ class RunRequest(Request):
     input: Payload = None
     steps: list[StepRequest] | None = Field(None, max_length=MAX_STEPS)
     open: bool = False
+    test: bool = False
     subject: Annotated[str, Field(max_length=256), AfterValidator(_label)] | None = None
     expires_at: Moment | None = None
 

@@ -13,7 +13,7 @@ from evidence import signals
 from evidence.catalog import catalog
 from evidence.errors import Conflict, Invalid, NotFound, problems
 from evidence.masking import safe_text, secrets_in
-from evidence.models import Reason, Run, RunStatus, Step, StepStatus
+from evidence.models import Reason, RemovedRun, Run, RunStatus, Step, StepStatus
 from evidence.requests import RunRequest, StepRequest
 from evidence.steps import conclude, fingerprint, new_step, next_position
 from evidence.values import MAX_STEPS, digest, visible
@@ -37,12 +37,13 @@ def start_run(
     open: bool = False,
     subject: str | None = None,
     expires_at: datetime | None = None,
+    test: bool = False,
 ) -> Run:
     """Start a run. Inside a transaction, it starts if and when that commits.
 
     The same call again returns the same run; another under the same id raises Conflict.
     """
-    fields = {"input": input, "steps": steps, "open": open, "subject": subject}
+    fields = {"input": input, "steps": steps, "open": open, "subject": subject, "test": test}
     try:
         request = RunRequest.model_validate(
             {"run_id": run_id, "workflow": workflow, "expires_at": expires_at, **fields}
@@ -65,6 +66,7 @@ def submit(request: RunRequest) -> tuple[Run, bool]:
             "input": request.input,
             "request_hash": request_hash,
             "open": request.open,
+            "test": request.test,
             "expires_at": request.expires_at,
             "due_at": Now(),
             "waiting_since": timezone.now(),
@@ -73,6 +75,8 @@ def submit(request: RunRequest) -> tuple[Run, bool]:
     if run.request_hash != request_hash:
         raise Conflict(f"Run {run.run_id} already exists with another body.")
     if created:
+        if RemovedRun.objects.filter(pk=run.run_id).exists():
+            raise Conflict(f"Run {run.run_id} has ended and was removed. Its id stays taken.")
         if run.coded and run.workflow not in catalog().workflows:
             raise Invalid(
                 "workflow", f"no Python workflow is named {run.workflow!r}; give steps or set open"

@@ -49,12 +49,15 @@ class SmtpTool(MailTool):
         return self
 
     def call(self, payload: Any, call: Call) -> Receipt:
-        mail = Mail.model_validate(payload)
+        return self.send(Mail.model_validate(payload), call)
+
+    def send(self, mail: Mail, call: Call, tables: dict[str, str] | None = None) -> Receipt:
+        """`tables` are CSV files to attach, by name."""
         connected = False
         try:
             with self._session(call) as server:
                 connected = True
-                return self._transact(server, mail, call)
+                return self._transact(server, mail, call, tables or {})
         except smtplib.SMTPResponseException as error:
             if error.smtp_error == "Line too long.":  # smtplib's own 500, not the server's
                 return _broken(Outcome.RETRYABLE, error)
@@ -97,7 +100,7 @@ class SmtpTool(MailTool):
                 server.putcmd("QUIT")
             server.close()
 
-    def _transact(self, server: smtplib.SMTP, mail: Mail, call: Call) -> Receipt:
+    def _transact(self, server: smtplib.SMTP, mail: Mail, call: Call, tables: dict[str, str]) -> Receipt:
         def timed() -> smtplib.SMTP:
             call.check_deadline()
             if server.sock:
@@ -108,7 +111,7 @@ class SmtpTool(MailTool):
         utf8 = not "".join([sender, *everyone]).isascii()
         if utf8 and not server.has_extn("smtputf8"):
             raise Rejected("This server takes no address outside ASCII.", code="no_smtputf8")
-        content = self._render(mail, call, utf8)
+        content = self._render(mail, call, utf8, tables)
         reply: Reply = timed().mail(sender, ["SMTPUTF8", "BODY=8BITMIME"] if utf8 else [])
         if reply[0] // 100 != 2:
             raise smtplib.SMTPResponseException(*reply)
@@ -140,7 +143,7 @@ class SmtpTool(MailTool):
         odd = "The mail was sent, but the reply makes no sense."
         return Receipt(Outcome.UNKNOWN, "odd_reply", odd, _words(reply))
 
-    def _render(self, mail: Mail, call: Call, utf8: bool) -> bytes:
+    def _render(self, mail: Mail, call: Call, utf8: bool, tables: dict[str, str]) -> bytes:
         message = EmailMessage((policy.SMTPUTF8 if utf8 else policy.SMTP).clone(cte_type="7bit"))
         for name, addresses in (("From", [self.sender]), ("To", mail.to), ("Cc", mail.cc)):
             if addresses:
@@ -150,6 +153,8 @@ class SmtpTool(MailTool):
         message.set_content(mail.body)
         if mail.html:
             message.add_alternative(mail.html, subtype="html")
+        for name, text in tables.items():
+            message.add_attachment(text, subtype="csv", filename=name)
         return message.as_bytes()
 
 

@@ -4,6 +4,7 @@ from django.core.management.commands import check
 
 from dashboard import broker
 from dashboard.celery import concurrency
+from dashboard.notices import outbox
 from dashboard.runtime import database, home
 from evidence.catalog import catalog
 from evidence.config import config_path
@@ -15,6 +16,7 @@ class Command(check.Command):
     def handle(self, *args: Any, **options: Any) -> None:
         known = catalog()
         known.check_secrets()
+        outbox.check()
         concurrency()
         broker.check()
         if not home.database_is_private():

@@ -4,14 +4,16 @@ from django.core.management import BaseCommand
 
 from dashboard import broker
 from dashboard.celery import app
+from dashboard.notices import outbox
 from evidence.catalog import catalog
 
 
 class Command(BaseCommand):
-    help = "Have the workers do the periodic chores: batches, look-ups and charts."
+    help = "Send alerts, and have the workers do the periodic chores: batches, rules, reports."
     requires_system_checks = []
 
     def handle(self, **_: Any) -> None:
         catalog()
+        outbox.check()
         broker.check()
         app.Beat(quiet=True, redirect_stdouts=False).run()

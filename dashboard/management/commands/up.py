@@ -1,4 +1,5 @@
 import fcntl
+import os
 from argparse import ArgumentParser
 from contextlib import ExitStack
 from typing import Any
@@ -10,6 +11,7 @@ from django.db import connection
 
 from dashboard import broker
 from dashboard.models import User
+from dashboard.notices import outbox
 from dashboard.runtime import database, files, home, web
 from dashboard.runtime.supervisor import Part, Supervisor
 from evidence.catalog import catalog
@@ -25,6 +27,7 @@ class Command(BaseCommand):
 
     def handle(self, *, host: str, port: int, **_: Any) -> None:
         url = web.local_url(host, port)
+        os.environ["NIXIE_URL"] = settings.PUBLIC_URL or url  # for the parts' links
         with ExitStack() as stack:
             try:
                 stack.enter_context(
@@ -48,6 +51,7 @@ class Command(BaseCommand):
 
     def configure(self) -> None:
         catalog().check_secrets()
+        outbox.check()
 
     def prepare(self) -> list[str]:
         """Runs once the database is migrated. Returns what to say about signing in."""

@@ -1,4 +1,4 @@
-"""Accounts, API tokens, and the figures behind the charts."""
+"""Accounts and API tokens."""
 
 import hashlib
 from typing import Any, ClassVar
@@ -89,23 +89,3 @@ class Token(models.Model):
             return Actor(f"{self.name} (token)", self.role, "api")
         role = self.role if self.user.is_operator else Role.VIEWER
         return Actor(self.user.username, role, f"token {self.name}", self.user.pk)
-
-
-class Rollup(models.Model):
-    """One minute of one measure. Charts read these, so their cost does not grow with history."""
-
-    measure = models.CharField(max_length=40)
-    minute = models.DateTimeField()
-    workflow = models.CharField(max_length=128, blank=True)
-    provider = models.CharField(max_length=128, blank=True)
-    count = models.PositiveIntegerField()  # how many things were measured
-    total = models.FloatField()  # the sum of their values
-    peak = models.FloatField()  # the largest
-    sample_data = models.BooleanField(default=False)  # made up, and labelled so in charts
-
-    class Meta:
-        constraints = [
-            UniqueConstraint(
-                fields=["measure", "minute", "workflow", "provider"], name="rollup_cell"
-            )
-        ]

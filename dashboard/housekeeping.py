@@ -1,0 +1,21 @@
+"""Removes Nixie's own leftovers. Runs and letters are the business of retention."""
+
+from datetime import timedelta
+
+from django.contrib.sessions.models import Session
+from django.utils import timezone
+
+from dashboard.measures import rollups
+from dashboard.models import Alert, Delivery
+from evidence.models import Event
+
+KEPT = timedelta(days=90)
+
+
+def tidy() -> None:
+    now = timezone.now()
+    rollups.thin_out()
+    Session.objects.filter(expire_date__lt=now).delete()
+    Alert.objects.filter(closed_at__lt=now - KEPT).delete()
+    Delivery.objects.filter(kind=Delivery.Kind.TEST, created_at__lt=now - KEPT).delete()
+    Event.objects.filter(step=None, at__lt=now - KEPT).delete()  # webhooks about others' mail

@@ -1,0 +1,99 @@
+"""What Nixie tells people: alerts and reports, and their way out."""
+
+from django.db import models
+from django.db.models import CheckConstraint, Index, Q, UniqueConstraint
+from django.utils import timezone
+
+from evidence.fields import ExactJSONField
+
+
+class Alert(models.Model):
+    """One trouble, from its start until it is over."""
+
+    key = models.CharField(max_length=200)  # "provider mail", "cause 7", "workers"
+    title = models.TextField()
+    text = models.TextField()
+    path = models.TextField()
+    opened_at = models.DateTimeField(default=timezone.now)
+    closed_at = models.DateTimeField(null=True)
+    told = models.PositiveIntegerField(default=0)  # how many messages it has made
+    told_at = models.DateTimeField(null=True)
+    told_of = models.BigIntegerField(default=0)  # the newest letter by then
+
+    class Meta:
+        constraints = [
+            UniqueConstraint(fields=["key"], condition=Q(closed_at=None), name="alert_one_open")
+        ]
+
+
+class Schedule(models.Model):
+    name = models.CharField(max_length=100, unique=True)
+    cron = models.CharField(max_length=100, default="0 8 * * *")
+    zone = models.CharField(max_length=64, default="UTC")
+    workflow = models.CharField(max_length=128, blank=True)
+    provider = models.CharField(max_length=128, blank=True)
+    recipients = models.TextField(blank=True)  # addresses, between commas
+    reported_until = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        ordering = ["name"]
+
+    def __str__(self) -> str:
+        return f"schedule {self.pk}"
+
+    def get_absolute_url(self) -> str:
+        return f"/reports/schedules/{self.pk}/"
+
+
+class Report(models.Model):
+    """A period's figures, as they stood when it was made."""
+
+    name = models.CharField(max_length=100)
+    zone = models.CharField(max_length=64)
+    workflow = models.CharField(max_length=128, blank=True)
+    provider = models.CharField(max_length=128, blank=True)
+    since = models.DateTimeField()
+    until = models.DateTimeField()
+    facts = ExactJSONField(default=dict)
+    created_at = models.DateTimeField(default=timezone.now)
+
+    def __str__(self) -> str:
+        return f"report {self.pk}"
+
+    def get_absolute_url(self) -> str:
+        return f"/reports/{self.pk}/"
+
+
+class Delivery(models.Model):
+    """One message for one channel. It is stored first, and tried until it has gone."""
+
+    class Kind(models.TextChoices):
+        ALERT = "alert"
+        UPDATE = "update"
+        OVER = "over"
+        TEST = "test"
+        REPORT = "report"
+
+    kind = models.CharField(max_length=10, choices=Kind)
+    alert = models.ForeignKey(Alert, models.CASCADE, null=True, related_name="deliveries")
+    report = models.ForeignKey(Report, models.CASCADE, null=True, related_name="deliveries")
+    channel = models.CharField(max_length=200)  # "mail", or the variable with an Apprise URL
+    recipients = ExactJSONField(default=list)
+    title = models.TextField()
+    text = models.TextField(blank=True)
+    created_at = models.DateTimeField(default=timezone.now)
+    due_at = models.DateTimeField(null=True, default=timezone.now)  # None once sent or given up
+    tries = models.PositiveIntegerField(default=0)
+    tried_at = models.DateTimeField(null=True)
+    sent_at = models.DateTimeField(null=True)
+    error = models.TextField(blank=True)
+
+    class Meta:
+        ordering = ["pk"]
+        indexes = [
+            Index(fields=["due_at"], condition=Q(due_at__isnull=False), name="delivery_due"),
+            Index(fields=["channel", "tried_at"], name="delivery_latest"),
+        ]
+        constraints = [
+            CheckConstraint(condition=Q(sent_at=None) | Q(due_at=None), name="delivery_sent_once")
+        ]
