@@ -94,7 +94,7 @@ def _previewed(action: BatchAction) -> Any:
 
 @admin.register(Letter, site=site)
 class LetterAdmin(ReadOnly):
-    list_display = ["id", "run", "status", "reason", "error_code", "effects", "doubt", "created_at"]
+    list_display = ["id", "run", "status", "reason", "error_code", "effects", "doubt", "run__test", "created_at"]
     list_filter = ["status", "reason", "stage", "doubt"]
     search_fields = ["run__run_id__exact"]
     actions = [_previewed(action) for action in BatchAction]
@@ -102,14 +102,14 @@ class LetterAdmin(ReadOnly):
 
 @admin.register(Run, site=site)
 class RunAdmin(ReadOnly):
-    list_display = ["run_id", "workflow", "status", "created_at"]
+    list_display = ["run_id", "workflow", "status", "test", "created_at"]
     list_filter = ["status"]
     search_fields = ["run_id__exact", "subject__exact"]
 
 
 @admin.register(Step, site=site)
 class StepAdmin(ReadOnly):
-    list_display = ["idempotency_key", "tool", "status", "attempts", "created_at"]
+    list_display = ["idempotency_key", "tool", "status", "attempts", "run__test", "created_at"]
     list_filter = ["status"]
     search_fields = ["idempotency_key__exact", "provider_message_id__exact"]
 

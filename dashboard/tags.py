@@ -7,6 +7,7 @@ from typing import Any
 from django import template
 from django.utils import timezone
 from django.utils.html import format_html, format_html_join
+from django.utils.safestring import mark_safe
 
 from deadletters.plans import Line
 from evidence.masking import mask_text
@@ -21,7 +22,7 @@ _TONES = {
     "busy": "running retryable compensating started pending_review runs undoes resends",
 }
 _TONE_OF = {state: tone for tone, states in _TONES.items() for state in states.split()}
-_ADDRESSES = {"letter": "/dead-letters/{}/", "batch": "/batches/{}/", "cause": "/causes/{}/"}
+_ADDRESSES = {"letter": "/dead-letters/{}/", "batch": "/batches/{}/", "cause": "/causes/{}/", "rule": "/rules/{}/", "report": "/reports/{}/", "schedule": "/reports/schedules/{}/"}
 
 
 @register.filter
@@ -48,7 +49,11 @@ def exact(moment: datetime | None) -> str:
 
 @register.filter
 def age(moment: datetime) -> str:
-    seconds = abs((timezone.now() - moment).total_seconds())
+    return lasting(abs((timezone.now() - moment).total_seconds()))
+
+
+@register.filter
+def lasting(seconds: float) -> str:
     for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
         if seconds >= size * (2 if unit != "min" else 1):
             return f"{seconds // size:.0f}\u00a0{unit}"
@@ -74,6 +79,30 @@ def ago(moment: datetime | None) -> str:
 def took(start: datetime, end: datetime) -> str:
     seconds = (end - start).total_seconds()
     return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.1f} s"
+
+
+@register.filter
+def figure(value: float | None, unit: str) -> str:
+    """A measure's value."""
+    if value is None:
+        return "–"
+    if unit == " s" and value >= 600:
+        return lasting(value)
+    digits = 3 if unit == " s" and value < 1 else 1
+    return f"{value:,.{digits}f}".rstrip("0").removesuffix(".") + unit.replace(" ", "\u00a0")
+
+
+@register.filter
+def test_mark(is_test: bool) -> str:
+    return pill("test") if is_test else ""
+
+
+@register.simple_tag(takes_context=True)
+def current(context: Any, *paths: str) -> str:
+    """Marks the link to the section that this page is in."""
+    here = context["request"].path
+    within = here.startswith(paths) if paths else here == "/"
+    return mark_safe(' aria-current="page"' * within)
 
 
 @register.filter

@@ -3,7 +3,7 @@ from django.urls import include, path, re_path
 
 from dashboard.admin import site
 from dashboard.api import api
-from dashboard.views import batches, health, inbox, letter, overview, providers, records, runs
+from dashboard.views import alerts, batches, health, inbox, letter, measures, overview, providers, records, reports, rules, runs
 from dashboard.views.signin import SignIn
 from deadletters.models import Cause, Letter
 from evidence import webhooks
@@ -35,6 +35,24 @@ urlpatterns = [
     path("providers/", providers.index, name="providers"),
     path("providers/<name>/pause/", providers.set_paused, {"paused": True}, name="pause"),
     path("providers/<name>/resume/", providers.set_paused, {"paused": False}, name="resume"),
+    path("measures/", measures.index, name="measures"),
+    path("measures/<name>/", measures.show),
+    path("measures/<name>/rows/", measures.rows),
+    path("metrics", measures.metrics),
+    path("alerts/", alerts.index, name="alerts"),
+    path("alerts/test/", alerts.test),
+    path("rules/", rules.index, name="rules"),
+    path("rules/new/", rules.edit),
+    path("rules/<int:pk>/", rules.edit),
+    path("rules/<int:pk>/control/", rules.control),
+    path("reports/", reports.index, name="reports"),
+    path("reports/last-day/", reports.preview),
+    path("reports/<int:pk>/", reports.show),
+    path("reports/schedules/new/", reports.edit),
+    path("reports/schedules/<int:pk>/", reports.edit),
+    path("reports/schedules/<int:pk>/preview/", reports.preview),
+    path("reports/schedules/<int:pk>/send/", reports.send),
+    path("reports/schedules/<int:pk>/remove/", reports.remove),
     path("audit/", records.audit, name="audit"),
     re_path(
         r"^(?P<what>dead-letters|audit)/export\.(?P<form>csv|jsonl)$", records.export, name="export"

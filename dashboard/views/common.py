@@ -63,6 +63,19 @@ def read(form: type[Form], data: QueryDict) -> dict[str, Any]:
     return bound.cleaned_data
 
 
+def saved(request: HttpRequest, form: forms.ModelForm, save: Callable[..., None]) -> bool:
+    """Pass a posted form's row to its service. What that finds wrong goes beside the field."""
+    if request.method != "POST":
+        return False
+    acting = operator(request)
+    try:
+        if form.is_valid():
+            save(form.instance, actor=acting)
+    except Invalid as error:
+        form.add_error(error.field, error.problem)
+    return form.is_valid()
+
+
 def navigation(request: HttpRequest) -> dict[str, Callable[[], dict[str, int]]]:
     @cache
     def counts() -> dict[str, int]:

@@ -6,11 +6,19 @@ from django import forms
 from django.http import QueryDict
 from pydantic import ValidationError
 
+from datetime import UTC, datetime
+from django.core.validators import MaxValueValidator, MinValueValidator
+from dashboard.measures.series import RANGES
 from dashboard.views.common import read
 from deadletters.models import BatchAction
 from deadletters.plans import Options
 from evidence.errors import Invalid, problems
 from evidence.values import MAX_PAYLOAD_BYTES, loads, plain
+
+_PLAUSIBLE = [
+    MinValueValidator(datetime(2000, 1, 1, tzinfo=UTC)),
+    MaxValueValidator(datetime(2200, 1, 1, tzinfo=UTC)),
+]
 
 
 class JsonField(forms.CharField):
@@ -67,6 +75,19 @@ class Claim(forms.Form):
     do = forms.ChoiceField(choices=[("claim", ""), ("release", ""), ("note", "")])
     take_from = forms.CharField(required=False)
     text = forms.CharField(required=False)
+
+
+class Switch(Act):
+    do = forms.ChoiceField(choices=[("on", ""), ("off", ""), ("remove", "")])
+
+
+class Period(forms.Form):
+    range = forms.ChoiceField(choices=[(name, name) for name in RANGES], required=False)
+    since = forms.DateTimeField(required=False, validators=_PLAUSIBLE)
+    until = forms.DateTimeField(required=False, validators=_PLAUSIBLE)
+    workflow = forms.CharField(required=False, max_length=128)
+    provider = forms.CharField(required=False, max_length=128)
+    line = forms.CharField(required=False, max_length=300)
 
 
 def options(data: QueryDict) -> Options:

@@ -11,6 +11,7 @@ from dashboard.views.common import filters_of, page_of
 from deadletters import exports
 from deadletters.filters import AuditFilter, LetterFilter
 from evidence.errors import Invalid
+from evidence.models import Run
 
 ACTIONS = {
     "letter.replay": "Replays",
@@ -20,6 +21,9 @@ ACTIONS = {
     "letter.restore": "Restores",
     "letter.evidence": "Doubt cleared by evidence",
     "batch.": "Batches and approvals",
+    "rule.": "Rules",
+    "schedule.": "Report schedules",
+    "retention.": "Retention",
     "provider.": "Providers",
     "user.": "Accounts",
     "token.": "Tokens",
@@ -34,6 +38,8 @@ def audit(request: HttpRequest) -> HttpResponse:
         context["page"] = page_of(request, AuditFilter.select(chosen))
     except Invalid as error:
         return render(request, "audit.html", context | {"error": str(error)}, status=422)
+    named = Run.objects.filter(run_id__in={entry.run_id for entry in context["page"].items})
+    context["tests"] = set(named.filter(test=True).values_list("run_id", flat=True))
     return render(request, "audit.html", context)
 
 

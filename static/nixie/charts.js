@@ -29,6 +29,8 @@ function draw() {
       uirevision: "kept",
     });
     Plotly.react(chart, data, layout, { displayModeBar: false, responsive: true });
+    chart.removeAllListeners("plotly_click");
+    chart.on("plotly_click", ({ points: [point] }) => location.assign(`${layout.meta[point.pointIndex]}&${point.data.meta}`));
   }
 }
 

@@ -1,0 +1,83 @@
+from typing import Any
+
+from django import forms
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.utils import timezone
+from django.views.decorators.http import require_http_methods, require_POST, require_safe
+
+from dashboard.measures.charts import charts
+from dashboard.models import Report, Schedule
+from dashboard.notices import reports, schedules
+from dashboard.views.common import operator, page_of, saved
+from evidence.config import config
+
+CHARTS = ["letters_in", "backlog", "retry_rate", "queue_age"]
+
+
+class ScheduleForm(forms.ModelForm):
+    class Meta:
+        model = Schedule
+        fields = schedules.SETTINGS
+        labels = {"cron": "Cron schedule", "zone": "Time zone"}
+        widgets = {"recipients": forms.Textarea({"rows": 2})}
+        help_texts = {
+            "cron": "Minute, hour, day, month, weekday: 0 8 * * 1-5 is 08:00 on weekdays.",
+            "recipients": "Addresses, between commas. With none, reports are only kept here.",
+        }
+
+
+@require_safe
+def index(request: HttpRequest) -> HttpResponse:
+    context = {
+        "schedules": [(one, schedules.next_end(one)) for one in Schedule.objects.all()],
+        "page": page_of(request, Report.objects.prefetch_related("deliveries")),
+    }
+    return render(request, "reports/index.html", context)
+
+
+@require_safe
+def show(request: HttpRequest, pk: int) -> HttpResponse:
+    return _page(request, get_object_or_404(Report, pk=pk))
+
+
+@require_safe
+def preview(request: HttpRequest, pk: int | None = None) -> HttpResponse:
+    if pk is None:
+        return _page(request, reports.last_day(timezone.get_current_timezone_name()))
+    return _page(request, schedules.preview(get_object_or_404(Schedule, pk=pk)))
+
+
+@require_http_methods(["GET", "HEAD", "POST"])
+def edit(request: HttpRequest, pk: int | None = None) -> HttpResponse:
+    schedule = get_object_or_404(Schedule, pk=pk) if pk else None
+    new = Schedule(zone=timezone.get_current_timezone_name())
+    form = ScheduleForm(request.POST or None, instance=Schedule.objects.get(pk=pk) if pk else new)
+    if saved(request, form, schedules.save):
+        messages.success(request, "The schedule is saved.")
+        return redirect(form.instance)
+    context: dict[str, Any] = {"form": form, "schedule": schedule, "can_mail": bool(config().mail)}
+    context["next"] = schedule and schedules.next_end(schedule)
+    return render(request, "reports/schedule.html", context, status=422 if form.errors else 200)
+
+
+@require_POST
+def send(request: HttpRequest, pk: int) -> HttpResponse:
+    actor = operator(request)
+    report = schedules.send_now(get_object_or_404(Schedule, pk=pk), actor=actor)
+    messages.success(request, "This report is on its way.")
+    return redirect(report)
+
+
+@require_POST
+def remove(request: HttpRequest, pk: int) -> HttpResponse:
+    actor = operator(request)
+    schedules.remove(get_object_or_404(Schedule, pk=pk), actor=actor)
+    messages.success(request, "The schedule is removed. Its reports are kept.")
+    return redirect("reports")
+
+
+def _page(request: HttpRequest, report: Report) -> HttpResponse:
+    context = {"report": report, "charts": charts(reports.span_of(report), *CHARTS)}
+    return render(request, "reports/report.html", context)
