@@ -94,7 +94,17 @@ def _previewed(action: BatchAction) -> Any:
 
 @admin.register(Letter, site=site)
 class LetterAdmin(ReadOnly):
-    list_display = ["id", "run", "status", "reason", "error_code", "effects", "doubt", "run__test", "created_at"]
+    list_display = [
+        "id",
+        "run",
+        "status",
+        "reason",
+        "error_code",
+        "effects",
+        "doubt",
+        "run__test",
+        "created_at",
+    ]
     list_filter = ["status", "reason", "stage", "doubt"]
     search_fields = ["run__run_id__exact"]
     actions = [_previewed(action) for action in BatchAction]

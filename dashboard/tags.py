@@ -22,7 +22,14 @@ _TONES = {
     "busy": "running retryable compensating started pending_review runs undoes resends",
 }
 _TONE_OF = {state: tone for tone, states in _TONES.items() for state in states.split()}
-_ADDRESSES = {"letter": "/dead-letters/{}/", "batch": "/batches/{}/", "cause": "/causes/{}/", "rule": "/rules/{}/", "report": "/reports/{}/", "schedule": "/reports/schedules/{}/"}
+_ADDRESSES = {
+    "letter": "/dead-letters/{}/",
+    "batch": "/batches/{}/",
+    "cause": "/causes/{}/",
+    "rule": "/rules/{}/",
+    "report": "/reports/{}/",
+    "schedule": "/reports/schedules/{}/",
+}
 
 
 @register.filter

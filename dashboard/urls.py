@@ -3,7 +3,20 @@ from django.urls import include, path, re_path
 
 from dashboard.admin import site
 from dashboard.api import api
-from dashboard.views import alerts, batches, health, inbox, letter, measures, overview, providers, records, reports, rules, runs
+from dashboard.views import (
+    alerts,
+    batches,
+    health,
+    inbox,
+    letter,
+    measures,
+    overview,
+    providers,
+    records,
+    reports,
+    rules,
+    runs,
+)
 from dashboard.views.signin import SignIn
 from deadletters.models import Cause, Letter
 from evidence import webhooks

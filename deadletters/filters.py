@@ -86,7 +86,9 @@ class LetterFilter(StrictFilterSet):
         return letters.filter(found | Q(cause__workflow=text) | Q(cause__tool=text))
 
     def having(self, letters: QuerySet, name: str, answer: str) -> QuerySet:
-        has = {"doubt": Q(doubt=True), "effects": Q(effects__gt=0), "test": Q(cause__test=True)}[name]
+        has = {"doubt": Q(doubt=True), "effects": Q(effects__gt=0), "test": Q(cause__test=True)}[
+            name
+        ]
         return letters.filter(has if answer == "yes" else ~has)
 
 

@@ -19,6 +19,7 @@ from deadletters.batches import UNENDED
 from deadletters.models import Batch, BatchItem, Letter, Note
 from evidence.access import Actor, nixie
 from evidence.config import config, config_path
+from evidence.errors import Conflict
 from evidence.masking import mask
 from evidence.models import Attempt, Event, RemovedRun, Run, RunStatus, Step
 from evidence.values import dumps
@@ -78,7 +79,9 @@ def carry_out(job: Job, actor: Actor, reason: str = "") -> Iterator[int]:
             if folder := config().retention.archive:
                 _archive(config_path().parent / Path(folder).expanduser(), job.name, ids)
             job.do(ids)
-            audit.record(actor, f"retention.{job.name}", target="runs", reason=reason, runs=len(ids))
+            audit.record(
+                actor, f"retention.{job.name}", target="runs", reason=reason, runs=len(ids)
+            )
         yield len(ids)
 
 
@@ -137,9 +140,12 @@ def _archive(folder: Path, job: str, ids: list[int]) -> None:
         for run, *values in rows.values_list(path, *names):
             row = (v if isinstance(v, str | list | dict) else to_jsonable_python(v) for v in values)
             parts[run][f"{model._meta.model_name}s"].append(dict(zip(names, row, strict=True)))
-    folder.mkdir(0o700, parents=True, exist_ok=True)
-    with open(folder / f"{timezone.now():%Y-%m-%d}-{os.getpid()}.jsonl", "a") as file:
-        for found in parts.values():
-            file.write(dumps(mask({"job": job, "run": found.pop("runs")[0], **found})) + "\n")
-        file.flush()
-        os.fsync(file.fileno())
+    try:
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        with open(folder / f"{timezone.now():%Y-%m-%d}-{os.getpid()}.jsonl", "a") as file:
+            for found in parts.values():
+                file.write(dumps(mask({"job": job, "run": found.pop("runs")[0], **found})) + "\n")
+            file.flush()
+            os.fsync(file.fileno())
+    except OSError as error:
+        raise Conflict(f"The archive {folder} cannot be written: {error.strerror}") from None

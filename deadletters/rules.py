@@ -119,7 +119,9 @@ def apply() -> None:
     for rule_id in Rule.objects.filter(enabled=True).values_list("pk", flat=True):
         unended = Batch.objects.filter(status__in=batches.UNENDED, rule_id=rule_id)
         with audit.together():
-            halted = unended.filter(status=BatchStatus.HALTED).select_for_update(no_key=True).first()
+            halted = (
+                unended.filter(status=BatchStatus.HALTED).select_for_update(no_key=True).first()
+            )
             locked = Rule.objects.select_for_update(skip_locked=True)
             if rule := locked.filter(pk=rule_id, enabled=True).first():
                 if halted and _went_down_again(rule, halted):
@@ -184,7 +186,9 @@ def _due(rule: Rule) -> tuple[list[int], bool]:
         Condition.DELAY: Q(),
         Condition.EXPIRED: Q(run__expires_at__lte=now),
     }[Condition(rule.condition)]
-    ids = list(free.filter(ready).order_by("pk").values_list("pk", flat=True)[: batches.MAX_LETTERS])
+    ids = list(
+        free.filter(ready).order_by("pk").values_list("pk", flat=True)[: batches.MAX_LETTERS]
+    )
     if ids or rule.action == BatchAction.DISCARD:
         return ids, False
     for name, state in states.items():

@@ -1,7 +1,11 @@
+from datetime import timedelta
+
 import pytest
+import time_machine
 from django.apps import apps
 from django.db import connection, transaction
 from django.test import Client
+from django.utils import timezone
 
 from dashboard import accounts
 from dashboard.models import Token, User
@@ -83,6 +87,13 @@ def api(account):
         return Api(accounts.add_token(actor=accounts.COMMAND_LINE, token=token))
 
     return client
+
+
+@pytest.fixture
+def clock():
+    """`clock(minutes=5)` moves this process's time on. The database keeps its own."""
+    with time_machine.travel(timezone.now()) as traveller:
+        yield lambda **by: traveller.shift(timedelta(**by))
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Helpers for tests that run the engine in their own process."""
 
 import json
+import re
 import time
 
 from django.db.models.functions import Now
@@ -39,6 +40,11 @@ def until(condition, seconds=30):
         assert time.monotonic() < give_up, "it never happened"
         time.sleep(0.03)
     return value
+
+
+def text(response):
+    """A page's words, without its markup."""
+    return " ".join(re.sub(r"<[^>]+>", " ", response.text).split())
 
 
 def status_of(run_id):

@@ -51,12 +51,20 @@ class World:
         steps = [{"step_id": name, "tool": name, "payload": {"for": run_id}} for name in tools]
         return start_run(run_id, "shop", steps=steps, **options)
 
-    def fail(self, run_id, *tools, how):
+    def fail(self, run_id, *tools, how, **options):
         """The letter of a run whose last step fails as `how` says."""
         self.script(tools[-1], how)
-        self.start(run_id, *tools)
+        self.start(run_id, *tools, **options)
         drain()
         return letter_of(run_id)
+
+    def outage(self, count, *tools, how, prefix="r"):
+        """So many letters, of runs whose last tool fails at every call meanwhile."""
+        self.down[tools[-1]] = how
+        for number in range(count):
+            self.start(f"{prefix}{number}", *tools)
+        drain()
+        self.down.clear()
 
     def _tool(self, name):
         def call(payload: dict[str, Any], call) -> dict[str, Any]:

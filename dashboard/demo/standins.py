@@ -17,6 +17,7 @@ from dashboard.demo.ledger import Ledger
 
 LOST = "Reply lost"  # the effect happens, and the connection closes
 FAILED_LATE = "Answered 500"  # the effect happens, and the answer is an error
+OPERATORS = "ops@larkspur.example"  # they get Nixie's own mail, even in an outage
 BUSY = 0.06  # the share of calls that get a 429
 
 Answer = tuple[int, dict[str, Any]] | None
@@ -63,6 +64,9 @@ class StandIns:
         message = message_from_bytes(envelope.original_content or b"", policy=policy.default)
         subject, to = str(message["Subject"]), ", ".join(envelope.rcpt_tos)
         number = re.search(r"#(\d+)", subject)
+        if to == OPERATORS:
+            self.ledger.add("Notice", f"{subject} ({message['Date']})", id=message["Message-ID"])
+            return "250 2.0.0 Queued"
         if self.outage:
             return "421 4.3.2 Service not available, try again later"
         mishap = self._next("mail", number and int(number[1]))

@@ -1,7 +1,6 @@
 """The demo's customers: a steady flow that goes well, and a round of everything that can fail."""
 
 import logging
-import math
 import random
 import time
 from datetime import timedelta
@@ -13,7 +12,6 @@ from django.utils import timezone
 
 from dashboard.demo.agents import PRICES
 from dashboard.demo.standins import FAILED_LATE, LOST, StandIns
-from dashboard.models import Rollup
 from evidence.models import Run
 from evidence.runs import start_run
 
@@ -104,7 +102,8 @@ class Traffic:
         """An agent that runs elsewhere opens an account, and is not heard from again."""
         about = self._customer()
         account = {"customer": about["email"], "number": about["number"]}
-        steps = [{"step_id": "account", "tool": "open_account", "payload": account}]
+        step = {"step_id": "account", "tool": "open_account", "payload": account}
+        steps = [step | {"decision": {"decided_at": timezone.now() - timedelta(seconds=1)}}]
         run_id = f"concierge-{about['number']}"
         start_run(run_id, "concierge", steps=steps, open=True, subject=about["email"])
 
@@ -113,19 +112,3 @@ class Traffic:
         email = f"{name.lower().replace(' ', '.')}@example.com"
         plan = random.choice(list(PRICES))
         return {"number": next(self._numbers), "name": name, "email": email, "plan": plan}
-
-
-def back_fill() -> None:
-    """A day of made-up history for the charts, which label it as demo data."""
-    dice, cells = random.Random(1), []
-    now = timezone.now().replace(second=0, microsecond=0)
-    for back in range(1, 24 * 60):
-        usual = {"minute": now - timedelta(minutes=back), "sample_data": True}
-        bump = math.exp(-(((back % 300 - 28) / 5) ** 2))  # a slow spell every five hours
-        age = dice.uniform(0.4, 2) + 24 * bump
-        cells.append(Rollup(measure="queue_age", count=1, total=age, peak=age, **usual))
-        for provider, share in {"mail": 0.02 + 0.4 * bump, "model": 0.08, "payments": 0.04}.items():
-            retries = round(200 * share * dice.uniform(0.75, 1.25))
-            rate = {"count": 200, "total": retries, "peak": 1}
-            cells.append(Rollup(measure="retry_rate", provider=provider, **rate, **usual))
-    Rollup.objects.bulk_create(cells, ignore_conflicts=True)

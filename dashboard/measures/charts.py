@@ -68,7 +68,9 @@ class Chart:
             shade = {"type": "rect", "yref": "paper", "y0": 0, "y1": 1, "layer": "below"}
             shade |= {"x0": _wall(span.since - half), "x1": _wall(self.series.sample_until + half)}
             shade |= {"fillcolor": "rgba(128,128,128,0.1)", "line": {"width": 0}}
-            layout["shapes"] = [shade | {"label": {"text": "Demo data", "textposition": "top left"}}]
+            layout["shapes"] = [
+                shade | {"label": {"text": "Demo data", "textposition": "top left"}}
+            ]
         return dumps({"data": data, "layout": layout})
 
     def _point(self, time: datetime, line: str = "") -> str:

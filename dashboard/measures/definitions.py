@@ -6,7 +6,18 @@ from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Any
 
-from django.db.models import Case, F, FloatField, Func, OuterRef, Q, Subquery, TextField, Value, When
+from django.db.models import (
+    Case,
+    F,
+    FloatField,
+    Func,
+    OuterRef,
+    Q,
+    Subquery,
+    TextField,
+    Value,
+    When,
+)
 from django.db.models.functions import Cast, Coalesce, Concat, Greatest, NullIf
 
 from deadletters.models import Letter
@@ -75,7 +86,12 @@ def queue_age(now: datetime) -> Any:
     return _waiting(value=_seconds(Value(now) - F("waiting_since")))
 
 
-@measure("Waiting steps by age", Kind.LEVEL, "Steps that wait for a worker, a retry or a provider.", "age")
+@measure(
+    "Waiting steps by age",
+    Kind.LEVEL,
+    "Steps that wait for a worker, a retry or a provider.",
+    "age",
+)
 def waiting_steps(now: datetime) -> Any:
     bands = [
         When(waiting_since__gt=now - timedelta(seconds=seconds), then=Value(name))
@@ -89,18 +105,33 @@ def retry_rate(now: datetime) -> Any:
     return _calls(Q(), line=F("step__provider"), value=_one_if(Q(retry=True)))
 
 
-@measure("Unknown outcomes", Kind.SHARE, "The share of calls that may or may not have happened.", "provider")
+@measure(
+    "Unknown outcomes",
+    Kind.SHARE,
+    "The share of calls that may or may not have happened.",
+    "provider",
+)
 def unknown_share(now: datetime) -> Any:
     return _calls(Q(), line=F("step__provider"), value=_one_if(Q(outcome=Outcome.UNKNOWN)))
 
 
-@measure("Invalid actions", Kind.COUNT, "Steps refused before any call, by tool and prompt version.", "tool")
+@measure(
+    "Invalid actions",
+    Kind.COUNT,
+    "Steps refused before any call, by tool and prompt version.",
+    "tool",
+)
 def invalid_actions(now: datetime) -> Any:
     letters = Letter.objects.filter(reason=Reason.INVALID_ACTION, step__isnull=False)
     return _rows(letters, "run__", "arrived_at", F("cause__provider"), line=_tool_and_prompt())
 
 
-@measure("Invalid outputs", Kind.COUNT, "Replies that broke their schema, by tool and prompt version.", "tool")
+@measure(
+    "Invalid outputs",
+    Kind.COUNT,
+    "Replies that broke their schema, by tool and prompt version.",
+    "tool",
+)
 def invalid_outputs(now: datetime) -> Any:
     return _calls(Q(code="schema"), line=_tool_and_prompt())
 
@@ -155,7 +186,9 @@ def _waiting(**parts: Any) -> Any:
     to_do = Step.objects.filter(run=OuterRef("pk"), superseded=False).exclude(
         status=StepStatus.ACCEPTED
     )
-    provider = Coalesce(NullIf("lane", Value("")), Subquery(to_do.values("provider")[:1]), Value(""))
+    provider = Coalesce(
+        NullIf("lane", Value("")), Subquery(to_do.values("provider")[:1]), Value("")
+    )
     return _rows(waiting_runs(), "", "waiting_since", provider, **parts)
 
 
@@ -178,7 +211,9 @@ def _tool_and_prompt() -> Any:
 
 
 def _seconds(interval: Any) -> Any:
-    exact = Func(interval, template="date_part('epoch', %(expressions)s)", output_field=FloatField())
+    exact = Func(
+        interval, template="date_part('epoch', %(expressions)s)", output_field=FloatField()
+    )
     return Greatest(exact, 0.0)  # an agent's clock may be ahead of ours
 
 

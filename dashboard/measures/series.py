@@ -129,7 +129,9 @@ def series(measure: Measure, span: Span) -> Series:
         points = [(sums[key, time], span.samples.get(time, {}).get("n", 0)) for time in span.times]
         lines.append(Line(name, key, [one.value(measure.kind, seen) for one, seen in points]))
         if measure.kind == Kind.DURATION:
-            lines.append(Line("Longest", "", [one.peak if one.count else None for one, _ in points]))
+            lines.append(
+                Line("Longest", "", [one.peak if one.count else None for one, _ in points])
+            )
     made_up = [cell["point"] for cell in span.samples.values() if cell["made_up"]]
     known = any(value is not None for line in lines for value in line.values)
     return Series(measure, span, lines if known else [], max(made_up, default=None))

@@ -2,4 +2,15 @@ from dashboard.models.accounts import TOKEN_ROLES, USER_ROLES, Token, User
 from dashboard.models.notices import Alert, Delivery, Report, Schedule
 from dashboard.models.rollups import Rollup, Watermark
 
-__all__ = ["TOKEN_ROLES", "USER_ROLES", "Alert", "Delivery", "Report", "Rollup", "Schedule", "Token", "User", "Watermark"]
+__all__ = [
+    "TOKEN_ROLES",
+    "USER_ROLES",
+    "Alert",
+    "Delivery",
+    "Report",
+    "Rollup",
+    "Schedule",
+    "Token",
+    "User",
+    "Watermark",
+]

@@ -28,7 +28,7 @@ def watch() -> None:
             return
     unended = {alert.key: alert for alert in Alert.objects.filter(closed_at=None)}
     for trouble in troubles(set(unended)):
-        _follow(unended.pop(trouble.key, None) or Alert(key=trouble.key), trouble)
+        _follow(unended.pop(trouble.key, Alert(key=trouble.key)), trouble)
     for alert in unended.values():
         if alert.told:
             alert.closed_at = timezone.now()
@@ -66,7 +66,9 @@ def _follow(alert: Alert, trouble: Trouble) -> None:
         _tell(kind, alert.title, alert.text, alert.path, alert)
 
 
-def _tell(kind: Delivery.Kind, title: str, text: str, path: str, alert: Alert | None = None) -> None:
+def _tell(
+    kind: Delivery.Kind, title: str, text: str, path: str, alert: Alert | None = None
+) -> None:
     Delivery.objects.bulk_create(
         Delivery(
             kind=kind,

@@ -6,8 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from typing import Any
 
-from django.conf import settings
-from django.db import connection, transaction
+from django.db import connection
 from django.utils import timezone
 
 from dashboard.models import Delivery
@@ -62,7 +61,7 @@ def send_due() -> None:
 
 
 def send(delivery: Delivery) -> None:
-    """One try. It is on record first, so that a crash neither loses an alert nor doubles a report."""
+    """One try, on record first: a crash neither loses an alert nor doubles a report."""
     once = delivery.kind == Delivery.Kind.REPORT
     mine = Delivery.objects.filter(pk=delivery.pk, tries=delivery.tries, sent_at=None)
     delivery.tries += 1
@@ -79,7 +78,9 @@ def send(delivery: Delivery) -> None:
     delivery.due_at, delivery.error = None, safe_text(receipt.message, 500)
     if receipt.outcome == Outcome.ACCEPTED:
         delivery.sent_at = now
-    elif now - delivery.created_at < GIVE_UP_AFTER and not (once and receipt.outcome == Outcome.UNKNOWN):
+    elif now - delivery.created_at < GIVE_UP_AFTER and not (
+        once and receipt.outcome == Outcome.UNKNOWN
+    ):
         delivery.due_at = now + timedelta(seconds=min(2**delivery.tries, LONGEST_PAUSE))
     delivery.save(update_fields=["tried_at", "sent_at", "due_at", "error"])
 

@@ -114,7 +114,9 @@ def _of_settling(pending: Any) -> Iterator[Trouble]:
     left = old.aggregate(size=Count("pk"), oldest=Min("arrived_at"), newest=Max("pk"))
     if left["size"]:
         text = f"Older than {age(since)}: {left['size']:,}. The oldest: {age(left['oldest'])}."
-        yield Trouble("old letters", "Letters are left waiting", text, "/dead-letters/", left["newest"])
+        yield Trouble(
+            "old letters", "Letters are left waiting", text, "/dead-letters/", left["newest"]
+        )
 
 
 def _of_engine() -> Iterator[Trouble]:

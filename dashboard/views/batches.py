@@ -59,7 +59,13 @@ def _page(request: HttpRequest, batch: Batch, refusal: Refusal | None = None) ->
     if state not in ("", *counts):
         raise Invalid("state", f"must be one of {', '.join(counts)}")
     items = batch.items.select_related("letter__run").only(
-        "batch", "state", "wave", "note", "letter__run__run_id", "letter__run__subject", "letter__run__test"
+        "batch",
+        "state",
+        "wave",
+        "note",
+        "letter__run__run_id",
+        "letter__run__subject",
+        "letter__run__test",
     )
     undecided = batch.status in (BatchStatus.PREVIEW, BatchStatus.AWAITING_APPROVAL)
     plan = batches.only_plan(batch) if undecided else None

@@ -1,13 +1,13 @@
 """Reads what the pages' forms send. The rules themselves are in the services."""
 
+from datetime import UTC, datetime
 from typing import Any
 
 from django import forms
+from django.core.validators import MaxValueValidator, MinValueValidator
 from django.http import QueryDict
 from pydantic import ValidationError
 
-from datetime import UTC, datetime
-from django.core.validators import MaxValueValidator, MinValueValidator
 from dashboard.measures.series import RANGES
 from dashboard.views.common import read
 from deadletters.models import BatchAction

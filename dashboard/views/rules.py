@@ -32,7 +32,11 @@ class RuleForm(fields.ModelForm):
     class Meta:
         model = Rule
         fields = rules.SETTINGS
-        labels = {"reason": "Failure", "condition": "Wait until", "cap": "Replays of a run, at most"}
+        labels = {
+            "reason": "Failure",
+            "condition": "Wait until",
+            "cap": "Replays of a run, at most",
+        }
 
 
 @require_safe

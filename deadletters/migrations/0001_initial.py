@@ -1,3 +1,4 @@
+import django.core.validators
 import django.db.models.deletion
 import django.utils.timezone
 from django.db import migrations, models
@@ -49,10 +50,86 @@ class Migration(migrations.Migration):
                 ),
                 ("error_code", models.CharField(blank=True, max_length=128)),
                 ("pattern", models.TextField(blank=True)),
+                ("test", models.BooleanField(default=False)),
+                ("alerted", models.BooleanField(default=False)),
                 ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
             ],
             options={
                 "abstract": False,
+            },
+        ),
+        migrations.CreateModel(
+            name="Rule",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("name", models.CharField(max_length=100, unique=True)),
+                ("enabled", models.BooleanField(default=False)),
+                ("version", models.PositiveIntegerField(default=1)),
+                ("owner_user_id", models.BigIntegerField(null=True)),
+                ("workflow", models.CharField(blank=True, max_length=128)),
+                ("tool", models.CharField(blank=True, max_length=128)),
+                ("provider", models.CharField(blank=True, max_length=128)),
+                (
+                    "reason",
+                    models.CharField(
+                        blank=True,
+                        choices=[
+                            ("exhausted", "Retries used up"),
+                            ("rejected", "Refused by the provider"),
+                            ("invalid_action", "Invalid action"),
+                            ("invalid_output", "Invalid output"),
+                            ("circuit_open", "Provider is down"),
+                            ("unknown_outcome", "Outcome unknown"),
+                            ("crashed", "Worker crashed"),
+                            ("expired", "Deadline passed"),
+                            ("workflow_error", "Workflow error"),
+                            ("workflow_changed", "Workflow changed"),
+                            ("abandoned", "Abandoned by its agent"),
+                        ],
+                        max_length=32,
+                    ),
+                ),
+                ("error_code", models.CharField(blank=True, max_length=128)),
+                ("max_age", models.DurationField(blank=True, null=True)),
+                (
+                    "condition",
+                    models.CharField(
+                        choices=[
+                            ("recovered", "The provider has recovered"),
+                            ("delay", "The delay has passed"),
+                            ("expired", "The run has expired"),
+                        ],
+                        default="recovered",
+                        max_length=20,
+                    ),
+                ),
+                ("delay", models.DurationField(blank=True, null=True)),
+                (
+                    "action",
+                    models.CharField(
+                        choices=[("replay", "Replay"), ("discard", "Discard")],
+                        default="replay",
+                        max_length=20,
+                    ),
+                ),
+                (
+                    "cap",
+                    models.PositiveSmallIntegerField(
+                        default=5,
+                        validators=[
+                            django.core.validators.MinValueValidator(1),
+                            django.core.validators.MaxValueValidator(20),
+                        ],
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["pk"],
             },
         ),
         migrations.CreateModel(
@@ -120,6 +197,7 @@ class Migration(migrations.Migration):
                 ("rate", models.FloatField()),
                 ("owner", models.CharField(max_length=160)),
                 ("owner_user_id", models.BigIntegerField(null=True)),
+                ("rule_id", models.BigIntegerField(null=True)),
                 ("approved_by", models.CharField(blank=True, max_length=160)),
                 ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
                 ("started_at", models.DateTimeField(null=True)),
@@ -185,6 +263,7 @@ class Migration(migrations.Migration):
                 ),
                 ("version", models.PositiveIntegerField(default=1)),
                 ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
+                ("arrived_at", models.DateTimeField(default=django.utils.timezone.now)),
                 ("settled_at", models.DateTimeField(null=True)),
                 (
                     "reason",
@@ -352,6 +431,14 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="letter",
             index=models.Index(fields=["cause", "status", "id"], name="letter_by_cause"),
+        ),
+        migrations.AddIndex(
+            model_name="letter",
+            index=models.Index(fields=["arrived_at"], name="letter_arrived"),
+        ),
+        migrations.AddIndex(
+            model_name="letter",
+            index=models.Index(fields=["settled_at"], name="letter_settled"),
         ),
         migrations.AddConstraint(
             model_name="letter",

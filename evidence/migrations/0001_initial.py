@@ -33,6 +33,12 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="RemovedRun",
+            fields=[
+                ("run_id", models.CharField(max_length=128, primary_key=True, serialize=False)),
+            ],
+        ),
+        migrations.CreateModel(
             name="Run",
             fields=[
                 (
@@ -48,6 +54,8 @@ class Migration(migrations.Migration):
                 ("input", evidence.fields.ExactJSONField(null=True)),
                 ("request_hash", models.CharField(max_length=64)),
                 ("open", models.BooleanField(default=False)),
+                ("test", models.BooleanField(default=False)),
+                ("emptied", models.BooleanField(default=False)),
                 (
                     "status",
                     models.CharField(
@@ -85,6 +93,14 @@ class Migration(migrations.Migration):
                         condition=models.Q(("subject", ""), _negated=True),
                         fields=["subject"],
                         name="run_subject",
+                    ),
+                    models.Index(
+                        condition=models.Q(("due_at", None)),
+                        fields=["emptied", "ended_at"],
+                        name="run_retention",
+                    ),
+                    models.Index(
+                        condition=models.Q(("test", True)), fields=["id"], name="run_tests"
                     ),
                 ],
                 "constraints": [
@@ -346,6 +362,28 @@ class Migration(migrations.Migration):
                 name="step_addresses",
             ),
         ),
+        migrations.AddIndex(
+            model_name="step",
+            index=models.Index(
+                condition=models.Q(("decided_at__isnull", False)),
+                fields=["created_at"],
+                name="step_made",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="step",
+            index=models.Index(
+                condition=models.Q(("closed_at__isnull", False)),
+                fields=["closed_at"],
+                name="step_closed",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="step",
+            index=models.Index(
+                condition=models.Q(("undoes__isnull", False)), fields=["undoes"], name="step_undoes"
+            ),
+        ),
         migrations.AddConstraint(
             model_name="step",
             constraint=models.UniqueConstraint(fields=("idempotency_key",), name="step_key"),
@@ -434,8 +472,10 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name="attempt",
-            index=django.contrib.postgres.indexes.BrinIndex(
-                autosummarize=True, fields=["started_at"], name="attempt_time"
+            index=models.Index(
+                condition=models.Q(("ended_at__isnull", False)),
+                fields=["ended_at"],
+                name="attempt_ended",
             ),
         ),
         migrations.AddConstraint(

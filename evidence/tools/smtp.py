@@ -100,7 +100,9 @@ class SmtpTool(MailTool):
                 server.putcmd("QUIT")
             server.close()
 
-    def _transact(self, server: smtplib.SMTP, mail: Mail, call: Call, tables: dict[str, str]) -> Receipt:
+    def _transact(
+        self, server: smtplib.SMTP, mail: Mail, call: Call, tables: dict[str, str]
+    ) -> Receipt:
         def timed() -> smtplib.SMTP:
             call.check_deadline()
             if server.sock:

@@ -2,9 +2,11 @@
 
 from playwright.sync_api import expect
 
-from dashboard.measures import roll_up
+from dashboard.measures.rollups import roll_up
+from dashboard.models import Schedule
+from dashboard.notices import alerts, reports
 from deadletters import batches
-from deadletters.models import Letter
+from deadletters.models import Letter, Rule
 from deadletters.plans import Options
 from evidence import Rejected
 from tests.browser.checks import assert_accessible, assert_presentable
@@ -12,6 +14,7 @@ from tests.support import ANA, act
 from tests.world import LOST
 
 LISTS = ["/", "/dead-letters/", "/batches/", "/runs/", "/providers/", "/audit/"]
+LISTS += ["/measures/backlog/", "/measures/backlog/rows/", "/alerts/", "/rules/", "/reports/"]
 
 
 def test_empty_pages(db, site, visit, page):
@@ -34,8 +37,10 @@ def test_full_pages(world, site, visit):
         for _ in range(2)
     ]
     batches.confirm(both[0].pk, actor=ANA, reason="Mended")
-    roll_up()
-    things = [refused, doubt, gone, refused.cause, refused.run, *both]
+    roll_up(), alerts.watch()
+    rule, schedule = Rule.objects.create(name="All"), Schedule.objects.create(name="Day")
+    (report := reports.last_day()).save()
+    things = [refused, doubt, gone, refused.cause, refused.run, *both, rule, schedule, report]
     for path in [*LISTS, "/causes/", "/search/?q=refused", *(t.get_absolute_url() for t in things)]:
         page.goto(path)
         if path == "/":
@@ -49,3 +54,17 @@ def test_full_pages(world, site, visit):
     ]:
         page.goto(f"/admin/{path}")
         assert_accessible(page)
+
+
+def test_a_click_on_a_chart_opens_its_rows(world, page, clock):
+    world.fail("refused", "mail", how=Rejected("No."))
+    clock(minutes=1)
+    roll_up()
+    page.goto("/measures/?range=1h")
+    bars = page.locator("figure:has(#figure-letters_in) .point path")
+    expect(bars).to_have_count(60)
+    assert_presentable(page)
+    page.reload()
+    expect(bars).to_have_count(60)
+    max(bars.all(), key=lambda bar: bar.bounding_box()["height"]).click(force=True)
+    expect(page.get_by_role("link", name="refused")).to_be_visible()

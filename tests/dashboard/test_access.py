@@ -16,7 +16,8 @@ def letter(world):
 
 
 def pages(letter):
-    lists = "dead-letters causes batches runs runs/r search providers audit"
+    lists = "dead-letters causes batches runs runs/r search providers audit measures alerts rules"
+    lists += " measures/backlog measures/backlog/rows rules/new reports reports/last-day"
     return [
         "/",
         *(f"/{name}/" for name in lists.split()),
@@ -34,6 +35,10 @@ def actions(letter):
         *(f"{letter.get_absolute_url()}{name}/" for name in names.split()),
         f"{letter.cause.get_absolute_url()}work/",
         "/batches/preview/",
+        "/alerts/test/",
+        "/rules/1/control/",
+        "/reports/schedules/1/send/",
+        "/reports/schedules/1/remove/",
         "/batches/1/control/",
         "/providers/mail/pause/",
         "/providers/mail/resume/",
@@ -51,6 +56,8 @@ def test_every_page_needs_a_sign_in_and_a_viewer_may_only_look(letter, signed_in
         assert nobody.post(action, {"reason": "x"}).status_code == 302, action
         assert viewer.post(action, {"reason": "x"}).status_code == 403, action
         assert signed_in().get(action).status_code == 405, action
+    for form in ("/rules/new/", "/reports/schedules/new/"):
+        assert viewer.post(form, {"name": "x"}).status_code == 403, form
     assert not AuditEntry.objects.exclude(action="user.add").exists()
     assert "A viewer may look but not act" in viewer.get(letter.get_absolute_url()).text
 

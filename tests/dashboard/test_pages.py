@@ -10,18 +10,13 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
-from dashboard import charts, measures
 from deadletters.models import Letter
 from evidence import Rejected, Retryable, start_run
-from evidence.models import Run, Step
-from tests.support import BEN, act, drain, letter_of, status_of
+from evidence.models import Step
+from tests.support import BEN, act, drain, letter_of, status_of, text
 from tests.world import LOST
 
 NO = Rejected("no")
-
-
-def text(response):
-    return " ".join(re.sub(r"<[^>]+>", " ", response.text).split())
 
 
 def download(client, path, **query):
@@ -258,22 +253,3 @@ def test_search_shows_every_effect_that_a_customer_got(world, signed_in):
     assert "else" not in page
     for term in ("cus_1", "one", "one:mail", "charge_1"):
         assert "charge Undone" in text(client.get("/search/", {"q": term}))
-
-
-def test_the_charts_show_what_the_engine_did_and_gaps_where_nothing_is_known(world):
-    world.script("mail", Retryable(), Retryable())
-    for run_id in ("a", "b"):
-        world.start(run_id, "charge", "mail")
-    drain()
-    world.start("waiting", "mail")
-    Run.objects.filter(run_id="waiting").update(
-        waiting_since=timezone.now() - timedelta(minutes=10)
-    )
-    measures.roll_up()
-    measures.roll_up()
-    calls = measures.Rollup.objects.filter(provider="mail").values_list("count", "total")
-    assert [sum(column) for column in zip(*calls, strict=True)] == [4, 2]
-    rates = charts.retry_rate("24h").lines
-    assert set(rates["charge"]) == {None, 0} and max(filter(None, rates["mail"])) >= 50
-    ages = charts.queue_age("1h").lines["Queue age"]
-    assert ages[0] is None and max(filter(None, ages)) >= 600

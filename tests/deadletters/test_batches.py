@@ -20,11 +20,7 @@ DOWN = Rejected("the mail service is down")
 
 
 def outage(world, count, prefix="r", tools=("charge", "mail")):
-    world.down["mail"] = DOWN
-    for number in range(count):
-        world.start(f"{prefix}{number}", *tools)
-    drain()
-    world.down.clear()
+    world.outage(count, *tools, how=DOWN, prefix=prefix)
 
 
 def preview(action="replay", actor=ANA, **given):

@@ -29,7 +29,9 @@ class Command(BaseCommand):
             delivery = schedules.send_now(schedule, actor=COMMAND_LINE).deliveries.get()
             outbox.send(delivery)
             if delivery.error:
-                raise Conflict(delivery.error + " The scheduler tries again." * bool(delivery.due_at))
+                raise Conflict(
+                    delivery.error + " The scheduler tries again." * bool(delivery.due_at)
+                )
             self.stdout.write(f"Sent to {schedule.recipients}.")
         else:
             self.stdout.write(reports.as_text(schedules.preview(schedule)))

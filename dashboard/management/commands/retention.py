@@ -21,6 +21,8 @@ class Command(BaseCommand):
         jobs = [retention.purge()] if tests else retention.jobs()
         for job in jobs:
             count = job.runs.count() if dry_run else sum(retention.carry_out(job, COMMAND_LINE))
-            self.stdout.write(f"{LABELS[job.name]} {'to remove' if dry_run else 'removed'}: {count:,}")
+            self.stdout.write(
+                f"{LABELS[job.name]} {'to remove' if dry_run else 'removed'}: {count:,}"
+            )
         if not jobs:
             self.stdout.write("nixie.toml sets no [retention] age, so everything is kept.")

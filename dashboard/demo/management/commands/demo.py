@@ -4,7 +4,7 @@ from importlib.resources import files as package_files
 from string import Template
 
 from dashboard import accounts
-from dashboard.demo.traffic import back_fill
+from dashboard.demo.furnishing import furnish
 from dashboard.management.commands import up
 from dashboard.models import Rollup, User
 from dashboard.runtime import files, home, web
@@ -35,7 +35,7 @@ class Command(up.Command):
                 actor = accounts.COMMAND_LINE
                 accounts.add_user(actor=actor, name=name, role=role, password=password)
         if not Rollup.objects.exists():
-            back_fill()
+            furnish()
         return [f"Sign in as {' or '.join(ACCOUNTS)} with the password {password}"]
 
     def parts(self, host: str, port: int) -> list[Part]:

@@ -1,0 +1,151 @@
+import csv
+import io
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
+
+import pytest
+import time_machine
+from django.core.management import call_command
+from django.db import connection
+
+from dashboard.measures.rollups import roll_up
+from dashboard.models import Report, Schedule, Watermark
+from dashboard.notices import outbox, schedules
+from deadletters import audit
+from deadletters.models import AuditEntry
+from evidence import Rejected
+from tests.servers import DROP
+from tests.support import ANA, BEN, act, drain, text
+from tests.world import LOST
+
+
+@pytest.fixture
+def shift(world, mail_server, clock):
+    """A schedule, and a shift's work."""
+    world.setup(f'mail = {{ url = "{mail_server.url}", sender = "nixie@example.com" }}')
+    schedule = Schedule(name="Night", cron="* * * * *", recipients="a@example.com; b@example.com")
+    schedules.save(schedule, actor=ANA)
+    world.outage(3, "charge", "mail", how=Rejected("=SUM(A1) <script>"))
+    world.fail("lost", "mail", how=LOST)
+    world.fail("trial", "mail", how=LOST, test=True)
+    act("replay", "r0"), act("replay", "r1"), act("discard", "r2", actor=BEN), drain()
+    Schedule.objects.update(cron="0 0 1 1 *")
+    clock(minutes=2)
+    roll_up()
+    return Schedule.objects.get()
+
+
+def command(*arguments):
+    call_command("report", *arguments, stdout=(out := io.StringIO()))
+    return " ".join(out.getvalue().split())
+
+
+def test_the_command_prints_the_last_day(shift):
+    report = command()
+    for line in (
+        "4 came in. 3 settled: ",
+        "1 still open, 1 in doubt.",
+        "ana replayed 2 ben discarded 1",
+        "New causes 3 × Refused by the provider in shop › mail",
+        "Open doubt lost, for 2 min",
+        "Letters in 4 –",
+        audit.head()[1],
+    ):
+        assert line in report
+    assert "trial" not in report and not Report.objects.exists()
+
+
+def test_it_goes_out_as_text_and_html_with_a_csv_and_is_kept(shift, mail_server, signed_in):
+    assert command("Night", "--send") == "Sent to a@example.com, b@example.com."
+    outbox.send_due()
+    (mail,) = mail_server.messages
+    assert mail["Subject"] == "[Nixie] Night: 4 in, 3 settled, 1 open"
+    assert "ana replayed 2" in mail.get_body("plain").get_content()
+    html = mail.get_body("html").get_content()
+    assert "<b>ana</b> replayed" in html and "<script" not in html
+    (table,) = mail.iter_attachments()
+    rows = list(csv.DictReader(io.StringIO(table.get_content().lstrip("\ufeff"))))
+    assert [row["run_id"] for row in rows][:1] == ["lost"] and len(rows) == 4
+    assert rows[1]["error_message"].startswith("'=")
+    page = signed_in("vi", "viewer").get(Report.objects.get().get_absolute_url())
+    assert "4 came in" in text(page) and 'data-figure="{' in page.text
+
+
+@pytest.mark.parametrize(
+    ("reply", "state"), [("451 Later", "Sent"), (DROP, "May not have arrived")]
+)
+def test_a_report_is_retried_only_if_it_certainly_did_not_go(
+    shift, mail_server, clock, signed_in, reply, state
+):
+    mail_server.script("dot", reply)
+    signed_in().post(f"{shift.get_absolute_url()}send/")
+    for _ in range(3):
+        outbox.send_due()
+        clock(minutes=1)
+    assert len(mail_server.messages) == 1
+    assert f"Night {state}" in text(signed_in().get("/reports/"))
+
+
+def test_a_filter_narrows_it(shift):
+    shift.provider = "payments"
+    assert schedules.preview(shift).facts["came_in"] == 0
+
+
+def due(moment):
+    Watermark.objects.update_or_create(pk=1, defaults={"until": moment})
+    with time_machine.travel(moment):
+        schedules.report_due()
+
+
+def periods():
+    return list(Report.objects.order_by("pk").values_list("since", "until"))
+
+
+@pytest.mark.parametrize(
+    ("start", "hours"),
+    [
+        (datetime(2026, 10, 23, 0, 30, tzinfo=UTC), [24, 24, 25]),  # 02:30 comes twice
+        (datetime(2026, 3, 27, 1, 30, tzinfo=UTC), [24, 23.5, 23.5]),  # and not at all
+    ],
+)
+def test_each_day_is_reported_once_across_a_clock_change(db, start, hours):
+    Schedule.objects.create(name="a", cron="30 2 * * *", zone="Europe/Madrid", reported_until=start)
+    for step in range(74 * 2):
+        due(start + timedelta(minutes=30 * step))
+    due(start)  # a clock that is set back
+    assert [(until - since) / timedelta(hours=1) for since, until in periods()] == hours
+
+
+def test_two_schedulers_catch_up_what_was_missed_once_and_without_a_gap(db):
+    start = datetime(2026, 5, 1, 8, tzinfo=UTC)
+    Schedule.objects.create(name="a", reported_until=start)
+    Watermark.objects.create(until=start + timedelta(days=10, hours=1))
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda _: (schedules.report_due(), connection.close()), range(4)))
+    days = [((since - start).days, (until - start).days) for since, until in periods()]
+    assert days == [(0, 4), (4, 5), (5, 6), (6, 7), (7, 8), (8, 9), (9, 10)]
+
+
+def test_schedules_are_set_on_a_page_and_a_mistake_is_named(signed_in):
+    client = signed_in()
+    form = {
+        "name": "Day",
+        "cron": "0 8 * * 1-5",
+        "zone": "Asia/Tokyo",
+        "recipients": "a@example.com",
+    }
+    for field, wrong in [
+        ("cron", "daily"),
+        ("cron", "0 0 30 2 *"),
+        ("zone", "Mars"),
+        ("recipients", "ana"),
+    ]:
+        page = client.post("/reports/schedules/new/", form | {field: wrong})
+        assert (page.status_code, list(page.context["form"].errors)) == (422, [field])
+    address = client.post("/reports/schedules/new/", form).url
+    client.post(address, form | {"cron": "0 9 * * *"})
+    assert "0 came in" in text(client.get(f"{address}preview/"))
+    assert "[mail] table" in client.post(f"{address}send/").text
+    client.post(f"{address}remove/")
+    done = AuditEntry.objects.filter(actor="ana").order_by("pk").values_list("action", flat=True)
+    assert list(done) == ["schedule.add", "schedule.change", "schedule.remove"]

@@ -1,0 +1,195 @@
+from datetime import timedelta
+
+import pytest
+from django.utils import timezone
+
+from deadletters import actions, audit, batches, cases, desk, rules, waves
+from deadletters.models import AuditEntry, Batch, Cause, Letter, Rule
+from evidence import Rejected, Retryable
+from evidence.errors import Conflict, Forbidden
+from evidence.models import Provider, Run
+from tests.support import ANA, BEN, act, drain, letter_of, resolve, status_of, text
+from tests.world import LOST
+
+NO, BUSY = Rejected("no"), Retryable("busy")
+AT_ONCE = {"condition": "delay", "delay": timedelta(microseconds=1)}
+
+
+def switched_on(**settings):
+    rule = Rule(name=f"rule {Rule.objects.count()}", **settings)
+    rules.save(rule, actor=ANA)
+    rules.switch(rule.pk, on=True, version=rule.version, actor=ANA, reason="safe")
+    return Rule.objects.get(pk=rule.pk)
+
+
+def let_them_work():
+    rules.apply()
+    while batch := Batch.objects.filter(status="running").first():
+        waves.turn(batch.pk)
+        drain()
+
+
+def pending():
+    return set(Letter.objects.filter(status="pending_review").values_list("run__run_id", flat=True))
+
+
+def test_a_backlog_drains_once_fresh_traffic_shows_a_recovery(world):
+    world.outage(8, "charge", "mail", how=BUSY)
+    rule = switched_on(provider="mail")
+    let_them_work()
+    assert len(pending()) == rules.forecast(rule).waiting == 8
+    Provider.objects.update(open_until=None)
+    world.start("fresh", "mail")
+    drain()
+    assert rules.forecast(rule).totals.calls == {"mail": 8}
+    let_them_work()
+    assert (len(world.effects("charge")), len(world.effects("mail")), pending()) == (8, 9, set())
+    assert AuditEntry.objects.filter(action="letter.replay", actor="rule 0 (rule)").count() == 8
+    assert not audit.verify().problem
+
+
+def test_without_traffic_one_letter_is_the_trial(world, clock):
+    world.setup(mail={"breaker_threshold": 2, "breaker_cooldown": 0.001})
+    world.outage(4, "mail", how=BUSY)
+    switched_on()
+    clock(seconds=1)
+    world.down["mail"] = BUSY
+    let_them_work()
+    assert Batch.objects.get().totals["letters"] == 1 and len(pending()) == 4
+    world.down.clear()
+    for _ in range(3):
+        clock(seconds=1)
+        let_them_work()
+    assert [batch.totals["letters"] for batch in Batch.objects.order_by("pk")] == [1, 1, 3]
+    assert len(world.effects("mail")) == 4
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"workflow": "x"},
+        {"tool": "x"},
+        {"provider": "x"},
+        {"reason": "expired"},
+        {"error_code": "x"},
+        {"max_age": timedelta(minutes=1)},
+        {"delay": timedelta(minutes=3)},
+    ],
+)
+def test_it_takes_only_what_it_matches(world, clock, other):
+    cause = world.fail("r", "mail", how=NO).cause
+    same = {name: getattr(cause, name) for name in rules.MATCHES} | AT_ONCE
+    clock(minutes=2)
+    switched_on(**same | other)
+    let_them_work()
+    assert pending() == {"r"}
+    switched_on(**same)
+    let_them_work()
+    assert status_of("r") == "succeeded"
+
+
+def test_the_cap_ends_a_loop_even_between_two_rules(world):
+    world.fail("r", "mail", how=NO)
+    world.down["mail"] = NO
+    rule = switched_on(**AT_ONCE, cap=3)
+    switched_on(**AT_ONCE, cap=3)
+    for _ in range(8):
+        let_them_work()
+    assert len(world.calls) == 1 + 3
+    assert rules.forecast(rule).totals.held == {"by the cap": 1}
+
+
+@pytest.mark.parametrize("action", ["replay", "discard"])
+def test_it_leaves_doubt_and_what_a_person_has_decided(world, action):
+    world.fail("doubt", "mail", how=LOST)
+    world.fail("held", "charge", how=LOST)
+    resolve("held", "accepted", then="hold")
+    restored = world.fail("restored", "mail", how=NO)
+    act("discard", "restored")
+    with cases.locked(restored.pk) as case:
+        actions.restore(case, actor=BEN, reason="wanted after all")
+    switched_on(**AT_ONCE, action=action)
+    let_them_work()
+    assert pending() == {"doubt", "held", "restored"} and not Batch.objects.exists()
+
+
+def test_it_discards_an_expired_run_only_if_no_effect_stands(world):
+    world.fail("plain", "mail", how=NO)
+    world.fail("charged", "charge", "mail", how=NO)
+    Run.objects.update(expires_at=timezone.now())
+    world.fail("in-time", "mail", how=NO)
+    switched_on(condition="expired", action="discard")
+    let_them_work()
+    assert pending() == {"charged", "in-time"}
+
+
+def test_it_skips_a_claimed_cause_until_the_claim_lapses(world, clock):
+    world.fail("r", "mail", how=NO)
+    desk.claim(Cause.objects.get(), actor=BEN)
+    switched_on(**AT_ONCE)
+    let_them_work()
+    assert pending() == {"r"}
+    clock(minutes=31)
+    let_them_work()
+    assert pending() == set()
+
+
+def test_it_asks_for_approval_and_its_owner_cannot_give_it(world):
+    world.setup("approvals.sensitive = true", charge={"sensitive": True})
+    world.fail("r", "charge", how=NO)
+    switched_on(**AT_ONCE)
+    let_them_work(), let_them_work()
+    asked = Batch.objects.get(status="awaiting_approval")
+    with pytest.raises(Forbidden):
+        batches.approve(asked.pk, actor=ANA, reason="mine")
+    assert world.effects() == []
+    batches.approve(asked.pk, actor=BEN, reason="fine")
+    let_them_work()
+    assert world.effects() == ["charge"]
+
+
+def test_an_edited_charge_is_made_once(world):
+    world.fail("r", "charge", how=NO)
+    switched_on(**AT_ONCE)
+    rules.apply()  # its batch is frozen before the edit
+    act("replay", "r", payload={"cents": 100})
+    drain(), let_them_work(), let_them_work()
+    assert world.effects("charge") == [{"cents": 100}]
+
+
+def test_stopping_its_batch_switches_it_off(world):
+    world.fail("r", "mail", how=NO)
+    switched_on(**AT_ONCE)
+    rules.apply()
+    batches.stop(Batch.objects.get().pk, actor=BEN, reason="not now")
+    let_them_work()
+    assert letter_of("r").pending and not Rule.objects.get().enabled
+
+
+def test_it_is_managed_on_its_page_and_switched_on_only_as_shown(world, signed_in):
+    world.fail("r", "charge", "mail", how=NO)
+    world.fail("doubt", "mail", how=LOST)
+    client = signed_in()
+    form = {"name": "<b>Mail", "tool": "mail", "condition": "delay", "action": "replay", "cap": 2}
+    assert "Say how long to wait" in client.post("/rules/new/", form).text
+    address = client.post("/rules/new/", form | {"delay": 5}).url
+    page = client.get(address)
+    for shown in (
+        "0 resume",
+        "1 held back by doubt",
+        "1 more waits",
+        "2 now to review",
+        "Switch on",
+    ):
+        assert shown in text(page)
+    assert "<b>Mail" not in page.text and 'value="5"' in page.text
+    assert "already exists" in client.post("/rules/new/", form | {"delay": 5}).text
+    client.post(address, form | {"delay": 6})
+    on = {"do": "on", "reason": "safe"}
+    assert client.post(f"{address}control/", on | {"version": 1}).status_code == 409
+    client.post(f"{address}control/", on | {"version": 2})
+    with pytest.raises(Conflict, match="already on"):
+        rules.switch(Rule.objects.get().pk, on=True, version=2, actor=BEN, reason="again")
+    client.post(f"{address}control/", {"do": "remove", "reason": "done"})
+    done = AuditEntry.objects.filter(actor="ana").order_by("pk").values_list("action", flat=True)
+    assert list(done) == ["rule.add", "rule.change", "rule.on", "rule.remove"]

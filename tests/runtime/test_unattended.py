@@ -1,0 +1,58 @@
+"""Real processes, and nobody at the desk."""
+
+from datetime import timedelta
+
+from django.utils.timezone import now
+
+from dashboard.models import Report, Schedule
+from deadletters import rules
+from deadletters.models import Letter, Rule
+from evidence import start_run
+from evidence.models import Run
+from tests.servers import Reply
+from tests.support import ANA, until
+
+
+def test_an_outage_alerts_once_and_drains_with_no_click(
+    db, configure, stack, mail_server, web_server
+):
+    down, sent = True, []
+
+    def answer(request):
+        if request.path == "/texts" and down:
+            return Reply(429)
+        sent.append(request.key)
+        return Reply(200, {"id": "1"})
+
+    web_server.answer = answer
+    configure(f"""
+        mail = {{ url = "{mail_server.url}", sender = "nixie@example.com" }}
+        alerts.mail_to = ["ops@example.com"]
+        tools.charge = {{ kind = "http", url = "{web_server.url}/charges" }}
+        [tools.text]
+        kind = "http"
+        url = "{web_server.url}/texts"
+        max_attempts = 1
+        breaker_threshold = 3
+        breaker_cooldown = 1
+    """)
+    rules.save(rule := Rule(name="When it is back", provider="text"), actor=ANA)
+    rules.switch(rule.pk, on=True, version=1, actor=ANA, reason="safe")
+    Schedule.objects.create(
+        name="Missed", cron="0 0 1 1 *", reported_until=now() - timedelta(days=367)
+    )
+    steps = [{"step_id": name, "tool": name, "payload": {}} for name in ("charge", "text")]
+    for number in range(40):
+        start_run(f"r{number}", "shop", steps=steps)
+    stack.start(parts=["worker", "scheduler"])
+    until(lambda: mail_server.messages and Letter.objects.count() >= 40)
+    down = False
+    until(lambda: len(mail_server.messages) == 2, 90)
+    until(lambda: Run.objects.filter(status="succeeded").count() == 40)
+    title = "Calls to text are failing"
+    assert [m["Subject"] for m in mail_server.messages] == [
+        f"[Nixie] {title}",
+        f"[Nixie] Over: {title}",
+    ]
+    assert len(sent) == len(set(sent)) == 80
+    until(Report.objects.exists, 60)
