@@ -54,6 +54,9 @@ class Totals:
     held: Counter[str] = field(default_factory=Counter)  # by the reason
     sensitive: list[str] = field(default_factory=list)
 
+    def as_json(self) -> dict[str, Any]:
+        return {name: dict(v) if isinstance(v, Counter) else v for name, v in vars(self).items()}
+
     def add(self, plan: Plan, held: str) -> None:
         if held:
             self.held[held] += 1
@@ -278,7 +281,7 @@ def freeze(
         action=action,
         scope=safe_text(scope, 500),
         options=options.model_dump(mode="json", exclude={"payload"}) | {"payload": options.payload},
-        totals=vars(totals),
+        totals=totals.as_json(),
         rate=DEFAULT_RATE,
         owner=actor.name,
         owner_user_id=actor.user_id,

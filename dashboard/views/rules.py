@@ -56,7 +56,7 @@ def edit(request: HttpRequest, pk: int | None = None) -> HttpResponse:
         forecast = rules.forecast(rule)
         context |= {
             "forecast": forecast,
-            "totals": vars(forecast.totals),
+            "totals": forecast.totals.as_json(),
             "last_week": {LetterStatus(s).label: n for s, n in forecast.last_week.items()},
             "batches": Batch.objects.filter(rule_id=pk).defer("options").order_by("-pk")[:10],
             "history": AuditEntry.objects.filter(target=str(rule)).order_by("-pk")[:30],

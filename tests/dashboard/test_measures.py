@@ -37,11 +37,18 @@ def step(run, tool, *calls, decided=None, made=0, closed=None, prompt=""):
     """`calls` are the second at which each ended, its outcome and perhaps its code."""
     place = run.steps.count()
     row = run.steps.create(
-        position=place, step_id=f"s{place}", idempotency_key=f"{run}:{place}", tool=tool, provider=tool,
-        decided_at=at(decided), created_at=at(made), prompt_version=prompt,
-        first_called_at=at(calls[0][0]) if calls else None, closed_at=at(closed),
+        position=place,
+        step_id=f"s{place}",
+        idempotency_key=f"{run}:{place}",
+        tool=tool,
+        provider=tool,
+        decided_at=at(decided),
+        created_at=at(made),
+        prompt_version=prompt,
+        first_called_at=at(calls[0][0]) if calls else None,
+        closed_at=at(closed),
         status="pending" if closed is None else "accepted",
-    )  # fmt: skip
+    )
     for number, (second, outcome, *code) in enumerate(calls):
         times = dict.fromkeys(["started_at", "deadline", "ended_at"], at(second))
         row.evidence.create(

@@ -23,13 +23,12 @@ from tests.world import LOST
 def shift(world, mail_server, clock):
     """A schedule, and a shift's work."""
     world.setup(f'mail = {{ url = "{mail_server.url}", sender = "nixie@example.com" }}')
-    schedule = Schedule(name="Night", cron="* * * * *", recipients="a@example.com; b@example.com")
+    schedule = Schedule(name="Night", recipients="a@example.com; b@example.com")
     schedules.save(schedule, actor=ANA)
     world.outage(3, "charge", "mail", how=Rejected("=SUM(A1) <script>"))
     world.fail("lost", "mail", how=LOST)
     world.fail("trial", "mail", how=LOST, test=True)
     act("replay", "r0"), act("replay", "r1"), act("discard", "r2", actor=BEN), drain()
-    Schedule.objects.update(cron="0 0 1 1 *")
     clock(minutes=2)
     roll_up()
     return Schedule.objects.get()

@@ -28,7 +28,7 @@ def names(**which):
 @pytest.fixture
 def history(world):
     world.setup(f'retention = {{ payloads = {DAY}, runs = {7 * DAY}, archive = "archive" }}')
-    world.start("fine", "mail")
+    world.start("fine", "mail"), drain()
     desk.add_note(world.fail("replayed", "mail", how=NO), actor=ANA, text="seen")
     world.script("mail", NO)
     act("replay", "replayed"), drain(), act("replay", "replayed", payload={"password": "hunter22"})

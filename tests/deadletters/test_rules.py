@@ -103,7 +103,7 @@ def test_the_cap_ends_a_loop_even_between_two_rules(world):
 def test_it_leaves_doubt_and_what_a_person_has_decided(world, action):
     world.fail("doubt", "mail", how=LOST)
     world.fail("held", "charge", how=LOST)
-    resolve("held", "accepted", then="hold")
+    resolve("held", "accepted", then="hold", result={"id": "1"})
     restored = world.fail("restored", "mail", how=NO)
     act("discard", "restored")
     with cases.locked(restored.pk) as case:
