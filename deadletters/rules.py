@@ -111,6 +111,8 @@ def forecast(rule: Rule) -> Forecast:
 
 def matching(rule: Rule) -> QuerySet[Letter]:
     named = {name: getattr(rule, name) for name in MATCHES if getattr(rule, name)}
+    if rule.condition == Condition.RECOVERED and not (rule.reason or rule.error_code):
+        named["reason__in"] = OUTAGE  # a declined card is not cured by the next accepted one
     return Letter.objects.filter(cause__in=Cause.objects.filter(**named))
 
 

@@ -11,6 +11,7 @@ from dashboard.views import forms
 from dashboard.views.common import operator, read, saved
 from deadletters import rules
 from deadletters.models import AuditEntry, Batch, LetterStatus, Rule
+from evidence.models import Reason
 
 
 class Minutes(fields.FloatField):
@@ -27,6 +28,9 @@ class Minutes(fields.FloatField):
 
 class RuleForm(fields.ModelForm):
     max_age = Minutes("No older than, in minutes")
+    reason = fields.ChoiceField(
+        label="Failure", choices=[("", "Any"), *Reason.choices], required=False
+    )
     delay = Minutes("Delay, in minutes")
 
     class Meta:

@@ -48,6 +48,17 @@ def test_a_backlog_drains_once_fresh_traffic_shows_a_recovery(world):
     assert not audit.verify().problem
 
 
+def test_a_recovery_cures_a_refusal_only_if_the_rule_names_it(world):
+    world.fail("r", "charge", how=NO)
+    world.start("fresh", "charge"), drain()
+    switched_on(provider="charge")
+    let_them_work()
+    assert pending() == {"r"}
+    switched_on(reason="rejected")
+    let_them_work()
+    assert pending() == set()
+
+
 def test_without_traffic_one_letter_is_the_trial(world, clock):
     world.setup(mail={"breaker_threshold": 2, "breaker_cooldown": 0.001})
     world.outage(4, "mail", how=BUSY)
