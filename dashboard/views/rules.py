@@ -37,7 +37,6 @@ class RuleForm(fields.ModelForm):
         model = Rule
         fields = rules.SETTINGS
         labels = {
-            "reason": "Failure",
             "condition": "Wait until",
             "cap": "Replays of a run, at most",
         }
