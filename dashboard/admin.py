@@ -106,7 +106,7 @@ class LetterAdmin(ReadOnly):
         "created_at",
     ]
     list_filter = ["status", "reason", "stage", "doubt"]
-    search_fields = ["run__run_id__exact"]
+    search_fields = ["run__run_id__exact", "run__task_id__exact"]
     actions = [_previewed(action) for action in BatchAction]
 
 
@@ -114,7 +114,7 @@ class LetterAdmin(ReadOnly):
 class RunAdmin(ReadOnly):
     list_display = ["run_id", "workflow", "status", "test", "created_at"]
     list_filter = ["status"]
-    search_fields = ["run_id__exact", "subject__exact"]
+    search_fields = ["run_id__exact", "task_id__exact", "subject__exact"]
 
 
 @admin.register(Step, site=site)

@@ -27,6 +27,7 @@ CHORES = {
     "deadletters.waves.advance": 1,
     "evidence.proof.sweep": 2,
     "evidence.providers.release_expired": 5,
+    "deadletters.handback.sweep": 5,
     "deadletters.rules.apply": 5,
     "dashboard.measures.rollups.roll_up": 15,
     "dashboard.notices.schedules.report_due": 15,

@@ -16,6 +16,7 @@ from dashboard.views import (
     reports,
     rules,
     runs,
+    upload,
 )
 from dashboard.views.signin import SignIn
 from deadletters.models import Cause, Letter
@@ -32,6 +33,7 @@ letter_patterns = [
 urlpatterns = [
     path("", overview.show, name="overview"),
     path("dead-letters/", inbox.letters, name="letters"),
+    path("dead-letters/import/", upload.upload, name="import"),
     path("dead-letters/<int:pk>/", include(letter_patterns)),
     path("causes/", inbox.all_causes, name="causes"),
     path("causes/<int:pk>/", inbox.cause, name="cause"),

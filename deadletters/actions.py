@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 from django.utils import timezone
 
-from deadletters import audit, cases, plans
-from deadletters.cases import Case
+from deadletters import audit, cases, handback, plans
+from deadletters.cases import OUTCOME, UNDO, Case, ReportedCase
 from deadletters.models import LetterStatus
 from deadletters.plans import Mark, Options, Plan
 from evidence import proof
@@ -67,6 +67,8 @@ def approval_needed(plan: Plan) -> str:
 
 def restore(case: Case, *, actor: Actor, reason: str) -> None:
     reason = _admit(case, actor, reason, LetterStatus.DISCARDED)
+    if isinstance(case, ReportedCase) and (later := handback.overtaken_by(case)):
+        raise Conflict(f"This task has been reported again since, in {later}.")
     end_run(case.run, status=RunStatus.DEAD)
     case.move(LetterStatus.PENDING_REVIEW)
     _record(case, actor, "restore", reason)
@@ -118,10 +120,15 @@ def after_doubt(case: Case, step: Step, *, resume: bool) -> None:
     for undone in case.steps:
         if undone.pk == step.undoes_id and step.status == StepStatus.ACCEPTED:
             undone.undone_at = step.closed_at
-    if not resume:
+    # Of a reported task's own steps, a verdict only corrects the trace: handing back is a replay.
+    reported = isinstance(case, ReportedCase)
+    if not resume or (reported and (step.step_id not in cases.OWN or case.in_doubt)):
         case.move(case.letter.status)
-    elif step.undoes_id:
+    elif step.undoes_id or step.step_id == UNDO:
         _resume_compensation(case)
+    elif step.step_id == OUTCOME:
+        end_run(case.run, status=RunStatus.SUCCEEDED)
+        case.move(LetterStatus.RESOLVED)
     else:
         resume_run(case.run)
         case.move(LetterStatus.RESOLVED)
@@ -136,6 +143,8 @@ def too_early_to_reject(step: Step) -> str:
 
 def cannot_continue(case: Case) -> str:
     """Going on after a verdict must not be a way around a compensation or an approval."""
+    if isinstance(case, ReportedCase):  # going on sends nothing
+        return ""
     undoing = case.in_doubt is not None and case.in_doubt.undoes_id
     if case.undoing and not undoing:
         return "This run's compensation has begun, so it cannot simply go on. Hold the run."
@@ -161,6 +170,8 @@ def _replay(checked: list[Plan]) -> list[dict[str, Any]]:
 def _rewind(plan: Plan, failed: dict[bool, list[Step]]) -> dict[str, Any]:
     """Prepare a run's steps. Those to try again go in `failed`, by whether they are provisional."""
     case, options, coded = plan.case, plan.options, plan.case.run.coded
+    if isinstance(case, ReportedCase):
+        return handback.prepare(plan)
     rewinds = any(line.again for line in plan.lines)
     edited = plans.editable_step(case) if options.payload is not None else None
     for line in plan.lines:
@@ -196,6 +207,8 @@ def _compensate(checked: list[Plan]) -> list[dict[str, Any]]:
 
 def _add_undoing(plan: Plan) -> dict[str, Any]:
     case = plan.case
+    if isinstance(case, ReportedCase):
+        return handback.prepare(plan)
     begun = {step.undoes_id: step for step in case.undoing if step.status != StepStatus.ACCEPTED}
     position = next_position(case.run)
     for place, line in enumerate(plan.marked(Mark.UNDOES), position):

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from ninja import Query, Router, Schema, Status
 from pydantic import Field
 
-from deadletters import actions, batches, cases, edits, exports, plans
+from deadletters import actions, batches, cases, edits, handback, intake, plans, records
 from deadletters.filters import LetterFilter, Page, page
 from deadletters.models import Batch, BatchAction, ItemState, Letter
 from deadletters.plans import Options
@@ -14,6 +14,7 @@ from evidence.api import ApiRequest
 from evidence.errors import Invalid
 from evidence.masking import mask
 from evidence.requests import Moment, Payload, Request
+from evidence.values import loads
 
 router = Router()
 
@@ -22,7 +23,8 @@ Limit = Annotated[int, Query(ge=1, le=1000)]
 
 class LetterOut(Schema):
     id: int
-    run_id: str = Field(validation_alias="run.run_id")
+    run_id: str = Field(validation_alias="run.name")
+    source: str = Field(validation_alias="run.source")
     workflow: str = Field(validation_alias="run.workflow")
     test: bool = Field(validation_alias="run.test")
     status: str
@@ -32,6 +34,7 @@ class LetterOut(Schema):
     error_message: str
     retry_count: int
     completed_steps: list[str]
+    trace_known: bool
     last_checkpoint: str | None
     effects: int
     doubt: bool
@@ -93,6 +96,17 @@ class Items(Schema):
     next_cursor: str | None
 
 
+class Taken(Schema):
+    id: int | None  # None once retention has removed the letter, or if the record joined another
+    run_id: str
+    status: str | None
+    result: intake.Result
+
+
+class AllTaken(Schema):
+    items: list[Taken]
+
+
 class Why(Request):
     reason: str
 
@@ -121,6 +135,7 @@ class Preview(Request):
     ids: list[int] | None = Field(None, max_length=batches.MAX_LETTERS)
     filter: dict[str, str | int] | None = None
     resend: bool = False
+    may_repeat: bool = False
     expires_at: Moment | None = None
 
 
@@ -128,16 +143,69 @@ class Confirm(Why):
     rate: float | None = None
 
 
+MAX_RECORDS = 1000
+_RECORDS = {
+    "requestBody": {
+        "required": True,
+        "content": {"application/json": {"schema": {"type": ["object", "array"]}}},
+    }
+}
 ACTED = {200: LetterOut, 202: BatchOut}  # 202: a second operator must approve the returned batch
 
 
 @router.get("/dead-letters", response=Letters, tags=["letters"])
 def list_letters(request: ApiRequest, limit: Limit = 50, cursor: str = "") -> Page:
     """Newest first. Filters: status, run_id, q, reason, stage, cause, workflow, tool, provider,
-    doubt, effects, test, since, until."""
+    source, doubt, effects, test, since, until."""
     request.auth.require("read letters")
     given = {name: value for name, value in request.GET.items() if name not in ("limit", "cursor")}
     return page(LetterFilter.select(given).select_related("run").defer("run__input"), cursor, limit)
+
+
+@router.post(
+    "/dead-letters",
+    response={200: Taken | AllTaken, 201: Taken | AllTaken},
+    tags=["intake"],
+    openapi_extra=_RECORDS,
+)
+def report(request: ApiRequest) -> Status:
+    """Take in one interchange record, or a list of up to 1,000: all of it or, if one is bad, none.
+    201 if that made a letter. Sending it again makes no second one."""
+    request.auth.require("submit runs")
+    try:
+        body = loads(request.body)
+    except ValueError as error:
+        raise Invalid("body", str(error)) from None
+    many = isinstance(body, list)
+    if many and len(body) > MAX_RECORDS:
+        raise Invalid("body", f"holds more than {MAX_RECORDS:,} records")
+    given = (
+        [records.read(one, str(at)) for at, one in enumerate(body)]
+        if many
+        else [records.read(body)]
+    )
+    arrivals = intake.take(given, actor=request.auth)
+    statuses = dict(
+        Letter.objects.filter(pk__in=[a.letter_id for a in arrivals]).values_list("pk", "status")
+    )
+    items = [
+        {
+            "id": a.letter_id,
+            "run_id": a.record.task_id,
+            "status": statuses.get(a.letter_id),
+            "result": a.result,
+        }
+        for a in arrivals
+    ]
+    added = any(arrival.result == intake.Result.ADDED for arrival in arrivals)
+    return Status(201 if added else 200, {"items": items} if many else items[0])
+
+
+@router.post("/replays/{key}/succeeded", tags=["intake"])
+def replay_succeeded(request: ApiRequest, key: str) -> dict[str, str]:
+    """A source's word that the replay with this key ran to its end. Report a failure as a record."""
+    run = handback.succeeded(key, actor=request.auth)
+    return {"run_id": run.name, "status": run.status}
 
 
 @router.get("/dead-letters/{id}", response=LetterOut, tags=["letters"])
@@ -150,7 +218,7 @@ def get_letter(request: ApiRequest, id: int) -> Letter:
 def get_record(request: ApiRequest, id: int) -> dict[str, Any]:
     """The letter in its interchange form."""
     request.auth.require("read letters")
-    return exports.records([cases.get(id).letter])[0]
+    return records.write([cases.get(id).letter])[0]
 
 
 @router.get("/dead-letters/{id}/plan", tags=["letters"])
@@ -219,7 +287,7 @@ def preview_batch(request: ApiRequest, body: Preview) -> Status:
     if (body.ids is None) == (not body.filter):
         raise Invalid("filter", "give either ids or a filter")
     letters, scope = batches.selection(body.ids, body.filter or {})
-    options = Options(resend=body.resend, expires_at=body.expires_at)
+    options = Options(resend=body.resend, may_repeat=body.may_repeat, expires_at=body.expires_at)
     batch = batches.preview(body.action, letters, actor=request.auth, scope=scope, options=options)
     return Status(201, batch)
 

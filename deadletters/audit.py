@@ -50,8 +50,10 @@ def record(
 
 
 @contextmanager
-def together() -> Iterator[None]:
-    """A transaction whose entries are all appended at its end, under one turn of the lock."""
+def together(*, keep: bool = True) -> Iterator[None]:
+    """A transaction whose entries are all appended at its end, under one turn of the lock.
+
+    Only one that will be rolled back need not `keep` them."""
     outer = _gathered.get()
     entries: list[AuditEntry] = []
     token = _gathered.set(entries)
@@ -60,7 +62,7 @@ def together() -> Iterator[None]:
             yield
             if outer is not None:
                 outer += entries
-            elif entries:
+            elif entries and keep:
                 _append(entries)
     finally:
         _gathered.reset(token)

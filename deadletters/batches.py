@@ -31,6 +31,7 @@ from evidence.masking import safe_text
 MAX_LETTERS = 50_000
 DEFAULT_RATE = 250.0
 MAX_RATE = 1000.0
+UNTRACED = "as the trace is not known"
 PREVIEW_LASTS = timedelta(days=1)
 UNENDED = (
     BatchStatus.AWAITING_APPROVAL,
@@ -70,7 +71,7 @@ class Totals:
         if plan.action == BatchAction.REPLAY:
             self.open_ended += plan.case.run.coded
         elif plan.action == BatchAction.DISCARD:
-            self.left_standing.update(step.tool for step in plan.case.standing)
+            self.left_standing.update(step.tool or step.step_id for step in plan.case.standing)
             self.left_in_doubt += plan.case.in_doubt is not None
 
 
@@ -262,7 +263,10 @@ def _held(plan: Plan, actor: Actor) -> str:
         return f"claimed by {letter.held_by}"
     if plan.blocked:
         other = "partly undone" if plan.action == BatchAction.REPLAY else "with nothing to undo"
-        return plans.IN_SHORT.get(plan.blocked, other)
+        known = (short for bar, short in plans.IN_SHORT.items() if plan.blocked.startswith(bar))
+        return next(known, other)
+    if not letter.trace_known and all(line.mark == Mark.MAY_REPEAT for line in plan.repeats):
+        return UNTRACED if plan.repeats and not plan.options.may_repeat else ""
     return "as an effect would repeat" if plan.repeats else ""
 
 

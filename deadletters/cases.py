@@ -4,14 +4,20 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 from django.db import transaction
 from django.db.models import F
 from django.utils import timezone
 
 from deadletters.models import OPEN, AuditEntry, Letter, LetterStatus
+from evidence.catalog import catalog
 from evidence.errors import Conflict, NotFound
 from evidence.models import Run, Step, StepStatus
+from evidence.tools.sources import Source
+
+# Nixie's own steps in a reported run: its two calls, and what became of a replay at the source.
+OWN = REPLAY, UNDO, OUTCOME = "(replay)", "(compensation)", "(outcome)"
 
 _PAST = {
     "letter.replay": "replayed it",
@@ -65,8 +71,8 @@ class Case:
         self.trace()
         letter.status, letter.version = status, letter.version + 1
         letter.settled_at = None if status in OPEN else letter.settled_at or timezone.now()
-        trace = ["completed_steps", "last_checkpoint", "effects", "doubt", "compensation_error"]
-        letter.save(update_fields=["status", "version", "settled_at", *trace])
+        trace = ["completed_steps", "last_checkpoint", "trace_known", "effects", "doubt"]
+        letter.save(update_fields=["status", "version", "settled_at", "compensation_error", *trace])
 
     def require(self, status: LetterStatus) -> None:
         if self.letter.status != status:
@@ -80,6 +86,59 @@ class Case:
             route = f" in {last.via}" if last.via.startswith("batch") else ""
             what += f" {last.actor} {_PAST[last.action]}{route} at {when}: “{last.reason}”"
         return Conflict(what)
+
+
+class ReportedCase(Case):
+    """Work that ran elsewhere. Its completed steps are only names, on the letter. Rows are kept
+    for the steps in doubt, and for Nixie's own calls to the source."""
+
+    @property
+    def source(self) -> Source | None:
+        return catalog().source(self.run.source)
+
+    @property
+    def completed(self) -> list[str]:
+        names = self.letter.completed_steps
+        proven = (s for s in self.steps if s.status == StepStatus.ACCEPTED and s.step_id not in OWN)
+        return names + [step.step_id for step in proven if step.step_id not in names]
+
+    @property
+    def forward(self) -> list[Step]:
+        return [
+            Step(step_id=name, status=StepStatus.ACCEPTED, effect="once") for name in self.completed
+        ]
+
+    @property
+    def undoing(self) -> list[Step]:
+        return [step for step in [self.row(UNDO)] if step]
+
+    @property
+    def standing(self) -> list[Step]:
+        return [] if self.accepted(UNDO) else self.forward
+
+    @property
+    def payload(self) -> Any:
+        """The original, or a person's edit of it."""
+        sent = self.row(REPLAY)
+        return (
+            sent.payload["originalPayload"]
+            if sent and sent.edited and sent.payload
+            else self.run.input
+        )
+
+    def row(self, name: str) -> Step | None:
+        return next((s for s in self.steps if s.step_id == name and not s.superseded), None)
+
+    def accepted(self, name: str) -> bool:
+        return (step := self.row(name)) is not None and step.status == StepStatus.ACCEPTED
+
+    def trace(self) -> None:
+        self.letter.completed_steps = self.completed
+        self.letter.effects, self.letter.doubt = len(self.standing), self.in_doubt is not None
+
+
+def of(letter: Letter, steps: list[Step]) -> Case:
+    return (ReportedCase if letter.run.task_id else Case)(letter, steps)
 
 
 def settle(some: list[Case], status: LetterStatus) -> None:
@@ -104,10 +163,14 @@ def load(letter_ids: Iterable[int], *, lock: bool = False) -> list[Case]:
         list(runs.select_for_update(no_key=True).values_list("pk"))
     found = list(letters.select_related("run", "cause").defer("run__input", "traceback"))
     steps = steps_of([letter.run_id for letter in found])
+    reported = Run.objects.filter(pk__in=[one.run_id for one in found if one.run.task_id])
+    payloads = dict(reported.values_list("pk", "input"))
     for letter in found:
+        if letter.run_id in payloads:
+            letter.run.input = payloads[letter.run_id]
         for step in steps[letter.run_id]:
             step.run = letter.run
-    return [Case(letter, steps[letter.run_id]) for letter in found]
+    return [of(letter, steps[letter.run_id]) for letter in found]
 
 
 def get(letter_id: int, *, lock: bool = False) -> Case:

@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from typing import Any
 
 from django.db.models import Count, F, Func, IntegerField, Max, Min, Q, Value
 from django.utils import timezone
@@ -40,6 +41,7 @@ ADVICE = {
     Reason.WORKFLOW_CHANGED: "The code no longer fits the stored steps. Put it back and replay, or "
     "replay from the step that changed.",
     Reason.ABANDONED: "The agent went quiet. Reopen the run if it will be back, or close it.",
+    Reason.REPORTED: "It failed in another system. Mend the cause there, then replay to hand it back.",
 }
 
 
@@ -54,17 +56,31 @@ def pattern_of(message: str) -> str:
 
 
 def cause_of(run: Run, failure: Failure) -> Cause:
+    return causes_of([(run, failure)])[0]
+
+
+def causes_of(failures: list[tuple[Run, Failure]]) -> list[Cause]:
+    facts = [_facts(run, failure) for run, failure in failures]
+    prints = [digest(one) for one in facts]
+    found = Cause.objects.in_bulk(set(prints), field_name="fingerprint")
+    if new := {key: one for key, one in zip(prints, facts, strict=True) if key not in found}:
+        made = (Cause(fingerprint=key, **new[key]) for key in sorted(new))
+        Cause.objects.bulk_create(made, ignore_conflicts=True)
+        found |= Cause.objects.in_bulk(new, field_name="fingerprint")
+    return [found[key] for key in prints]
+
+
+def _facts(run: Run, failure: Failure) -> dict[str, Any]:
     step = failure.step
-    facts = {
+    return {
         "workflow": run.workflow,
         "tool": step.tool if step else "",
-        "provider": step.provider if step else "",
+        "provider": (step and step.provider) or run.source,
         "reason": failure.reason,
         "error_code": failure.code,
         "pattern": pattern_of(failure.message),
         "test": run.test,
     }
-    return Cause.objects.get_or_create(fingerprint=digest(facts), defaults=facts)[0]
 
 
 def advice(cause: Cause, failed_at: datetime, states: dict[str, providers.State]) -> str:

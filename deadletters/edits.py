@@ -4,7 +4,7 @@ import difflib
 import json
 from typing import Any
 
-from deadletters.cases import Case
+from deadletters.cases import Case, ReportedCase
 from deadletters.plans import Options, Plan, editable_step
 from evidence.catalog import catalog
 from evidence.errors import Invalid
@@ -23,6 +23,8 @@ def checked(case: Case, options: Options) -> Options:
     payload = _unmask(options.payload, step.payload, mask(step.payload), "payload")
     if _same(payload, step.payload):
         return options.model_copy(update={"payload": None})
+    if isinstance(case, ReportedCase):  # its plan asks the source
+        return options.model_copy(update={"payload": payload})
     try:
         payload = catalog().action(case.run.workflow, step.tool, payload)[1]
     except Rejected as error:

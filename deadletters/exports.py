@@ -2,16 +2,16 @@
 
 import csv
 import io
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from django.db.models import QuerySet
+from django.db.models import QuerySet, Value
+from django.db.models.functions import Coalesce, NullIf
 
+from deadletters import records
 from deadletters.filters import page
 from deadletters.models import AuditEntry, Letter
-from evidence.masking import mask, mask_text
-from evidence.models import Step, StepStatus
+from evidence.masking import mask_text
 from evidence.values import dumps
 
 CONTENT_TYPES = {"csv": "text/csv; charset=utf-8", "jsonl": "application/jsonl"}
@@ -19,9 +19,10 @@ PAGE = 200
 
 _LETTER_COLUMNS = {
     "id": "pk",
-    "run_id": "run__run_id",
+    "run_id": "name",
     "workflow": "run__workflow",
     "subject": "run__subject",
+    "source": "run__source",
     "test": "run__test",
     "tool": "cause__tool",
     "cause": "cause_id",
@@ -46,8 +47,9 @@ _AUDIT_COLUMNS = [field.name for field in AuditEntry._meta.fields]
 
 def letters(rows: QuerySet[Letter], form: str) -> Iterator[str]:
     if form == "jsonl":
-        return (_lines(records(some)) for some in _pages(rows.select_related("run")))
-    cells = rows.values_list(*_LETTER_COLUMNS.values(), named=True)
+        return (_lines(records.write(some)) for some in _oldest_first(rows.select_related("run")))
+    named = rows.annotate(name=Coalesce(NullIf("run__task_id", Value("")), "run__run_id"))
+    cells = named.values_list(*_LETTER_COLUMNS.values(), named=True)
     return _csv(_LETTER_COLUMNS, _pages(cells))
 
 
@@ -61,52 +63,20 @@ def entries(rows: QuerySet[AuditEntry], form: str) -> Iterator[str]:
     )
 
 
-def records(some: list[Letter]) -> list[dict[str, Any]]:
-    """The interchange form of letters."""
-    steps = defaultdict(list)
-    for step in Step.objects.filter(run__in=[one.run_id for one in some], undoes=None).defer(
-        "result"
-    ):
-        steps[step.run_id].append(step)
-    return [_record(letter, steps[letter.run_id]) for letter in some]
-
-
-def _record(letter: Letter, steps: list[Step]) -> dict[str, Any]:
-    run = letter.run
-    asked = [
-        {"step_id": step.step_id, "tool": step.tool, "payload": step.payload}
-        for step in steps
-        if step.generation == 1
-    ]
-    return {
-        "taskId": run.run_id,
-        "workflow": run.workflow,
-        "subject": mask_text(run.subject),
-        "originalPayload": mask(run.input if run.coded else {"steps": asked}),
-        "failureReason": {
-            "stage": letter.stage,
-            "errorCode": letter.error_code,
-            "errorMessage": letter.error_message,
-            "retryCount": letter.retry_count,
-        },
-        "executionTrace": {
-            "completedSteps": letter.completed_steps,
-            "lastCheckpoint": letter.last_checkpoint or None,
-            "unknownSteps": [
-                s.step_id for s in steps if letter.doubt and s.status == StepStatus.UNKNOWN
-            ],
-        },
-        "enqueuedAt": letter.created_at.isoformat(),
-        "status": letter.status,
-    }
-
-
 def _pages(rows: QuerySet) -> Iterator[list[Any]]:
     found = page(rows, None, PAGE)
     yield found.items
     while found.next_cursor:
         found = page(rows, found.next_cursor, PAGE)
         yield found.items
+
+
+def _oldest_first(rows: QuerySet) -> Iterator[list[Any]]:
+    """So that an import links each letter to the one before it."""
+    last = 0
+    while some := list(rows.filter(pk__gt=last).order_by("pk")[:PAGE]):
+        yield some
+        last = some[-1].pk
 
 
 def _lines(values: Iterable[Any]) -> str:

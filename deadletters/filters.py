@@ -48,10 +48,14 @@ class StrictFilterSet(filters.FilterSet):
         return chosen.qs
 
 
+def _named(text: str) -> Q:
+    return Q(run_id=text) | (Q(task_id=text) & ~Q(task_id=""))
+
+
 def runs_about(text: str) -> QuerySet:
     """The ids of runs with this id or subject, or a step with this address, key or provider id."""
     steps, runs = Step.objects.order_by().values_list("run"), Run.objects.values_list("pk")
-    return runs.filter(run_id=text).union(
+    return runs.filter(_named(text)).union(
         runs.exclude(subject="").filter(subject=text),
         steps.filter(idempotency_key=text),
         steps.exclude(provider_message_id="").filter(provider_message_id=text),
@@ -65,7 +69,8 @@ class LetterFilter(StrictFilterSet):
     reason = filters.ChoiceFilter(choices=Reason.choices)
     stage = filters.ChoiceFilter(choices=Stage.choices)
     cause = IdFilter()
-    run_id = filters.CharFilter("run__run_id")
+    run_id = filters.CharFilter(method="named")
+    source = filters.CharFilter("run__source")
     workflow = filters.CharFilter("cause__workflow")
     tool = filters.CharFilter("cause__tool")
     provider = filters.CharFilter("cause__provider")
@@ -79,9 +84,12 @@ class LetterFilter(StrictFilterSet):
         model = Letter
         fields: list[str] = []
 
+    def named(self, letters: QuerySet, _: str, text: str) -> QuerySet:
+        return letters.filter(run__in=Run.objects.filter(_named(text)))
+
     def search(self, letters: QuerySet, _: str, text: str) -> QuerySet:
         found = Q(run__in=runs_about(text))
-        for field in ("run__run_id", "run__subject", "error_message", "error_code"):
+        for field in ("run__run_id", "run__task_id", "run__subject", "error_message", "error_code"):
             found |= Q(**{f"{field}__icontains": text})
         return letters.filter(found | Q(cause__workflow=text) | Q(cause__tool=text))
 
@@ -113,13 +121,17 @@ class AuditFilter(StrictFilterSet):
     action = filters.CharFilter(lookup_expr="startswith")
     target = filters.CharFilter()
     via = filters.CharFilter()
-    run_id = filters.CharFilter()
+    run_id = filters.CharFilter(method="named")
     since = DayFilter("at", "gte")
     until = DayFilter("at", "lt")
 
     class Meta:
         model = AuditEntry
         fields: list[str] = []
+
+    def named(self, entries: QuerySet, _: str, text: str) -> QuerySet:
+        runs = Run.objects.filter(_named(text)).values_list("run_id", flat=True)
+        return entries.filter(run_id__in=[text, *runs[:1000]])
 
     def search(self, entries: QuerySet, _: str, text: str) -> QuerySet:
         return entries.filter(Q(reason__icontains=text) | Q(run_id=text) | Q(target=text))

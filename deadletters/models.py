@@ -92,9 +92,12 @@ class Letter(Claimable):
     traceback = models.TextField(blank=True)
     retry_count = models.PositiveIntegerField(default=0)
     compensation_error = models.TextField(blank=True)
+    payload_problem = models.TextField(blank=True)  # why its reporter could not give it whole
+    rule_replays = models.PositiveSmallIntegerField(default=0)  # of this and earlier letters
 
     # The trace, kept up to date while the letter is open
     completed_steps = ExactJSONField(default=list)
+    trace_known = models.BooleanField(default=True)  # if not, more steps may have been completed
     last_checkpoint = models.CharField(max_length=128, blank=True)
     effects = models.PositiveIntegerField(default=0)  # accepted, and not undone
     doubt = models.BooleanField(default=False)
@@ -212,6 +215,7 @@ class ItemState(models.TextChoices):
     WAITING = "waiting"
     STARTED = "started", "In progress"
     SUCCEEDED = "succeeded"
+    HANDED_BACK = "handed_back", "Handed back"  # to a source that promises no report
     FAILED = "failed", "Failed again"
     DOUBT = "doubt", "In doubt"
     HELD = "held", "Held back"  # by the preview

@@ -8,21 +8,31 @@ from django.db.models import TextChoices
 from django.utils import timezone
 from pydantic import BaseModel, ConfigDict
 
-from deadletters.cases import Case
+from deadletters.cases import OUTCOME, REPLAY, UNDO, Case, ReportedCase
 from deadletters.models import BatchAction
 from evidence.catalog import catalog
 from evidence.config import config
 from evidence.engine.policy import may_send
 from evidence.errors import Invalid
+from evidence.masking import MASK
 from evidence.models import Reason, Step, StepStatus
 from evidence.requests import Moment, Payload
-from evidence.values import digest
+from evidence.tools.sources import PREFIX
+from evidence.values import digest, walk
 
 DOUBT = "A step may or may not have happened. Settle that doubt first."
 EXPIRED = "The run's deadline has passed. Give it a new one."
 EMPTIED = "Retention has dropped this run's payloads, so no step can be sent."
+NO_SOURCE = "No source is configured for this letter, so Nixie has nowhere to send it. It can be read, exported and discarded."
+UNFIT = "Its payload cannot be sent as it stands."
 # The same, in words that follow "held back"
-IN_SHORT = {DOUBT: "by doubt", EXPIRED: "past the deadline", EMPTIED: "without payloads"}
+IN_SHORT = {
+    DOUBT: "by doubt",
+    EXPIRED: "past the deadline",
+    EMPTIED: "without payloads",
+    NO_SOURCE: "without a source",
+    UNFIT: "by an unfit payload",
+}
 
 
 class Mark(TextChoices):
@@ -44,6 +54,7 @@ class Options(BaseModel):
     from_step: str | None = None
     payload: Payload = None  # replaces the failed step's
     resend: bool = False  # send a step in doubt again, where its provider drops repeats
+    may_repeat: bool = False  # in a batch: take letters whose trace is not known
     expires_at: Moment | None = None
     close: bool = False  # take no more steps from the run's outside agent
 
@@ -104,6 +115,8 @@ def plan(action: str, case: Case, options: Options) -> Plan:
 
 
 def replay_plan(case: Case, options: Options) -> Plan:
+    if isinstance(case, ReportedCase):
+        return _hand_back_plan(case, options)
     steps = case.forward
     start = _start(case, options)
     stood = {step.step_id for step in case.standing if step.superseded}
@@ -126,6 +139,8 @@ def replay_plan(case: Case, options: Options) -> Plan:
 
 
 def compensation_plan(case: Case) -> Plan:
+    if isinstance(case, ReportedCase):
+        return _undo_at_source_plan(case)
     lines = [Line(step, Mark.BLOCKED, "") for step in [case.in_doubt] if step]
     for step in sorted(case.standing, key=lambda step: (step.closed_at, step.pk), reverse=True):
         undo = undo_tool(step)
@@ -155,6 +170,9 @@ def resend_safe_until(step: Step) -> datetime | None:
 
 
 def editable_step(case: Case) -> Step | None:
+    if isinstance(case, ReportedCase):
+        whole = Step(step_id="the task", tool=PREFIX + case.run.source, payload=case.payload)
+        return whole if case.source and not case.in_doubt else None
     step = case.failed
     not_applied = step and step.status in (StepStatus.REJECTED, StepStatus.PENDING)
     return (
@@ -185,6 +203,64 @@ def as_json(plan: Plan) -> dict[str, Any]:
         "needs_approval": needs_approval(repeats=len(plan.repeats), sensitive=plan.sensitive)
         or None,
     }
+
+
+def _hand_back_plan(case: ReportedCase, options: Options) -> Plan:
+    """The source is told which steps to skip. A last line stands for the call, and all the rest."""
+    start, source, doubt = _start(case, options), case.source, case.in_doubt
+    lines = [
+        Line(step, Mark.REUSED if at < start else Mark.REPEATS, "")
+        for at, step in enumerate(case.forward)
+    ]
+    lines += [Line(s, Mark.BLOCKED, "") for s in case.steps if s.doubt and s.step_id != REPLAY]
+    if doubt and doubt.step_id == REPLAY:
+        unchanged = not options.from_step and options.payload is None
+        mark = (
+            Mark.RESENDS
+            if options.resend and unchanged and resend_safe_until(doubt)
+            else Mark.BLOCKED
+        )
+    elif case.accepted(OUTCOME) or (case.accepted(REPLAY) and not case.row(OUTCOME)):
+        mark = Mark.REPEATS
+    else:
+        safe = case.letter.trace_known or (source and source.safe_to_repeat)
+        mark = Mark.RUNS if safe else Mark.MAY_REPEAT
+    lines.append(_source_line(case, REPLAY, mark))
+    blocked = _not_pending(case) or _emptied(case) or ("" if source else NO_SOURCE)
+    if not blocked and any(line.mark == Mark.BLOCKED for line in lines):
+        blocked = DOUBT
+    elif not blocked and case.accepted(UNDO):
+        blocked = "Its steps were undone. Finish the compensation."
+    return Plan(BatchAction.REPLAY, case, lines, blocked or _unfit(case, options), options)
+
+
+def _undo_at_source_plan(case: ReportedCase) -> Plan:
+    lines = [Line(step, Mark.UNDOES, "") for step in reversed(case.standing)]
+    blocked = _not_pending(case) or _emptied(case) or ("" if case.source else NO_SOURCE)
+    if not blocked and case.source and not case.source.can_compensate:
+        blocked = "Only a webhook source can be asked to undo its work."
+    elif not (blocked or lines or case.steps) and case.letter.trace_known:
+        blocked = "Nothing is there to undo."
+    blocked = blocked or (DOUBT if case.in_doubt else "")
+    return Plan(
+        BatchAction.COMPENSATE, case, [*lines, _source_line(case, UNDO, Mark.RUNS)], blocked
+    )
+
+
+def _source_line(case: ReportedCase, name: str, mark: Mark) -> Line:
+    tool = PREFIX + case.run.source
+    return Line(Step(step_id=name, tool=tool), mark, tool)
+
+
+def _unfit(case: ReportedCase, options: Options) -> str:
+    sent = case.row(REPLAY)
+    edited = options.payload is not None or (sent and sent.edited)
+    payload = case.payload if options.payload is None else options.payload
+    problem = "" if edited else case.letter.payload_problem
+    if not problem and any(isinstance(text, str) and MASK in text for _, text in walk(payload)):
+        problem = f"It holds {MASK} in place of a secret."
+    problem = problem or (case.source.problem(payload) if case.source else "")
+    return problem and f"{UNFIT} {problem}"
 
 
 def _start(case: Case, options: Options) -> int:

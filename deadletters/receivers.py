@@ -5,13 +5,20 @@ from typing import Any
 from django.dispatch import receiver
 
 from deadletters import actions, audit, cases, causes
-from deadletters.cases import Case
 from deadletters.models import Letter, LetterStatus, Stage
 from evidence import signals
 from evidence.access import nixie
 from evidence.catalog import catalog
 from evidence.models import Event, Reason, Run
 from evidence.runs import Failure
+
+_INHERITED = [
+    "rule_replays",
+    "completed_steps",
+    "last_checkpoint",
+    "trace_known",
+    "payload_problem",
+]
 
 
 @receiver(signals.run_stopped)
@@ -21,7 +28,7 @@ def open_letter(run: Run, failure: Failure, **_: Any) -> None:
     steps = cases.steps_of([run.pk])[run.pk]
     if previous and previous.status == LetterStatus.COMPENSATING:
         previous.compensation_error = f"{step.tool}: {failure.message}" if step else failure.message
-        Case(previous, steps).move(LetterStatus.PENDING_REVIEW)
+        cases.of(previous, steps).move(LetterStatus.PENDING_REVIEW)
         _record(previous, "compensation_failed", code=failure.code, step=step and step.step_id)
         return
     letter = Letter(
@@ -36,7 +43,9 @@ def open_letter(run: Run, failure: Failure, **_: Any) -> None:
         traceback=failure.trace,
         retry_count=max(step.tries - 1, 0) if step else 0,
     )
-    Case(letter, steps).trace()
+    for name in _INHERITED if previous else ():
+        setattr(letter, name, getattr(previous, name))
+    cases.of(letter, steps).trace()
     letter.save()
 
 

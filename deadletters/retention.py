@@ -26,7 +26,7 @@ from evidence.values import dumps
 
 CHUNK = 200  # runs to a transaction
 SLICE = 20  # seconds; the scheduler starts the next slice
-FINISHED = (RunStatus.SUCCEEDED, RunStatus.COMPENSATED, RunStatus.DISCARDED)
+FINISHED = (RunStatus.SUCCEEDED, RunStatus.COMPENSATED, RunStatus.DISCARDED, RunStatus.HANDED_BACK)
 
 
 @dataclass(frozen=True)
@@ -94,6 +94,7 @@ def _finished() -> QuerySet[Run]:
         ~Exists(BatchItem.objects.filter(letter__run=run, batch__status__in=UNENDED)),
         status__in=FINISHED,
         due_at=None,
+        report_due_at=None,
     )
 
 
@@ -111,7 +112,7 @@ def _remove(ids: list[int]) -> None:
     names = runs.values_list("run_id", flat=True)
     RemovedRun.objects.bulk_create(map(RemovedRun, names), ignore_conflicts=True)
     _drop_edits(ids)
-    letters.exclude(previous=None).update(previous=None)
+    Letter.objects.filter(previous__in=letters).update(previous=None)
     letters.only("pk").delete()
     runs.only("pk").delete()
 

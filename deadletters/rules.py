@@ -11,12 +11,9 @@ from django.db.models import (
     Case,
     Count,
     Exists,
-    F,
-    Func,
     OuterRef,
     Q,
     QuerySet,
-    Subquery,
     TextField,
     Value,
     When,
@@ -30,7 +27,6 @@ from deadletters.models import (
     AuditEntry,
     Batch,
     BatchAction,
-    BatchItem,
     BatchStatus,
     Cause,
     Condition,
@@ -42,6 +38,8 @@ from deadletters.models import (
 from deadletters.plans import Options
 from evidence import providers
 from evidence.access import Actor
+from evidence.catalog import catalog
+from evidence.config import config
 from evidence.errors import Conflict, Invalid, NotFound
 
 MATCHES = ["workflow", "tool", "provider", "reason", "error_code"]
@@ -150,17 +148,15 @@ def _judged(rule: Rule) -> Any:
     letters = matching(rule).filter(status=LetterStatus.PENDING_REVIEW)
     if rule.max_age:
         letters = letters.filter(created_at__gt=now - rule.max_age)
-    replays = BatchItem.objects.filter(
-        letter__run=OuterRef("run"),
-        batch__rule_id__isnull=False,
-        batch__action=BatchAction.REPLAY,
-        wave__gt=0,
-    )
     decisions = AuditEntry.objects.filter(
         target=Concat(Value("letter "), OuterRef("pk"), output_field=TextField()),
         action__in=["letter.restore", "letter.resolve", "letter.compensate"],
     )
+    safe = [
+        name for name in config().sources if (one := catalog().source(name)) and one.safe_to_repeat
+    ]
     holds = {
+        batches.UNTRACED: Q(trace_known=False) & ~Q(run__source__in=safe),
         "by doubt": Q(doubt=True),
         "by a claim": Q(claimed_until__gt=now) | Q(cause__claimed_until__gt=now),
         "by a person's decision": Q(version__gt=1) & Exists(decisions),
@@ -169,11 +165,8 @@ def _judged(rule: Rule) -> Any:
         holds["as effects would be left standing"] = Q(effects__gt=0)
     else:
         holds["past the deadline"] = Q(run__expires_at__lte=now)
-        holds["by the cap"] = Q(replays__gte=rule.cap)
-    counted = letters.annotate(
-        replays=Subquery(replays.values(count=Func(F("pk"), function="count")))
-    )
-    return counted.annotate(
+        holds["by the cap"] = Q(rule_replays__gte=rule.cap)
+    return letters.annotate(
         held=Case(*(When(hold, Value(why)) for why, hold in holds.items()), default=Value(""))
     )
 
@@ -221,8 +214,10 @@ def _trial(letters: Any, state: providers.State, cap: int) -> int | None:
     rested = Q()
     for replays in range(cap):
         wait = min(state.limits.breaker_cooldown * TRIAL_BACKOFF**replays, 86400)
-        rested |= Q(replays=replays, created_at__lte=now - timedelta(seconds=wait))
-    return letters.filter(rested).order_by("replays", "pk").values_list("pk", flat=True).first()
+        rested |= Q(rule_replays=replays, created_at__lte=now - timedelta(seconds=wait))
+    return (
+        letters.filter(rested).order_by("rule_replays", "pk").values_list("pk", flat=True).first()
+    )
 
 
 def _went_down_again(rule: Rule, batch: Batch) -> bool:

@@ -7,7 +7,7 @@ import time
 from datetime import timedelta
 from typing import Any
 
-from django.db.models import Count, Q
+from django.db.models import Count, F, Q
 from django.utils import timezone
 
 from deadletters import actions, audit, batches, cases, plans
@@ -17,6 +17,7 @@ from deadletters.models import (
     BatchItem,
     BatchStatus,
     ItemState,
+    Letter,
     LetterStatus,
 )
 from evidence.access import nixie
@@ -28,6 +29,7 @@ LARGEST_WAVE = 1000
 IN_PROGRESS = 200  # at most, so that a fresh run never queues behind a whole wave
 CHUNK = 50  # letters to a transaction
 SLICE = 2.9  # seconds; the scheduler starts the next slice
+_NO_REPORT_DUE = Q(letter__run__status=RunStatus.HANDED_BACK, letter__run__report_due_at=None)
 
 
 def advance() -> None:
@@ -74,19 +76,24 @@ def tolerated(wave_size: int) -> int:
 def _collect(batch: Batch) -> None:
     started = batch.items.filter(state=ItemState.STARTED)
     if batch.action == BatchAction.REPLAY:
-        failed, doubt = Q(letter__next__isnull=False), Q(letter__next__reason="unknown_outcome")
-        # An open run has done its part when it is idle again, waiting for its agent.
-        done = Q(letter__run__status=RunStatus.SUCCEEDED) | Q(
-            letter__run__status=RunStatus.RUNNING, letter__run__waiting_since=None
+        failed, doubt = (
+            Q(letter__next__isnull=False),
+            Q(letter__next__reason="unknown_outcome") | Q(letter__next__doubt=True),
         )
+        # An open run has done its part when it is idle again, waiting for its agent.
+        idle = Q(letter__run__status=RunStatus.RUNNING, letter__run__waiting_since=None)
+        done = Q(letter__run__status=RunStatus.SUCCEEDED) | idle | _NO_REPORT_DUE
     else:
         done, doubt = Q(letter__status=LetterStatus.COMPENSATED), Q(letter__doubt=True)
         failed = ~done & ~Q(letter__status=LetterStatus.COMPENSATING)
     ended: dict[ItemState, list[int]] = {}
     marked = started.filter(failed | done).annotate(has_failed=failed, in_doubt=doubt)
-    for pk, has_failed, in_doubt in marked.values_list("pk", "has_failed", "in_doubt"):
-        state = ItemState.DOUBT if in_doubt else ItemState.FAILED
-        ended.setdefault(state if has_failed else ItemState.SUCCEEDED, []).append(pk)
+    for pk, has_failed, in_doubt, status in marked.values_list(
+        "pk", "has_failed", "in_doubt", "letter__run__status"
+    ):
+        bad = ItemState.DOUBT if in_doubt else ItemState.FAILED
+        good = ItemState.HANDED_BACK if status == RunStatus.HANDED_BACK else ItemState.SUCCEEDED
+        ended.setdefault(bad if has_failed else good, []).append(pk)
     for state, ids in ended.items():
         BatchItem.objects.filter(pk__in=ids).update(state=state)
 
@@ -151,6 +158,8 @@ def _take_up(batch: Batch, items: list[BatchItem]) -> None:
     if begun:
         checked = list(begun.values())
         actions.perform(checked, actor=actor, reason=batch.reason, approved_by=batch.approved_by)
+    if batch.rule_id:
+        Letter.objects.filter(batch_items__in=begun).update(rule_replays=F("rule_replays") + 1)
     state = ItemState.SUCCEEDED if batch.action == BatchAction.DISCARD else ItemState.STARTED
     BatchItem.objects.filter(pk__in=begun).update(state=state, wave=batch.wave)
     batch.next_at += timedelta(seconds=len(begun) / batch.rate)

@@ -123,8 +123,8 @@ def _run(run: Run, actor: Actor) -> dict[str, Any]:
         attempts[attempt.step_id].append(attempt)
     steps: dict[bool, list[dict[str, Any]]] = {False: [], True: []}
     for step in run.steps.defer("payload"):
-        steps[step.superseded].append(_step(step, run.run_id, attempts[step.pk], actor))
-    return vars(run) | {"steps": steps[False], "superseded_steps": steps[True]}
+        steps[step.superseded].append(_step(step, run.name, attempts[step.pk], actor))
+    return vars(run) | {"run_id": run.name, "steps": steps[False], "superseded_steps": steps[True]}
 
 
 def _step(step: Step, run_id: str, attempts: list[Attempt], actor: Actor) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from django.utils.module_loading import import_string
 from pydantic import ValidationError
@@ -16,6 +16,7 @@ from evidence.errors import ConfigError, problems
 from evidence.receipts import Rejected
 from evidence.tools.base import Limits, Tool
 from evidence.tools.python import PythonTool
+from evidence.tools.sources import PREFIX, Source
 from evidence.values import has_unstorable_text
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -26,6 +27,10 @@ KINDS = {
     "email_api": "evidence.tools.email_api.EmailApiTool",
     "http": "evidence.tools.http.HttpTool",
     "llm": "evidence.tools.llm.LlmTool",
+}
+SOURCE_KINDS = {
+    "webhook": "evidence.tools.sources.WebhookSource",
+    "celery": "evidence.tools.sources.CelerySource",
 }
 
 python_tools: dict[str, PythonTool] = {}
@@ -76,15 +81,22 @@ class Catalog:
     workflows: dict[str, Callable[..., Any]]
     providers: dict[str, Limits]
 
-    def action(self, workflow: str | None, name: str, payload: Any) -> tuple[Tool, Any]:
-        """The tool and its normalised payload, or Rejected. No workflow means no scope."""
-        if name not in self.tools:
+    def source(self, name: str) -> Source | None:
+        return cast(Source | None, self.tools.get(PREFIX + name))
+
+    def action(
+        self, workflow: str | None, name: str, payload: Any, reported: bool = False
+    ) -> tuple[Tool, Any]:
+        """The tool and its normalised payload, or Rejected. No workflow means no scope.
+
+        Reported work calls its source, and nothing else does."""
+        if name not in self.tools or name.startswith(PREFIX) != reported:
             raise Rejected(f"There is no tool named {name!r}.", code="unknown_tool")
         scope = config().workflows.get(workflow or "")
-        if scope and name not in scope.tools:
+        if scope and not reported and name not in scope.tools:
             raise Rejected(f"{workflow!r} may not use the tool {name!r}.", code="out_of_scope")
         try:
-            if has_unstorable_text(payload):
+            if not reported and has_unstorable_text(payload):
                 raise ValueError("The payload holds \\u0000 or half of a surrogate pair.")
             return self.tools[name], self.tools[name].normalise(payload)
         except ValidationError as error:
@@ -95,7 +107,11 @@ class Catalog:
             raise Rejected(str(error), code="schema") from None
 
     def check_secrets(self) -> None:
-        needs = {f"tools.{name}": tool.secret_variables() for name, tool in self.tools.items()}
+        places = {
+            f"{'sources' if isinstance(tool, Source) else 'tools'}.{tool.name}": tool
+            for tool in self.tools.values()
+        }
+        needs = {place: tool.secret_variables() for place, tool in places.items()}
         for place, variables in (needs | {"mail or alerts": config().secret_variables()}).items():
             for variable in variables:
                 if not os.environ.get(variable):
@@ -103,6 +119,9 @@ class Catalog:
                         f"{config_path()}: {place} needs the environment variable "
                         f"{variable}, which is not set"
                     )
+        for place, tool in places.items():
+            if problem := tool.secret_problem():
+                raise ConfigError(f"{config_path()}: {place}.{problem}")
 
 
 @cache
@@ -113,7 +132,9 @@ def catalog() -> Catalog:
         for name, table in config().tools.items():
             if name in tools:
                 raise ConfigError(f"tools.{name}: a Python tool has the same name")
-            tools[name] = _configured_tool(name, table)
+            tools[name] = _configured("tools", KINDS, name, table)
+        for name, table in config().sources.items():
+            tools[PREFIX + name] = _configured("sources", SOURCE_KINDS, name, table)
         _check_references(tools)
         return Catalog(tools, dict(python_workflows), _shared_limits(tools))
     except ConfigError as error:
@@ -134,15 +155,15 @@ def _import_modules() -> None:
             raise ConfigError(f"modules: cannot import {module!r}: {cause}") from None
 
 
-def _configured_tool(name: str, table: dict[str, Any]) -> Tool:
+def _configured(section: str, kinds: dict[str, str], name: str, table: dict[str, Any]) -> Tool:
     options = {"provider": name, **table, "name": name}
     kind = str(options.pop("kind", ""))
-    if kind not in KINDS:
-        raise ConfigError(f"tools.{name}.kind: must be one of {', '.join(KINDS)}, not {kind!r}")
+    if kind not in kinds:
+        raise ConfigError(f"{section}.{name}.kind: must be one of {', '.join(kinds)}, not {kind!r}")
     try:
-        return import_string(KINDS[kind]).model_validate(options)
+        return import_string(kinds[kind]).model_validate(options)
     except ValidationError as error:
-        raise ConfigError(problems(error, "tools", name)) from None
+        raise ConfigError(problems(error, section, name)) from None
 
 
 def _check_references(tools: dict[str, Tool]) -> None:

@@ -21,6 +21,7 @@ class RunStatus(models.TextChoices):
     DISCARDED = "discarded"
     COMPENSATING = "compensating"
     COMPENSATED = "compensated"
+    HANDED_BACK = "handed_back", "Handed back"  # to its source, which has not reported success
 
 
 class StepStatus(models.TextChoices):
@@ -46,9 +47,12 @@ class Reason(models.TextChoices):
     WORKFLOW_ERROR = "workflow_error", "Workflow error"
     WORKFLOW_CHANGED = "workflow_changed", "Workflow changed"
     ABANDONED = "abandoned", "Abandoned by its agent"
+    REPORTED = "reported", "Reported failure"
 
 
 IN_PROGRESS = (RunStatus.RUNNING, RunStatus.COMPENSATING)
+# A run that is not over: it is under way, awaits a report, or has an open letter.
+LIVE = Q(status__in=[*IN_PROGRESS, RunStatus.DEAD]) | Q(report_due_at__isnull=False)
 
 
 class Run(models.Model):
@@ -66,6 +70,11 @@ class Run(models.Model):
     created_at = models.DateTimeField(default=timezone.now)
     ended_at = models.DateTimeField(null=True)
 
+    # Work that runs elsewhere has a run for each failure that was reported of it.
+    source = models.CharField(max_length=128, blank=True)
+    task_id = models.CharField(max_length=256, blank=True)
+    report_due_at = models.DateTimeField(null=True)
+
     # When a worker should next look: the next try, or the end of the lease or of the idle time.
     due_at = models.DateTimeField(null=True)
     lease = models.UUIDField(null=True)
@@ -81,9 +90,18 @@ class Run(models.Model):
             Index(fields=["subject"], condition=~Q(subject=""), name="run_subject"),
             Index(fields=["emptied", "ended_at"], condition=Q(due_at=None), name="run_retention"),
             Index(fields=["id"], condition=Q(test=True), name="run_tests"),
+            Index(fields=["task_id"], condition=~Q(task_id=""), name="run_task"),
+            Index(
+                fields=["report_due_at"],
+                condition=Q(report_due_at__isnull=False),
+                name="run_report_due",
+            ),
         ]
         constraints = [
             CheckConstraint(condition=Q(status__in=RunStatus.values), name="run_status"),
+            UniqueConstraint(
+                fields=["task_id", "source"], condition=~Q(task_id="") & LIVE, name="run_task_once"
+            ),
             CheckConstraint(
                 condition=Q(status__in=IN_PROGRESS, due_at__isnull=False, ended_at__isnull=True)
                 | ~Q(status__in=IN_PROGRESS)
@@ -93,10 +111,15 @@ class Run(models.Model):
         ]
 
     def __str__(self) -> str:
-        return self.run_id
+        return self.name
 
     def get_absolute_url(self) -> str:
         return f"/runs/{self.run_id}/"
+
+    @property
+    def name(self) -> str:
+        """The id that its owner knows it by."""
+        return self.task_id or self.run_id
 
     @property
     def expired(self) -> bool:
@@ -249,6 +272,7 @@ class EventKind(models.TextChoices):
     VERDICT = "verdict", "Verdict"
     LATE_RESULT = "late_result", "Late result"
     LOOKUP = "lookup", "Look-up"
+    REPORT = "report", "Report"
     SENT = "sent", "Taken by the provider"
     DELIVERED = "delivered", "Delivered"
     DEFERRED = "deferred", "Deferred"

@@ -93,7 +93,7 @@ def delivery(
         provider_message_id=visible(provider_message_id, 256),
         result=result,
     )
-    if step := _referred_to(provider, reference) or _sent_as(event):
+    if step := referred_to(reference, provider=provider) or _sent_as(event):
         _add(step, event)
     elif event.provider_message_id:
         Event.objects.bulk_create([event], ignore_conflicts=True)
@@ -242,9 +242,9 @@ def _is_verdict(event: Event) -> bool:
     return event.kind == EventKind.VERDICT
 
 
-def _referred_to(provider: str, reference: str) -> Step | None:
+def referred_to(reference: str, **narrowed: str) -> Step | None:
     run = re.match(r"[0-9]{1,18}(?=-)", reference)
-    steps = Step.objects.filter(run=int(run[0]) if run else 0, provider=provider)
+    steps = Step.objects.filter(run=int(run[0]) if run else 0, **narrowed)
     named = steps.select_related("run").only("idempotency_key", "run__created_at")
     return next((step for step in named if step.reference == reference), None)
 

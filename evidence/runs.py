@@ -1,7 +1,7 @@
 """Every change to a run, other than a worker's progress through it."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from django.db import transaction
@@ -122,8 +122,10 @@ def close_run(run_id: str) -> Run:
 
 
 def find_run(run_id: str, *, lock: bool = False) -> Run:
-    runs = Run.objects.defer("input").filter(run_id=visible(run_id))
-    if run := (runs.select_for_update(no_key=True) if lock else runs).first():
+    """The run with this id or, failing that, the latest of a reported task with it."""
+    runs = (Run.objects.select_for_update(no_key=True) if lock else Run.objects).defer("input")
+    reported = runs.exclude(task_id="").filter(task_id=visible(run_id))
+    if run := runs.filter(run_id=visible(run_id)).first() or reported.last():
         return run
     raise NotFound(f"There is no run {visible(run_id, 128)!r}.")
 
@@ -165,8 +167,17 @@ def stop_run(run: Run, failure: Failure) -> None:
     signals.run_stopped.send(Run, run=run, failure=failure)
 
 
-def end_run(*runs: Run, status: RunStatus) -> None:
-    _set(runs, status=status, ended_at=timezone.now(), due_at=None, waiting_since=None)
+def end_run(*runs: Run, status: RunStatus, report_due_at: datetime | None = None) -> None:
+    ended = {"ended_at": timezone.now(), "due_at": None, "waiting_since": None}
+    _set(runs, status=status, report_due_at=report_due_at, **ended)
+
+
+def hand_back(run: Run) -> None:
+    """The run's source has it again. One that promises reports now owes one."""
+    source = catalog().source(run.source)
+    seconds = source and source.report_within
+    due = timezone.now() + timedelta(seconds=seconds) if seconds else None
+    end_run(run, status=RunStatus.HANDED_BACK, report_due_at=due)
 
 
 def resume_run(*runs: Run, status: RunStatus = RunStatus.RUNNING, **changes: Any) -> None:

@@ -64,6 +64,12 @@ def undo_step(step: Step, tool: str, position: int) -> Step:
     )
 
 
+def own_step(run: Run, step_id: str, **fields: Any) -> Step:
+    """An unsaved step that no agent asked for, under a key of its own."""
+    earlier = run.steps.filter(step_id=step_id).order_by("generation").last()
+    return _keyed(earlier, run=run, position=next_position(run), step_id=step_id, **fields)
+
+
 def supersede(step: Step, **changes: Any) -> Step:
     """Replace `step` by a pending copy under a new key. The old row keeps its evidence."""
     kept = (

@@ -64,6 +64,7 @@ def _page(request: HttpRequest, batch: Batch, refusal: Refusal | None = None) ->
         "wave",
         "note",
         "letter__run__run_id",
+        "letter__run__task_id",
         "letter__run__subject",
         "letter__run__test",
     )
@@ -73,6 +74,7 @@ def _page(request: HttpRequest, batch: Batch, refusal: Refusal | None = None) ->
         "batch": batch,
         "totals": batch.totals,
         "held": sum(batch.totals["held"].values()),
+        "untraced": batches.UNTRACED in batch.totals["held"] or batch.options.get("may_repeat"),
         "undecided": undecided,
         "states": [
             {"value": value, "label": label, "count": counts[value]}

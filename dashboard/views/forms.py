@@ -57,6 +57,7 @@ class Replay(forms.Form):
     payload = JsonField(required=False)
     resend = forms.BooleanField(required=False)
     expires_at = forms.DateTimeField(required=False)
+    may_repeat = forms.BooleanField(required=False)
     close = forms.BooleanField(required=False)
 
 

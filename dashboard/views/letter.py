@@ -61,7 +61,7 @@ def act(request: HttpRequest, pk: int, action: str) -> HttpResponse:
         messages.info(request, "Nothing has been done yet. A second operator must approve this.")
         return redirect(asked)
     letter = cases.get(pk).letter
-    link = format_html('<a href="{}">{}</a>', letter.get_absolute_url(), letter.run.run_id)
+    link = format_html('<a href="{}">{}</a>', letter.get_absolute_url(), letter.run.name)
     if letter.pending:  # there is more to do here
         done = DONE[action] if action != "resolve" else "is no longer in doubt, and waits for you"
         messages.success(request, format_html("{} {}.", link, done))
@@ -123,7 +123,11 @@ def _next_address(request: HttpRequest, letter: Letter) -> str:
 
 def _page(request: HttpRequest, case: Case, typed: QueryDict, **extra: str) -> HttpResponse:
     letter, doubt = case.letter, case.in_doubt
-    effects = [step.pk for step in case.steps if step.had_effect and not step.undoes_id]
+    effects = [
+        step.pk
+        for step in case.steps
+        if step.had_effect and not step.undoes_id and (step.tool or not case.run.task_id)
+    ]
     seen = request.GET.get("seen")
     context = {
         "letter": letter,
@@ -160,13 +164,15 @@ def _choices(case: Case, typed: QueryDict, tried: str | None) -> dict[str, Any]:
         suggested = "replay"
         if letter.reason == Reason.UNKNOWN_OUTCOME:
             advice = "The doubt is settled. Replay to go on, or compensate to undo what was done."
+    if (bar := _replay_bar(case)) == plans.NO_SOURCE and not doubt:
+        advice = "Deal with it in the system that it came from, then discard it here."
     asked = letter.batch_items.filter(batch__status=BatchStatus.AWAITING_APPROVAL, state="waiting")
     return {
         "advice": advice,
         "opened": tried or suggested,
         "requests": [item.batch for item in asked.select_related("batch")],
         "doubt": doubt and _doubt(case, doubt),
-        "replay_bar": plans.DOUBT if doubt and not plans.resend_safe_until(doubt) else "",
+        "replay_bar": bar,
         "starts": [step for step in case.forward if step.status == "accepted"][-STARTS_OFFERED:],
         "cure": plans.cure(case),
         "editable": editable if len(payload) <= EDITABLE_CHARACTERS else None,
@@ -176,6 +182,12 @@ def _choices(case: Case, typed: QueryDict, tried: str | None) -> dict[str, Any]:
         "discard": plans.discard_plan(case),
         **_replay(case, typed),
     }
+
+
+def _replay_bar(case: Case) -> str:
+    """Why no choice in the form could make a replay possible."""
+    blocked = plans.replay_plan(case, Options(resend=True)).blocked
+    return blocked if blocked in (plans.DOUBT, plans.EMPTIED, plans.NO_SOURCE) else ""
 
 
 def _replay(case: Case, typed: QueryDict) -> dict[str, Any]:
@@ -191,7 +203,9 @@ def _doubt(case: Case, step: Step) -> dict[str, Any]:
     terms = tool.search_terms(step.payload, calls.context(step, tool)) if tool else {}
     return {
         "step": step,
-        "terms": mask([terms, step.payload])[0],
+        "terms": mask([terms, step.payload])[0]
+        | ({"Task": case.run.task_id} if case.run.task_id else {}),
+        "goes_on": not case.run.task_id or step.step_id in cases.OWN,
         "can_ask": proof.can_ask(step),
         "safe_until": plans.resend_safe_until(step),
         "too_early": actions.too_early_to_reject(step),

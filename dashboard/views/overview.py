@@ -29,8 +29,12 @@ def show(request: HttpRequest) -> HttpResponse:
             with_effects=Count("pk", filter=Q(effects__gt=0)),
             oldest=Min("created_at"),
         ),
-        "failed_compensations": failed.only("compensation_error", "run__run_id", "run__test")[:5],
-        "contradictions": contradictions.only("step__step_id", "step__run__run_id")[:5],
+        "failed_compensations": failed.only(
+            "compensation_error", "run__run_id", "run__task_id", "run__test"
+        )[:5],
+        "contradictions": contradictions.only(
+            "step__step_id", "step__run__run_id", "step__run__task_id"
+        )[:5],
         "batches": Batch.objects.filter(status__in=active).defer("options")[:10],
         "troubled": [s for s in providers.states().values() if s.row.paused or s.row.open_until],
         "causes": causes.open_causes(3),

@@ -20,6 +20,7 @@ ACTIONS = {
     "letter.discard": "Discards",
     "letter.restore": "Restores",
     "letter.evidence": "Doubt cleared by evidence",
+    "file.import": "Imports",
     "batch.": "Batches and approvals",
     "rule.": "Rules",
     "schedule.": "Report schedules",

@@ -73,6 +73,6 @@ def search(request: HttpRequest) -> HttpResponse:
         context |= {
             "page": page,
             "rows": rows,
-            "letters": still_open.only("run__run_id", "reason")[:20],
+            "letters": still_open.only("run__run_id", "run__task_id", "reason")[:20],
         }
     return render(request, "runs/search.html", context)

@@ -8,6 +8,7 @@ from typing import Any
 from django.db.models import Prefetch, Q, QuerySet, TextField
 from django.db.models.functions import Cast, Coalesce, Length
 
+from deadletters.cases import REPLAY, UNDO
 from deadletters.edits import pretty
 from deadletters.plans import undo_tool
 from evidence.masking import mask
@@ -42,7 +43,9 @@ class Row:
             return "doubt", "In doubt"
         if step.undone_at:
             return "quiet", "Undone"
-        if step.stands and not undo_tool(step):
+        if step.step_id == REPLAY and step.status == StepStatus.ACCEPTED:
+            return "busy", "Handed back"
+        if step.stands and step.tool and step.step_id != UNDO and not undo_tool(step):
             return "ok", "Done, cannot be undone"
         return _STATES[step.status]
 

@@ -18,7 +18,7 @@ from evidence.engine.database import brief_transaction, persistently
 from evidence.engine.group import Group
 from evidence.models import Reason, Run, RunStatus, Step, StepStatus
 from evidence.receipts import Outcome, Receipt, Rejected
-from evidence.runs import Failure, end_run, stop_run
+from evidence.runs import Failure, end_run, hand_back, stop_run
 from evidence.tools.base import Call, Tool
 
 logger = logging.getLogger(__name__)
@@ -80,7 +80,7 @@ class Flight:
             raise Halt
         try:
             scope = None if step.undoes_id else self.run.workflow
-            tool, payload = catalog().action(scope, step.tool, step.payload)
+            tool, payload = catalog().action(scope, step.tool, step.payload, bool(self.run.task_id))
         except Rejected as error:
             self.stop(Failure(Reason.INVALID_ACTION, error.receipt.code, str(error), step))
         if not policy.may_send(step, tool):
@@ -99,6 +99,8 @@ class Flight:
         """Every step is accepted: end the run, or leave it idle for its agent."""
         if self.run.status == RunStatus.COMPENSATING:
             self.commit(self._compensated)
+        elif self.run.task_id:
+            self.commit(partial(hand_back, self.run))
         elif self.run.open and (self.run.waiting_since is None or self.run.expired):
             self.commit(self._abandoned)
         else:

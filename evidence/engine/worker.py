@@ -44,7 +44,7 @@ def steps_for(runs: list[Run]) -> dict[int, list[Step]]:
     steps = defaultdict(list)
     for step in Step.objects.filter(Q(run__in=coded) | to_do, run__in=by_id):
         step.run = by_id[step.run_id]
-        if step.run.status == RunStatus.RUNNING or step.undoes_id or step.doubt:
+        if step.run.status == RunStatus.RUNNING or step.undoes_id or step.doubt or step.run.task_id:
             steps[step.run_id].append(step)
     return steps
 

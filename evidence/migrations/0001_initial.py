@@ -66,6 +66,7 @@ class Migration(migrations.Migration):
                             ("discarded", "Discarded"),
                             ("compensating", "Compensating"),
                             ("compensated", "Compensated"),
+                            ("handed_back", "Handed back"),
                         ],
                         default="running",
                         max_length=20,
@@ -74,6 +75,9 @@ class Migration(migrations.Migration):
                 ("expires_at", models.DateTimeField(null=True)),
                 ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
                 ("ended_at", models.DateTimeField(null=True)),
+                ("source", models.CharField(blank=True, max_length=128)),
+                ("task_id", models.CharField(blank=True, max_length=256)),
+                ("report_due_at", models.DateTimeField(null=True)),
                 ("due_at", models.DateTimeField(null=True)),
                 ("lease", models.UUIDField(null=True)),
                 ("lane", models.CharField(blank=True, max_length=128)),
@@ -102,6 +106,16 @@ class Migration(migrations.Migration):
                     models.Index(
                         condition=models.Q(("test", True)), fields=["id"], name="run_tests"
                     ),
+                    models.Index(
+                        condition=models.Q(("task_id", ""), _negated=True),
+                        fields=["task_id"],
+                        name="run_task",
+                    ),
+                    models.Index(
+                        condition=models.Q(("report_due_at__isnull", False)),
+                        fields=["report_due_at"],
+                        name="run_report_due",
+                    ),
                 ],
                 "constraints": [
                     models.CheckConstraint(
@@ -115,10 +129,23 @@ class Migration(migrations.Migration):
                                     "discarded",
                                     "compensating",
                                     "compensated",
+                                    "handed_back",
                                 ],
                             )
                         ),
                         name="run_status",
+                    ),
+                    models.UniqueConstraint(
+                        condition=models.Q(
+                            models.Q(("task_id", ""), _negated=True),
+                            models.Q(
+                                ("status__in", ["running", "compensating", "dead"]),
+                                ("report_due_at__isnull", False),
+                                _connector="OR",
+                            ),
+                        ),
+                        fields=("task_id", "source"),
+                        name="run_task_once",
                     ),
                     models.CheckConstraint(
                         condition=models.Q(
@@ -241,6 +268,7 @@ class Migration(migrations.Migration):
                             ("verdict", "Verdict"),
                             ("late_result", "Late result"),
                             ("lookup", "Look-up"),
+                            ("report", "Report"),
                             ("sent", "Taken by the provider"),
                             ("delivered", "Delivered"),
                             ("deferred", "Deferred"),

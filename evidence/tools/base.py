@@ -129,6 +129,10 @@ class Tool(Limits):
         """The environment variables that this tool's `*_env` settings name."""
         return [value for name, value in self if name.endswith("_env") and isinstance(value, str)]
 
+    def secret_problem(self) -> str:
+        """Where a variable is set, but to something that cannot work: the setting, and why."""
+        return ""
+
     def resend_safe_until(self, first_called_at: datetime | None) -> datetime | None:
         """The end of the key window, less a tenth as a margin."""
         if not self.keyed or first_called_at is None:

@@ -38,8 +38,11 @@ class HttpTool(Tool):
 
     def call(self, payload: Any, call: Call) -> Receipt:
         key = f'"{call.key}"' if self.quote_key else call.key
-        headers = {"Idempotency-Key": key, "Content-Type": "application/json"}
-        response, body = self._exchange("POST", self.url, call, headers, dumps(payload))
+        return self._post(dumps(payload), {"Idempotency-Key": key}, call)
+
+    def _post(self, content: str, headers: dict[str, str], call: Call) -> Receipt:
+        headers |= {"Content-Type": "application/json"}
+        response, body = self._exchange("POST", self.url, call, headers, content)
         if not response.is_success:
             return self._failure(response, body)
         try:

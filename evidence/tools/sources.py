@@ -1,0 +1,128 @@
+"""The systems that work goes back to. Only nixie.toml says where they are; a record never does."""
+
+from fnmatch import fnmatchcase
+from typing import Any, ClassVar, Literal
+
+import kombu
+from celery import Celery
+from django.utils import timezone
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from standardwebhooks import Webhook
+
+from evidence.errors import problems
+from evidence.receipts import Outcome, Receipt, Retryable
+from evidence.tools.base import Call, Seconds, Tool
+from evidence.tools.http import HttpTool
+from evidence.tools.remote import Variable, secret
+from evidence.values import dumps
+
+PREFIX = "source:"  # before a source's name among the tools; no tool's own name has a colon
+
+
+class Source(Tool):
+    """Its payload is an envelope: `type`, `taskId`, `originalPayload` and `executionTrace`."""
+
+    can_compensate: ClassVar[bool] = False
+
+    effect: Literal["idempotent", "once"] = "once"
+    compensate_with: None = None
+    report_within: Seconds | None = None  # it promises to report how a replay ended
+    safe_to_repeat: bool = False
+
+    def normalise(self, payload: Any) -> Any:
+        if problem := self.problem(payload["originalPayload"]):
+            raise ValueError(problem)
+        return payload
+
+    def problem(self, original: Any) -> str:
+        """Why it cannot take this payload back, if it cannot."""
+        return ""
+
+    def search_terms(self, payload: Any, call: Call) -> dict[str, str]:
+        return {"Replay key": call.reference}
+
+
+class WebhookSource(Source, HttpTool):  # type: ignore[misc]
+    can_compensate = True
+
+    secret_env: Variable
+    lookup_url: None = None
+
+    def call(self, payload: Any, call: Call) -> Receipt:
+        key, now = call.reference, timezone.now()
+        body = dumps(payload | {"key": key})
+        headers = {
+            "Idempotency-Key": key,
+            "webhook-id": key,
+            "webhook-timestamp": str(int(now.timestamp())),
+            "webhook-signature": Webhook(secret(self.secret_env)).sign(key, now, body),
+        }
+        return self._post(body, headers, call)
+
+    def secret_problem(self) -> str:
+        try:
+            Webhook(secret(self.secret_env))
+        except Exception:
+            return f"secret_env: {self.secret_env} must hold whsec_ and then Base64"
+        return ""
+
+
+class _Task(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    task: str
+    args: list[Any] = []
+    kwargs: dict[str, Any] = {}
+    queue: str = Field("celery", pattern=r"^[\w.:{}-]{1,200}$")
+    exchange: str = Field("", pattern=r"^[\w.:-]{0,200}$")
+
+
+class CelerySource(Source):
+    effect: Literal["once"] = "once"
+    report_within: Seconds | None = 3600
+    timeout: Seconds = 20
+    broker_env: Variable
+    transport_options: dict[str, Any] = {}
+    tasks: list[str] = Field(min_length=1)  # the names that may be sent, with * for any text
+
+    def problem(self, original: Any) -> str:
+        try:
+            name = _Task.model_validate(original).task
+        except ValidationError as error:
+            return f"The payload is no Celery task: {problems(error)}."
+        # Celery's own tasks run any other that their arguments name.
+        if name.startswith("celery.") or not any(fnmatchcase(name, one) for one in self.tasks):
+            return f"The task {name[:200]!r} is not among the tasks of the source {self.name}."
+        return ""
+
+    def call(self, payload: Any, call: Call) -> Receipt:
+        task = _Task.model_validate(payload["originalPayload"])
+        headers, properties, body, _ = _PROTOCOL.amqp.as_task_v2(
+            payload["taskId"], task.task, task.args, task.kwargs
+        )
+        done = payload["executionTrace"].get("completedSteps")
+        headers["nixie"] = dumps({"key": call.reference, "done": done})
+        with self._connection() as broker:
+            try:
+                producer = kombu.Producer(broker.ensure_connection(max_retries=0).default_channel)
+            except Exception as error:
+                raise Retryable(
+                    f"The broker did not answer: {error}", code="not_connected"
+                ) from None
+            call.check_deadline()
+            route = {"exchange": task.exchange, "routing_key": task.queue, "delivery_mode": 2}
+            producer.publish(body, serializer="json", headers=headers, **route, **properties)
+        return Receipt(Outcome.ACCEPTED, "queued", reply=f"Queued in {task.queue}")
+
+    def secret_problem(self) -> str:
+        if secret(self.broker_env).startswith(("redis://", "rediss://", "amqp://", "amqps://")):
+            return ""
+        return f"broker_env: {self.broker_env} must hold a redis:// or amqp:// URL"
+
+    def _connection(self) -> kombu.Connection:
+        waits = dict.fromkeys(["socket_timeout", "socket_connect_timeout"], self.timeout / 2)
+        options = {"confirm_publish": True, **waits, **self.transport_options}
+        return kombu.Connection(secret(self.broker_env), transport_options=options)
+
+
+_PROTOCOL = Celery("nixie", set_as_current=False, fixups=[])  # only to lay out messages
