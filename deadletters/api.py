@@ -192,7 +192,7 @@ def report(request: ApiRequest) -> Status:
         {
             "id": a.letter_id,
             "run_id": a.record.task_id,
-            "status": statuses.get(a.letter_id),
+            "status": statuses.get(a.letter_id or 0),
             "result": a.result,
         }
         for a in arrivals
@@ -203,7 +203,7 @@ def report(request: ApiRequest) -> Status:
 
 @router.post("/replays/{key}/succeeded", tags=["intake"])
 def replay_succeeded(request: ApiRequest, key: str) -> dict[str, str]:
-    """A source's word that the replay with this key ran to its end. Report a failure as a record."""
+    """The replay with this key ran to its end. A failure is reported as a new record."""
     run = handback.succeeded(key, actor=request.auth)
     return {"run_id": run.name, "status": run.status}
 

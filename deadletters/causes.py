@@ -41,7 +41,7 @@ ADVICE = {
     Reason.WORKFLOW_CHANGED: "The code no longer fits the stored steps. Put it back and replay, or "
     "replay from the step that changed.",
     Reason.ABANDONED: "The agent went quiet. Reopen the run if it will be back, or close it.",
-    Reason.REPORTED: "It failed in another system. Mend the cause there, then replay to hand it back.",
+    Reason.REPORTED: "It failed elsewhere. Mend the cause there, then replay to hand it back.",
 }
 
 

@@ -100,7 +100,7 @@ def failed_again(run: Run) -> None:
 
 
 def _conclude_calls(run: Run) -> None:
-    """A report may overtake the call's own receipt. It proves the call; an unsent one is dropped."""
+    """A report may overtake the call's receipt. It proves the call; an unsent one is dropped."""
     overtaken = {"outcome": Outcome.UNKNOWN, "message": "The source's report came first."}
     Attempt.objects.filter(step__run=run, ended_at=None).update(
         ended_at=timezone.now(), **overtaken

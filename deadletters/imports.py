@@ -37,7 +37,8 @@ class Progress:
 
     def __str__(self) -> str:
         there = self.counts[Result.KNOWN] + self.counts[Result.JOINED]
-        return f"{self.counts[Result.ADDED]:,} added, {there:,} already there, {self.counts['refused']:,} refused"
+        added, refused = self.counts[Result.ADDED], self.counts["refused"]
+        return f"{added:,} added, {there:,} already there, {refused:,} refused"
 
 
 def run(file: IO[bytes], name: str, *, actor: Actor, dry_run: bool) -> Iterator[Progress]:

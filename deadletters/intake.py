@@ -53,7 +53,7 @@ class Arrival:
 def take(
     records: list[Record], *, actor: Actor, stored: bool = False, alone: bool = True
 ) -> list[Arrival]:
-    """`stored` records may be read again at any time, so one without a time is known by its content.
+    """`stored` records may be read again, so one without a time is known by its content.
 
     Only a transaction that will be rolled back need not be `alone`."""
     actor.require("submit runs")

@@ -23,7 +23,7 @@ from evidence.values import digest, walk
 DOUBT = "A step may or may not have happened. Settle that doubt first."
 EXPIRED = "The run's deadline has passed. Give it a new one."
 EMPTIED = "Retention has dropped this run's payloads, so no step can be sent."
-NO_SOURCE = "No source is configured for this letter, so Nixie has nowhere to send it. It can be read, exported and discarded."
+NO_SOURCE = "nixie.toml has no source for this letter, so there is nowhere to send it."
 UNFIT = "Its payload cannot be sent as it stands."
 # The same, in words that follow "held back"
 IN_SHORT = {

@@ -1,3 +1,5 @@
+import os
+import shutil
 from datetime import timedelta
 
 import pytest
@@ -12,7 +14,7 @@ from dashboard.models import Token, User
 from evidence import catalog, masking
 from evidence.config import config
 from evidence.signals import work_due
-from tests.servers import MailServer, WebServer
+from tests.servers import MailServer, RedisServer, WebServer
 from tests.support import PASSWORD, Api
 from tests.world import World
 
@@ -105,4 +107,12 @@ def mail_server():
 @pytest.fixture
 def web_server():
     with WebServer() as server:
+        yield server
+
+
+@pytest.fixture
+def redis_server():
+    if not shutil.which("redis-server"):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("There is no redis-server on PATH.")
+    with RedisServer() as server:
         yield server

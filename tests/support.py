@@ -8,7 +8,7 @@ from django.db.models.functions import Now
 from django.test import Client
 
 from deadletters import actions, batches, cases, plans
-from deadletters.models import Letter
+from deadletters.filters import LetterFilter
 from deadletters.plans import Options
 from evidence.access import Actor
 from evidence.engine.worker import Worker, fly
@@ -57,7 +57,7 @@ def step_of(run_id, step_id):
 
 def letter_of(run_id):
     """The run's newest letter, if it has one."""
-    return Letter.objects.filter(run__run_id=run_id).order_by("pk").last()
+    return LetterFilter.select({"run_id": run_id}).order_by("pk").last()
 
 
 def plan_of(run_id, action="replay", **options):

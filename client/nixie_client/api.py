@@ -89,7 +89,7 @@ class Client:
         timeout: float = 600,
         **fields: Any,
     ) -> Step:
-        """Add a step to an open run and wait for its receipt. The same call again gets the first."""
+        """Add a step to an open run and wait for its receipt. Asking again gets the first."""
         path, until = f"/runs/{quote(run_id, safe='')}/steps", time.monotonic() + timeout
         body = {"step_id": step_id, "tool": tool, "payload": payload, **fields}
         while True:

@@ -65,7 +65,7 @@ class _Trace:
 
     def __init__(self, hook: "_Hook", request: Any, header: str | None) -> None:
         self.not_applied, self._request = hook.not_applied, request
-        name = hashlib.sha256(f"{request.id} {request.retries} {header}".encode()).hexdigest()
+        name = hashlib.sha256(f"{request.id} {header}".encode()).hexdigest()
         self._file = hook.spool.folder / f"{name}.steps"
         state = json.loads((self._file.read_text() if self._file.exists() else header) or "{}")
         self.key: str | None = state.get("key")

@@ -42,7 +42,7 @@ class Source(Tool):
         return {"Replay key": call.reference}
 
 
-class WebhookSource(Source, HttpTool):  # type: ignore[misc]
+class WebhookSource(Source, HttpTool):
     can_compensate = True
 
     secret_env: Variable

@@ -18,7 +18,7 @@ LISTS += ["/measures/backlog/", "/measures/backlog/rows/", "/alerts/", "/rules/"
 
 
 def test_empty_pages(db, site, visit, page):
-    for path in ["/", "/dead-letters/", "/search/", "/nothing/"]:
+    for path in ["/", "/dead-letters/", "/search/", "/dead-letters/import/", "/nothing/"]:
         page.goto(path)
         assert_presentable(page)
     stranger = visit(site, name=None)
@@ -26,7 +26,10 @@ def test_empty_pages(db, site, visit, page):
     assert_presentable(stranger)
 
 
-def test_full_pages(world, site, visit):
+def test_full_pages(world, site, visit, api):
+    trace = {"unknownSteps": ["mail"]}
+    api().post("/dead-letters", taskId="t" * 256, originalPayload=[1], executionTrace=trace)
+    reported = Letter.objects.get()
     refused = world.fail("refused", "reserve", "charge", "mail", how=Rejected("No " * 80))
     doubt = world.fail("d" * 128, "charge", how=LOST)
     gone = world.fail("gone", "mail", how=Rejected("No."))
@@ -40,7 +43,18 @@ def test_full_pages(world, site, visit):
     roll_up(), alerts.watch()
     rule, schedule = Rule.objects.create(name="All"), Schedule.objects.create(name="Day")
     (report := reports.last_day()).save()
-    things = [refused, doubt, gone, refused.cause, refused.run, *both, rule, schedule, report]
+    things = [
+        refused,
+        doubt,
+        gone,
+        refused.cause,
+        refused.run,
+        *both,
+        reported,
+        rule,
+        schedule,
+        report,
+    ]
     for path in [*LISTS, "/causes/", "/search/?q=refused", *(t.get_absolute_url() for t in things)]:
         page.goto(path)
         if path == "/":

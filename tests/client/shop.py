@@ -1,0 +1,47 @@
+"""Somebody's Celery app. It runs in a process of its own, and knows nothing of Django."""
+
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+from celery import Celery
+
+from tests.docs.blocks import blocks
+
+HERE = Path(os.environ["SHOP_FOLDER"])
+app = Celery("shop", broker=os.environ["SHOP_BROKER"], fixups=[])
+app.conf.accept_content = ["json", "pickle"]
+
+
+class Declined(Exception):
+    pass
+
+
+def effect(what, order):
+    with (HERE / "ledger").open("a") as ledger:
+        ledger.write(f"{what} {order['id']!r}\n")
+
+
+def charge(order):
+    effect("charge", order)
+
+
+def send_receipt(order):
+    trouble = order.pop("trouble") if not (HERE / "mended").exists() else None
+    if trouble == "killed":
+        os.kill(os.getpid(), signal.SIGKILL)
+    elif trouble == "hangs":
+        time.sleep(60)
+    elif trouble:
+        raise Declined(f"Mailbox full; Django is {'here' if 'django' in sys.modules else 'absent'}")
+    effect("mail", order)
+
+
+exec(blocks("docs/adopting.md", "python")[0])  # the hook, and the task shop.renew
+
+
+@app.task(name="shop.patient", autoretry_for=[Declined], max_retries=2, default_retry_delay=0)
+def patient(order):
+    app.tasks["shop.renew"].run(dict(order))
