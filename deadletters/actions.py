@@ -41,7 +41,7 @@ def check(
     case = plan.case
     reason = _admit(case, actor, reason, LetterStatus.PENDING_REVIEW)
     if plan_hash and plan_hash != plan.hash:
-        raise case.conflict("The plan has changed since it was shown, so nothing was done.")
+        raise case.conflict("The plan has changed since it was shown.")
     if plan.blocked:
         raise Conflict(plan.blocked)
     if plan.repeats and not plan_hash:
@@ -91,7 +91,7 @@ def resolve(
         raise case.conflict("No step of this run is in doubt.")
     accepted = outcome == Outcome.ACCEPTED
     if accepted:
-        _check_result(step, result)
+        provider_message_id, result = _checked_receipt(step, provider_message_id.strip(), result)
     elif bar := too_early_to_reject(step):
         raise Conflict(bar)
     goes_on = accepted and then == "continue"
@@ -249,12 +249,30 @@ def _discard(checked: list[Plan]) -> list[dict[str, Any]]:
     ]
 
 
-def _check_result(step: Step, result: Any) -> None:
-    if tool := catalog().tools.get(step.tool):
-        try:
-            tool.check_result(result)
-        except ValueError as error:
-            raise Invalid("result", mask([str(error), result])[0]) from None
+def _checked_receipt(step: Step, message_id: str, result: Any) -> tuple[str, Any]:
+    """The provider's id and result as a person gives them. A slip here could refund a stranger."""
+    if not (tool := catalog().tools.get(step.tool)):
+        return message_id, result
+    field = getattr(tool, "id_field", None)
+    if field and message_id and result is None:
+        result = {field: message_id}
+    if field and isinstance(result, dict) and isinstance(result.get(field), str | int):
+        if message_id not in ("", str(result[field])):
+            raise Invalid("result", f"its {field} differs from the provider's id that you gave")
+        message_id = str(result[field])
+    same = Step.objects.filter(
+        tool=step.tool, provider_message_id=visible(message_id, 256), undone_at=None
+    )
+    if tool.compensate_with and message_id and (other := same.exclude(pk=step.pk).first()):
+        raise Invalid("provider_message_id", f"this id is that of {other.step_id} in {other.run}")
+    try:
+        tool.check_result(result)
+    except ValueError as error:
+        missing = "give the provider's id, or its answer as JSON; this step needs one"
+        raise Invalid(
+            "result", missing if result is None else mask([str(error), result])[0]
+        ) from None
+    return message_id, result
 
 
 def _admit(case: Case, actor: Actor, reason: str, status: LetterStatus) -> str:

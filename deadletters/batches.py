@@ -18,6 +18,7 @@ from deadletters.models import (
     BatchAction,
     BatchItem,
     BatchStatus,
+    Cause,
     ItemState,
     Letter,
     LetterStatus,
@@ -107,6 +108,11 @@ def selection(ids: list[int] | None, given: Mapping[str, Any]) -> tuple[QuerySet
         known = [pk for pk in ids if 0 < pk < 2**63]
         return Letter.objects.filter(pk__in=known), "selected letters"
     letters = LetterFilter.select({"status": LetterStatus.PENDING_REVIEW, **given})
+    if (
+        cause := given.get("cause")
+        and Cause.objects.filter(pk__in=letters.values("cause")[:1]).first()
+    ):
+        given = {**given, "cause": f"{cause.pk} ({cause.title})"}
     words = ", ".join(
         f"{name} {value}" for name, value in given.items() if value and name != "status"
     )

@@ -185,5 +185,5 @@ def locked(letter_id: int, version: int | None = None) -> Iterator[Case]:
     with transaction.atomic():
         case = get(letter_id, lock=True)
         if version is not None and version != case.letter.version:
-            raise case.conflict("This letter changed after you opened it, so nothing was done.")
+            raise case.conflict("This letter changed after you opened it.")
         yield case

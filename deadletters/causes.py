@@ -29,18 +29,18 @@ _VARYING = {
 
 ADVICE = {
     Reason.REJECTED: "The same input will be refused again, unless something changed at the "
-    "provider. Edit the payload, compensate or discard.",
-    Reason.INVALID_ACTION: "The same input will be refused again. Edit the payload, or replay from "
-    "the model step that wrote it.",
+    "provider. Correct it under Replay, or give the run up.",
+    Reason.INVALID_ACTION: "The same input will be refused again. Under Replay, change "
+    "what is asked for.",
     Reason.INVALID_OUTPUT: "The reply broke its schema. A model may answer better on a replay; an "
     "effect that was accepted is not repeated.",
     Reason.UNKNOWN_OUTCOME: "Check with the provider whether the step happened, then resolve it.",
     Reason.CRASHED: "Nothing is in doubt. Find out what ends the worker, then replay.",
     Reason.EXPIRED: "If the work is still wanted, replay it with a new deadline.",
     Reason.WORKFLOW_ERROR: "The workflow's own code raised. Replay once it has been mended.",
-    Reason.WORKFLOW_CHANGED: "The code no longer fits the stored steps. Put it back and replay, or "
-    "replay from the step that changed.",
-    Reason.ABANDONED: "The agent went quiet. Reopen the run if it will be back, or close it.",
+    Reason.WORKFLOW_CHANGED: "The code no longer fits the stored steps. Put it back, or let "
+    "it ask anew for what has not happened yet; then replay.",
+    Reason.ABANDONED: "The agent went quiet. Under Replay, reopen the run for it, or close the run.",
     Reason.REPORTED: "It failed elsewhere. Mend the cause there, then replay to hand it back.",
 }
 

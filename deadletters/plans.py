@@ -15,13 +15,13 @@ from evidence.config import config
 from evidence.engine.policy import may_send
 from evidence.errors import Invalid
 from evidence.masking import MASK
-from evidence.models import Reason, Step, StepStatus
+from evidence.models import EventKind, Reason, Step, StepStatus
 from evidence.requests import Moment, Payload
 from evidence.tools.sources import PREFIX
 from evidence.values import digest, walk
 
 DOUBT = "A step may or may not have happened. Settle that doubt first."
-EXPIRED = "The run's deadline has passed. Give it a new one."
+EXPIRED = "The run's deadline has passed. Give it one that lies ahead."
 EMPTIED = "Retention has dropped this run's payloads, so no step can be sent."
 NO_SOURCE = "nixie.toml has no source for this letter, so there is nowhere to send it."
 UNFIT = "Its payload cannot be sent as it stands."
@@ -131,6 +131,8 @@ def replay_plan(case: Case, options: Options) -> Plan:
             mark, again = Mark.MAY_REPEAT, False
         elif accepted and not again:
             mark = Mark.REUSED
+        elif options.payload is not None and step == case.failed and _rests_on_a_verdict(step):
+            mark = Mark.MAY_REPEAT
         else:
             mark = Mark.REPEATS if step.had_effect or step.step_id in stood else Mark.RUNS
         lines.append(Line(step, mark, "" if mark == Mark.REUSED else step.tool, again))
@@ -261,6 +263,11 @@ def _unfit(case: ReportedCase, options: Options) -> str:
         problem = f"It holds {MASK} in place of a secret."
     problem = problem or (case.source.problem(payload) if case.source else "")
     return problem and f"{UNFIT} {problem}"
+
+
+def _rests_on_a_verdict(step: Step) -> bool:
+    """Were the verdict wrong, the old key would stop a repeat. An edit goes under a new one."""
+    return step.effect == "idempotent" and step.events.filter(kind=EventKind.VERDICT).exists()
 
 
 def _start(case: Case, options: Options) -> int:

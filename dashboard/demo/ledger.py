@@ -24,7 +24,7 @@ class Ledger:
             self._keep(json.loads(line))
 
     def add(self, kind: str, summary: str, *, id: str = "", key: str = "", note: str = "") -> Entry:
-        """A second effect with the same summary is a duplicate, whatever its key."""
+        """A second effect with the same summary is a duplicate, whatever its key or amount."""
         with self.lock, self._file.open("a") as file:
             entry = {"kind": kind, "summary": summary, "key": key, "note": note}
             entry["id"] = id or f"{kind[:2].lower()}_{len(self._entries) + 7000}"
@@ -45,8 +45,9 @@ class Ledger:
             }
 
     def _keep(self, entry: Entry) -> Entry:
-        self._copies[entry["kind"], entry["summary"]] += 1
-        entry["copy"] = self._copies[entry["kind"], entry["summary"]]
+        what = entry["kind"], entry["summary"].lstrip("0123456789.")
+        self._copies[what] += 1
+        entry["copy"] = self._copies[what]
         self._entries.append(entry)
         self._by_key[entry["key"]] = entry
         return entry

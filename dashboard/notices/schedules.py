@@ -4,7 +4,7 @@ each period is reported once, whatever happens to schedulers and clocks."""
 from collections import deque
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from itertools import takewhile
+from itertools import islice, takewhile
 from zoneinfo import ZoneInfo, available_timezones
 
 from cronsim import CronSim, CronSimError
@@ -29,12 +29,12 @@ MOST_MISSED = 7  # periods caught up one by one; earlier ones join the first of 
 def save(schedule: Schedule, *, actor: Actor) -> None:
     actor.require("settle letters")
     if schedule.zone not in available_timezones():
-        raise Invalid("zone", "is no time zone; write it like Europe/Madrid")
+        raise Invalid("zone", "not a time zone; write it like Europe/Madrid")
     try:
-        if len(schedule.cron.split()) != 5 or not next_end(schedule):
+        if len(schedule.cron.split()) != 5 or not next_ends(schedule):
             raise CronSimError("it needs five fields that name a real time")
     except CronSimError as error:
-        raise Invalid("cron", f"is no cron schedule such as 0 8 * * *: {error}") from None
+        raise Invalid("cron", f"not a cron schedule such as 0 8 * * *: {error}") from None
     schedule.recipients = ", ".join(recipients(schedule))
     action = "schedule.change" if schedule.pk else "schedule.add"
     schedule.save(update_fields=SETTINGS if schedule.pk else None)
@@ -59,8 +59,8 @@ def recipients(schedule: Schedule) -> list[str]:
         raise Invalid("recipients", f"{wrong}: {problems(error).partition(': ')[2]}") from None
 
 
-def next_end(schedule: Schedule) -> datetime | None:
-    return next(_ends(schedule), None)
+def next_ends(schedule: Schedule) -> list[datetime]:
+    return list(islice(_ends(schedule), 3))
 
 
 def preview(schedule: Schedule) -> Report:

@@ -6,6 +6,8 @@ from dashboard.views import forms
 from dashboard.views.common import actor, filters_of, operator, page_of, read
 from deadletters import batches, edits
 from deadletters.models import AuditEntry, Batch, BatchStatus, ItemState, Letter
+from evidence import providers
+from evidence.catalog import catalog
 from evidence.errors import Invalid, Refusal
 
 
@@ -70,11 +72,21 @@ def _page(request: HttpRequest, batch: Batch, refusal: Refusal | None = None) ->
     )
     undecided = batch.status in (BatchStatus.PREVIEW, BatchStatus.AWAITING_APPROVAL)
     plan = batches.only_plan(batch) if undecided else None
+    called = {
+        tool.provider for name, tool in catalog().tools.items() if name in batch.totals["calls"]
+    }
     context = {
         "batch": batch,
         "totals": batch.totals,
         "held": sum(batch.totals["held"].values()),
         "untraced": batches.UNTRACED in batch.totals["held"] or batch.options.get("may_repeat"),
+        "troubled": [
+            s
+            for name, s in providers.states().items()
+            if name in called and (s.barred or s.row.paused)
+        ]
+        if undecided
+        else [],
         "undecided": undecided,
         "states": [
             {"value": value, "label": label, "count": counts[value]}

@@ -11,8 +11,9 @@ from django.template.loader import render_to_string
 
 from dashboard.models import User
 from deadletters.filters import Page, page
-from deadletters.models import Batch, BatchStatus, Letter, LetterStatus
+from deadletters.models import Batch, BatchStatus, Cause, Letter, LetterStatus
 from evidence.access import Actor
+from evidence.catalog import catalog
 from evidence.errors import Invalid
 from evidence.values import visible
 
@@ -74,6 +75,21 @@ def saved(request: HttpRequest, form: forms.ModelForm, save: Callable[..., None]
     except Invalid as error:
         form.add_error(error.field, error.problem)
     return form.is_valid()
+
+
+def unheard_of(filters: Any) -> dict[str, str]:
+    """The names in a rule or a schedule that neither nixie.toml nor any letter has."""
+    known: dict[str, Any] = {
+        "workflow": catalog().workflows,
+        "tool": catalog().tools,
+        "provider": catalog().providers,
+    }
+    given = {name: getattr(filters, name, "") for name in known}
+    return {
+        name: value
+        for name, value in given.items()
+        if value and value not in known[name] and not Cause.objects.filter(**{name: value}).exists()
+    }
 
 
 def navigation(request: HttpRequest) -> dict[str, Callable[[], dict[str, int]]]:

@@ -92,6 +92,8 @@ class Period(forms.Form):
 
 
 def options(data: QueryDict) -> Options:
+    if "payload" in data and not str(data["payload"]).strip():
+        raise Invalid("payload", "is empty; reload the page to get the original back")
     try:
         return Options(**read(Replay, data))
     except ValidationError as error:

@@ -212,6 +212,7 @@ def _doubt(case: Case, step: Step) -> dict[str, Any]:
         "cannot_continue": actions.cannot_continue(case),
         "schema": tool and tool.output_schema and edits.pretty(tool.output_schema),
         "undo": plans.undo_tool(step),
+        "id_suffices": hasattr(tool, "id_field"),
         "needs_result": _needs_result(step),
     }
 

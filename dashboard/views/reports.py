@@ -10,7 +10,7 @@ from django.views.decorators.http import require_http_methods, require_POST, req
 from dashboard.measures.charts import charts
 from dashboard.models import Report, Schedule
 from dashboard.notices import reports, schedules
-from dashboard.views.common import operator, page_of, saved
+from dashboard.views.common import operator, page_of, saved, unheard_of
 from evidence.config import config
 
 CHARTS = ["letters_in", "backlog", "retry_rate", "queue_age"]
@@ -31,7 +31,7 @@ class ScheduleForm(forms.ModelForm):
 @require_safe
 def index(request: HttpRequest) -> HttpResponse:
     context = {
-        "schedules": [(one, schedules.next_end(one)) for one in Schedule.objects.all()],
+        "schedules": [(one, schedules.next_ends(one)[0]) for one in Schedule.objects.all()],
         "page": page_of(request, Report.objects.prefetch_related("deliveries")),
     }
     return render(request, "reports/index.html", context)
@@ -58,7 +58,10 @@ def edit(request: HttpRequest, pk: int | None = None) -> HttpResponse:
         messages.success(request, "The schedule is saved.")
         return redirect(form.instance)
     context: dict[str, Any] = {"form": form, "schedule": schedule, "can_mail": bool(config().mail)}
-    context["next"] = schedule and schedules.next_end(schedule)
+    context |= {
+        "next": schedule and schedules.next_ends(schedule),
+        "unheard_of": unheard_of(schedule),
+    }
     return render(request, "reports/schedule.html", context, status=422 if form.errors else 200)
 
 

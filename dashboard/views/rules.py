@@ -8,7 +8,7 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_http_methods, require_POST, require_safe
 
 from dashboard.views import forms
-from dashboard.views.common import operator, read, saved
+from dashboard.views.common import operator, read, saved, unheard_of
 from deadletters import rules
 from deadletters.models import AuditEntry, Batch, LetterStatus, Rule
 from evidence.models import Reason
@@ -54,7 +54,7 @@ def edit(request: HttpRequest, pk: int | None = None) -> HttpResponse:
     if saved(request, form, rules.save):
         messages.success(request, "The rule is saved, and off. Check what it would do.")
         return redirect(form.instance)
-    context: dict[str, Any] = {"form": form, "rule": rule}
+    context: dict[str, Any] = {"form": form, "rule": rule, "unheard_of": unheard_of(rule)}
     if rule:
         forecast = rules.forecast(rule)
         context |= {

@@ -36,6 +36,11 @@ class Row:
         return self.size > INLINE_BYTES and not self.payload
 
     @property
+    def timeline(self) -> list[Attempt | Event]:
+        both: list[Attempt | Event] = [*self.attempts, *self.events]
+        return sorted(both, key=lambda one: one.at if isinstance(one, Event) else one.started_at)
+
+    @property
     def state(self) -> tuple[str, str]:
         """What became of the step in the world: a tone, and the words."""
         step = self.step

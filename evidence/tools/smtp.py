@@ -136,13 +136,13 @@ class SmtpTool(MailTool):
             server.send(re.sub(rb"(?m)^\.", b"..", content) + b".\r\n")
             reply = server.getreply()
         except OSError as error:
-            lost = f"The mail was sent, but no readable reply came: {error}"
+            lost = f"The mail went to the server, but no readable reply came: {error}"
             return Receipt(Outcome.UNKNOWN, "no_reply", lost)
         if reply[0] // 100 == 2:
             return sent(self._message_id(call), everyone, words, _words(reply))
         if reply[0] // 100 in (4, 5):
             return _refusal(reply)
-        odd = "The mail was sent, but the reply makes no sense."
+        odd = "The mail went to the server, but the reply makes no sense."
         return Receipt(Outcome.UNKNOWN, "odd_reply", odd, _words(reply))
 
     def _render(self, mail: Mail, call: Call, utf8: bool, tables: dict[str, str]) -> bytes:

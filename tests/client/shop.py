@@ -1,8 +1,7 @@
-"""Somebody's Celery app. It runs in a process of its own, and knows nothing of Django."""
+"""Somebody's Celery app. It runs in a process of its own."""
 
 import os
 import signal
-import sys
 import time
 from pathlib import Path
 
@@ -35,7 +34,7 @@ def send_receipt(order):
     elif trouble == "hangs":
         time.sleep(60)
     elif trouble:
-        raise Declined(f"Mailbox full; Django is {'here' if 'django' in sys.modules else 'absent'}")
+        raise Declined("Mailbox full")
     effect("mail", order)
 
 

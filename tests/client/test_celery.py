@@ -61,7 +61,7 @@ def test_each_final_failure_is_reported_once_and_replayed_to_its_queue(shop, sta
         "hangs": ("TimeLimitExceeded", 0, ["charge"], True),
     }
     assert not any(letter.notes.exists() for letter in letters.values())
-    assert letters["raises"].error_message == "Mailbox full; Django is absent"
+    assert letters["raises"].error_message == "Mailbox full"
     assert "in send_receipt" in letters["raises"].traceback
     assert letters["raises"].run.input["args"][0]["trouble"] == "full"  # which the task took out
     assert "cut short" in plan_of("pickled").blocked

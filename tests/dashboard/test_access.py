@@ -52,6 +52,7 @@ def test_every_page_needs_a_sign_in_and_a_viewer_may_only_look(letter, signed_in
         assert nobody.get(page).url.startswith("/accounts/login/"), page
         assert nobody.get(page, headers={"HX-Request": "true"}).status_code == 401, page
         assert viewer.get(page).status_code == 200, page
+        assert viewer.get(page, headers={"HX-Request": "true"}).status_code == 200, page
     for action in actions(letter):
         assert nobody.post(action, {"reason": "x"}).status_code == 302, action
         assert viewer.post(action, {"reason": "x"}).status_code == 403, action

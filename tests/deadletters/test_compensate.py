@@ -1,8 +1,9 @@
 import pytest
 
 from deadletters.models import AuditEntry, Letter
-from evidence import Rejected
-from evidence.errors import Conflict
+from evidence import Rejected, start_run
+from evidence.errors import Conflict, Invalid
+from tests.servers import DROP, Reply
 from tests.support import act, drain, letter_of, plan_of, resolve, status_of, step_of
 from tests.world import LOST
 
@@ -91,3 +92,21 @@ def test_there_must_be_something_to_undo(world):
     world.fail("r", "mail", "charge", how=REFUSED)
     with pytest.raises(Conflict, match="can be undone"):
         act("compensate", "r")
+
+
+def test_a_slip_in_a_verdict_cannot_refund_a_stranger(db, configure, web_server):
+    tool = f'kind = "http", url = "{web_server.url}"'
+    configure(
+        f'tools = {{ refund = {{ {tool} }}, charge = {{ {tool}, compensate_with = "refund" }} }}'
+    )
+    web_server.script(Reply(200, {"id": "ch_1"}), DROP)
+    for name in ("other", "ours"):
+        start_run(name, "shop", steps=[{"step_id": "charge", "tool": "charge", "payload": {}}])
+        drain()
+    with pytest.raises(Invalid, match="differs"):
+        resolve("ours", "accepted", provider_message_id="ch_2", result={"id": "ch_1"})
+    with pytest.raises(Invalid, match="that of charge in other"):
+        resolve("ours", "accepted", result={"id": "ch_1"})
+    resolve("ours", "accepted", provider_message_id="ch_2", then="hold")
+    act("compensate", "ours"), drain()
+    assert web_server.requests[-1].json["result"] == {"id": "ch_2"}

@@ -3,10 +3,11 @@ import pytest
 from deadletters import edits, waves
 from deadletters.models import AuditEntry
 from evidence import Rejected, proof, providers, start_run, workflow
-from evidence.errors import Invalid
+from evidence.errors import Conflict, Invalid
 from evidence.masking import mask
 from evidence.models import Step
-from tests.support import act, drain, plan_of, status_of
+from tests.support import act, drain, plan_of, resolve, status_of
+from tests.world import LOST
 
 TOO_MUCH = Rejected("over the limit")
 
@@ -92,3 +93,12 @@ def test_an_unchanged_payload_is_no_edit(world):
     act("replay", "r", payload=mask(SECRETS))
     drain()
     assert world.ledger == [("charge", "r:charge", SECRETS)]
+
+
+def test_an_edit_after_a_verdict_gives_up_the_key_and_says_so(world):
+    world.setup(pay={"max_attempts": 1})
+    world.fail("r", "pay", how=LOST)
+    resolve("r", "rejected")  # wrongly
+    assert not plan_of("r").repeats and plan_of("r", payload={"cents": 1}).repeats
+    with pytest.raises(Conflict, match="may repeat the effect of pay"):
+        act("replay", "r", payload={"cents": 1})

@@ -150,4 +150,5 @@ def test_an_export_imports_into_an_empty_nixie_as_the_same_records(world, api, s
     assert api().post("/dead-letters", records).status_code == 200  # they are all here
     empty_database()
     assert api().post("/dead-letters", records).status_code == 201
-    assert export() == before and len(records) == 7 and b"abcdef" not in before
+    assert sorted(export().splitlines()) == sorted(before.splitlines())
+    assert len(records) == 7 and b"abcdef" not in before

@@ -195,7 +195,9 @@ def test_it_is_managed_on_its_page_and_switched_on_only_as_shown(world, signed_i
         assert shown in text(page)
     assert "<b>Mail" not in page.text and 'value="5"' in page.text
     assert "already exists" in client.post("/rules/new/", form | {"delay": 5}).text
-    client.post(address, form | {"delay": 6})
+    assert "has had the workflow shpo" in text(
+        client.post(address, form | {"delay": 6, "workflow": "shpo"}, follow=True)
+    )
     on = {"do": "on", "reason": "safe"}
     assert client.post(f"{address}control/", on | {"version": 1}).status_code == 409
     client.post(f"{address}control/", on | {"version": 2})
