@@ -40,7 +40,7 @@ ADVICE = {
     Reason.WORKFLOW_ERROR: "The workflow's own code raised. Replay once it has been mended.",
     Reason.WORKFLOW_CHANGED: "The code no longer fits the stored steps. Put it back, or let "
     "it ask anew for what has not happened yet; then replay.",
-    Reason.ABANDONED: "The agent went quiet. Under Replay, reopen the run for it, or close the run.",
+    Reason.ABANDONED: "The agent went quiet. Under Replay, reopen the run or close it.",
     Reason.REPORTED: "It failed elsewhere. Mend the cause there, then replay to hand it back.",
 }
 

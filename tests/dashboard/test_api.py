@@ -165,7 +165,7 @@ def test_edits_batches_and_approvals(world, api):
 def routes():
     paths = Client().get("/api/v1/openapi.json").json()["paths"]
     for path, methods in paths.items():
-        address = path.removeprefix("/api/v1").format(id=1, run_id="r", control="stop")
+        address = path.removeprefix("/api/v1").format(id=1, run_id="r", control="stop", key="k")
         yield from ((method, address) for method in methods)
 
 
