@@ -11,6 +11,7 @@ from django.db import connection, transaction
 from django.utils import timezone
 
 from deadletters.models import AuditEntry
+from evidence import bulk
 from evidence.access import Actor
 from evidence.errors import Invalid
 from evidence.masking import safe_text
@@ -82,7 +83,7 @@ def _append(entries: list[AuditEntry]) -> None:
         entry.id = number = number + 1
         entry.at = timezone.now()
         entry.hash = previous = hash_of(entry, previous)
-    AuditEntry.objects.bulk_create(entries, batch_size=1000)
+    bulk.insert(entries)
 
 
 def hash_of(entry: AuditEntry, previous: str) -> str:

@@ -25,6 +25,7 @@ from deadletters.models import (
     Rule,
 )
 from deadletters.plans import Mark, Options, Plan
+from evidence import bulk
 from evidence.access import Actor
 from evidence.errors import Conflict, Forbidden, Invalid, NotFound
 from evidence.masking import safe_text
@@ -298,7 +299,7 @@ def freeze(
     )
     for item in items:
         item.batch = batch
-    BatchItem.objects.bulk_create(items, batch_size=2000)
+    bulk.insert(items)
     return batch
 
 

@@ -15,6 +15,7 @@ from deadletters import audit, cases, causes, handback
 from deadletters.cases import ReportedCase
 from deadletters.models import OPEN, Letter, LetterStatus
 from deadletters.records import Record
+from evidence import bulk
 from evidence.access import Actor
 from evidence.masking import safe_text, secrets_in
 from evidence.models import LIVE, Reason, RemovedRun, Run, RunStatus, Step, StepStatus
@@ -134,7 +135,7 @@ def _take_turn(arrivals: list[Arrival], actor: Actor) -> None:
 
 
 def _add(new: list[tuple[Arrival, Letter | None]]) -> None:
-    runs = Run.objects.bulk_create(_run(arrival) for arrival, _ in new)
+    runs = bulk.insert(_run(arrival) for arrival, _ in new)
     failures = [
         (run, _failure(arrival.record)) for run, (arrival, _) in zip(runs, new, strict=True)
     ]
@@ -174,8 +175,8 @@ def _add(new: list[tuple[Arrival, Letter | None]]) -> None:
                 doubt=bool(unknown),
             )
         )
-    Step.objects.bulk_create(doubts, batch_size=1000)
-    for (arrival, _), letter in zip(new, Letter.objects.bulk_create(letters), strict=True):
+    bulk.insert(doubts)
+    for (arrival, _), letter in zip(new, bulk.insert(letters), strict=True):
         arrival.result, arrival.letter_id = Result.ADDED, letter.pk
 
 

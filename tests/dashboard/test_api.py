@@ -188,7 +188,11 @@ def test_every_route_enforces_its_role(world, api):
         ]
         assert send(nobody, path).status_code == 401, path
         assert (send(viewer, path).status_code == 403) == (method == "post"), path
-        assert (send(agent, path).status_code == 403) == (not path.startswith("/runs")), path
+        for_agents = path.startswith(("/runs", "/replays")) or (method, path) == (
+            "post",
+            "/dead-letters",
+        )
+        assert (send(agent, path).status_code == 403) != for_agents, path
 
 
 def test_a_token_is_kept_hashed_follows_its_user_and_can_be_revoked(world, api, signed_in):
