@@ -5,7 +5,7 @@ from typing import Any
 
 import kombu
 from django.conf import settings
-from django.db import connection
+from django.dispatch import Signal
 from kombu.transport import pgmq as transport
 from pgmq import PGMQueue
 from pgmq.base import PGMQConfig
@@ -13,9 +13,12 @@ from psycopg import sql
 from psycopg.conninfo import make_conninfo
 from psycopg_pool import ConnectionPool
 
+from dashboard.runtime.database import parameters
 from evidence.errors import ConfigError
+from evidence.masking import mask_text
 
-DJANGO_ONLY = {"cursor_factory", "context", "prepare_threshold"}
+# A message has come. A worker can look for runs at once, while Celery is still fetching it.
+noticed = Signal()
 
 # The last table is unlogged: a crash empties it, and notifications end until it is filled again.
 IS_DECLARED = "SELECT FROM pgmq.notify_insert_throttle WHERE queue_name = %s"
@@ -27,8 +30,7 @@ class DjangoDatabase(PGMQConfig):
 
     @property
     def dsn(self) -> str:
-        parameters = connection.get_connection_params().items()
-        return make_conninfo(**{key: value for key, value in parameters if key not in DJANGO_ONLY})
+        return make_conninfo(**parameters())
 
 
 class Client(PGMQueue):
@@ -71,6 +73,13 @@ class Channel(transport.Channel):
             database.execute(DROP_STALE.format(table))
 
 
+class Waiter(transport._NotifyWaiter):
+    def wait(self, timeout: float | None) -> bool:
+        if came := super().wait(timeout):
+            noticed.send(Waiter)
+        return came
+
+
 class Transport(transport.Transport):
     Channel = Channel
     _building = threading.Lock()
@@ -78,6 +87,10 @@ class Transport(transport.Transport):
     def _get_pgmq_client(self) -> PGMQueue:
         with self._building:
             return super()._get_pgmq_client()
+
+    def _get_notify_waiter(self) -> Waiter:
+        self._notify_waiter: Any = self._notify_waiter or Waiter(self._get_pgmq_client().config.dsn)
+        return self._notify_waiter
 
     def _create_pgmq_client(self) -> PGMQueue:
         return Client(conn_string=None, init_extension=False)
@@ -98,7 +111,11 @@ def celery_settings() -> dict[str, Any]:
         return urls
     return urls | {
         "broker_transport": "dashboard.broker:Transport",
-        "broker_transport_options": {"use_notify": True, "wait_time_seconds": 0},
+        "broker_transport_options": {
+            "use_notify": True,
+            "wait_time_seconds": 0,
+            "polling_interval": 2,
+        },
     }
 
 
@@ -113,4 +130,16 @@ def check() -> None:
             raise ConfigError(
                 "NIXIE_BROKER_URL must be an amqp:// URL, or a redis:// URL with the redis "
                 "package installed"
+            ) from None
+
+
+def reach() -> None:
+    check()
+    if settings.BROKER_URL:
+        try:
+            with kombu.Connection(settings.BROKER_URL) as broker:
+                broker.ensure_connection(max_retries=0)
+        except Exception as error:
+            raise ConfigError(
+                f"Cannot connect to NIXIE_BROKER_URL: {mask_text(str(error))}"
             ) from None

@@ -1,6 +1,7 @@
 """Celery wakes workers and keeps the schedule. All state is in PostgreSQL, so a message that is
 lost costs a second's delay, and one that comes twice finds nothing to do."""
 
+import gc
 import logging
 import os
 import threading
@@ -12,30 +13,15 @@ from celery import Celery, bootsteps, signals
 from celery.beat import Scheduler
 from django.db import Error, InterfaceError, OperationalError, connection
 from django.dispatch import receiver
-from django.utils.module_loading import import_string
 
 from dashboard import broker
+from evidence.catalog import catalog
 from evidence.errors import ConfigError
 from evidence.signals import work_due
 
 logger = logging.getLogger(__name__)
 
 DEFAULT_CONCURRENCY = 64
-
-# What the scheduler has the workers do, and every how many seconds.
-CHORES = {
-    "deadletters.waves.advance": 1,
-    "evidence.proof.sweep": 2,
-    "evidence.providers.release_expired": 5,
-    "deadletters.handback.sweep": 5,
-    "deadletters.rules.apply": 5,
-    "dashboard.measures.rollups.roll_up": 15,
-    "dashboard.notices.schedules.report_due": 15,
-    "deadletters.retention.sweep": 60,
-    "dashboard.housekeeping.tidy": 3600,
-}
-# What it does itself, since an alert may be about the workers or their broker.
-OWN_CHORES = {"dashboard.notices.alerts.watch": 5, "dashboard.notices.outbox.send_due": 2}
 
 # No Django fix-up: it would reconnect around every task, and import from the working folder.
 app = Celery("nixie", fixups=[], set_as_current=False)
@@ -45,26 +31,27 @@ app.conf.update(
     task_default_queue="nixie",
     task_ignore_result=True,
     worker_pool="threads",
-    worker_concurrency=len(CHORES) + 2,
+    worker_concurrency=12,  # for chores and wake-ups; runs have threads of their own
     worker_enable_remote_control=False,
     worker_enable_prefetch_count_reduction=False,
     worker_cancel_long_running_tasks_on_connection_loss=True,  # unset, it warns at every loss
     beat_scheduler="dashboard.celery:BeatWithPulse",
     beat_max_loop_interval=2,
-    beat_schedule={
-        name: {"task": "nixie.chore", "args": [name], "schedule": every}
-        for name, every in CHORES.items()
-    },
 )
 app.amqp.Connection = broker.Connection
-_chore_locks = {name: threading.Lock() for name in CHORES}
 
 
-def concurrency() -> int:
+def worker_settings() -> dict[str, Any]:
     text = os.environ.get("NIXIE_CONCURRENCY") or str(DEFAULT_CONCURRENCY)
     if not text.isdecimal() or int(text) < 1:
         raise ConfigError(f"The concurrency must be a whole number above 0, not {text!r}")
-    return int(text)
+    tools, workflows = (
+        os.environ.get(name, "").replace(",", " ").split()
+        for name in ("NIXIE_TOOLS", "NIXIE_WORKFLOWS")
+    )
+    if unknown := set(tools) - catalog().tools.keys():
+        raise ConfigError(f"The worker's tools: there is no tool named {min(unknown)!r}")
+    return {"concurrency": int(text), "tools": tools or None, "workflows": workflows or None}
 
 
 @signals.setup_logging.connect
@@ -82,8 +69,10 @@ class Engine(bootsteps.StartStopStep):
         from evidence.engine.worker import Worker
 
         use_pool()
-        worker = Worker(concurrency())
+        gc.freeze()  # the collector need not look through the loaded modules again and again
+        worker = Worker(**worker_settings())
         Engine.wake = worker.wake
+        broker.noticed.connect(lambda **_: worker.wake(), weak=False)
         signals.worker_shutting_down.connect(self.drain, weak=False)
         return worker
 
@@ -105,17 +94,30 @@ app.steps["worker"].add(Engine)
 
 class BeatWithPulse(Scheduler):
     def setup_schedule(self) -> None:
+        from dashboard import chores
         from evidence.heartbeats import Pulse
 
-        self.pulse = Pulse("scheduler")
-        self.merge_inplace(self.app.conf.beat_schedule)
-        for own in OWN_CHORES.items():
+        self.pulse, self.chores = Pulse("scheduler"), chores.FOR_WORKERS
+        self.merge_inplace(
+            {
+                name: {"task": "nixie.chore", "args": [name], "schedule": one.every}
+                for name, one in self.chores.items()
+            }
+        )
+        for own in chores.FOR_THE_SCHEDULER.items():
             threading.Thread(target=self._repeat, args=own, daemon=True).start()
 
-    def _repeat(self, name: str, every: float) -> None:
-        while not threading.Event().wait(every):
+    def apply_entry(self, entry: Any, producer: Any = None) -> None:
+        try:
+            if self.chores[entry.name].wanted():
+                super().apply_entry(entry, producer)
+        except Error:
+            connection.close()
+
+    def _repeat(self, name: str, own: Any) -> None:
+        while not threading.Event().wait(own.every):
             try:
-                import_string(name)()
+                own.do()
             except Exception as error:
                 logger.warning("%s failed: %s", name, error, exc_info=not isinstance(error, Error))
                 connection.close()
@@ -139,14 +141,16 @@ def wake() -> None:
 @app.task(name="nixie.chore")
 def chore(name: str) -> None:
     """One at a time in each worker, so that a slow chore cannot crowd out the others."""
-    if _chore_locks[name].acquire(blocking=False):
+    from dashboard.chores import FOR_WORKERS
+
+    if (one := FOR_WORKERS.get(name)) and one.turn.acquire(blocking=False):
         try:
-            import_string(name)()
+            one.do()
         except (OperationalError, InterfaceError) as error:
             logger.warning("The database did not answer %s: %s", name, error)
         finally:
             connection.close()  # back to the pool
-            _chore_locks[name].release()
+            one.turn.release()
 
 
 class Waker:

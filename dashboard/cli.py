@@ -17,7 +17,7 @@ from evidence.errors import ConfigError, Refusal
 NEEDS: dict[str, Any] = {
     **dict.fromkeys(["up", "demo", "standins", "check", "makemigrations", "collectstatic"]),
     **dict.fromkeys(["dbshell", "showmigrations", "sqlmigrate"], database.running),
-    "migrate": database.migrating,
+    **dict.fromkeys(["migrate", "restore"], database.migrating),  # no worker starts meanwhile
 }
 SUMMARIES = {
     "demo": "Everything, with sample agents and stand-in providers, in a home of its own.",

@@ -41,7 +41,8 @@ class Pages:
         zone = request.COOKIES.get("tz", "")
         with timezone.override(ZoneInfo(zone) if zone in ZONES else None):
             response = self.get_response(request)
-        add_never_cache_headers(response)  # going back must not show a letter as it was
+        if "Cache-Control" not in response:  # going back must not show a letter as it was
+            add_never_cache_headers(response)
         return response
 
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:

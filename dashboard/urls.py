@@ -11,6 +11,7 @@ from dashboard.views import (
     letter,
     measures,
     overview,
+    plotly,
     providers,
     records,
     reports,
@@ -77,6 +78,7 @@ urlpatterns = [
     path("admin/", site.urls),
     path("api/v1/", api.urls),
     path("webhooks/<name>/", webhooks.receive),
+    path(plotly.PATH, plotly.script, name="plotly"),
     path("healthz", health.web),
     path("healthz/engine", health.engine),
 ]

@@ -7,8 +7,8 @@ from django.utils import timezone
 
 from deadletters import audit
 from deadletters.cases import Case
-from deadletters.models import Cause, Letter, Note
-from evidence import proof, providers
+from deadletters.models import Batch, BatchStatus, Cause, Letter, Note, Rule
+from evidence import proof, providers, recovery
 from evidence.access import Actor
 from evidence.catalog import catalog
 from evidence.errors import Conflict, NotFound
@@ -88,6 +88,27 @@ def set_paused(name: str, paused: bool, *, actor: Actor, reason: str) -> None:
         raise Conflict(f"{name} is {'already' if paused else 'not'} paused.")
     action = "provider.pause" if paused else "provider.resume"
     audit.record(actor, action, target=f"provider {name}", reason=reason)
+
+
+@transaction.atomic
+def hold(*, actor: Actor, reason: str) -> int:
+    """After a restore: let nothing go out by itself. Returns how many runs may have gone on."""
+    actor.require("settle letters")
+    for name in catalog().providers:
+        providers.set_paused(name, True)
+    runs = recovery.doubt_the_unfinished()
+    batches = Batch.objects.filter(status=BatchStatus.RUNNING).update(status=BatchStatus.PAUSED)
+    rules = Rule.objects.filter(enabled=True).update(enabled=False)
+    audit.record(
+        actor,
+        "database.hold",
+        target="database",
+        reason=reason,
+        runs=runs,
+        batches_paused=batches,
+        rules_off=rules,
+    )
+    return runs
 
 
 def _lock(subject: Letter | Cause) -> Letter | Cause:

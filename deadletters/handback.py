@@ -3,7 +3,7 @@
 from typing import Any
 
 from django.db import transaction
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from deadletters import audit, cases
@@ -117,9 +117,13 @@ def overtaken_by(case: ReportedCase) -> Letter | None:
     return Letter.objects.filter(Q(previous=case.letter) | Q(run__in=task)).order_by("pk").last()
 
 
+def overdue() -> QuerySet[Run]:
+    return Run.objects.filter(report_due_at__lte=timezone.now())
+
+
 def sweep() -> None:
     """A promised report that has not come is doubt."""
-    due = Run.objects.filter(report_due_at__lte=timezone.now())
+    due = overdue()
     for pk in due.values_list("pk", flat=True)[:1000]:
         with transaction.atomic():
             if run := due.select_for_update(skip_locked=True, no_key=True).filter(pk=pk).first():

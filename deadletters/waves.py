@@ -35,13 +35,17 @@ _NO_REPORT_DUE = Q(letter__run__status=RunStatus.HANDED_BACK, letter__run__repor
 def advance() -> None:
     until = time.monotonic() + SLICE
     while time.monotonic() < until:
-        running = Batch.objects.filter(status=BatchStatus.RUNNING).values_list("pk", flat=True)
-        started = BatchItem.objects.filter(state=ItemState.STARTED).values_list("batch", flat=True)
-        active = list(running.union(started))
-        if not active:
+        if not (some := active()):
             return
-        if not sum(turn(batch_id) for batch_id in active):
+        if not sum(turn(batch_id) for batch_id in some):
             time.sleep(0.1)
+
+
+def active() -> list[int]:
+    """The batches that run, or still have outcomes to collect."""
+    running = Batch.objects.filter(status=BatchStatus.RUNNING).values_list("pk", flat=True)
+    started = BatchItem.objects.filter(state=ItemState.STARTED).values_list("batch", flat=True)
+    return list(running.union(started))
 
 
 def turn(batch_id: int) -> int:

@@ -106,13 +106,15 @@ class Catalog:
         except Exception as error:  # a user's own validator may raise anything
             raise Rejected(str(error), code="schema") from None
 
-    def check_secrets(self) -> None:
+    def check_secrets(self, only: list[str] | None = None) -> None:
         places = {
             f"{'sources' if isinstance(tool, Source) else 'tools'}.{tool.name}": tool
-            for tool in self.tools.values()
+            for name, tool in self.tools.items()
+            if only is None or name in only
         }
         needs = {place: tool.secret_variables() for place, tool in places.items()}
-        for place, variables in (needs | {"mail or alerts": config().secret_variables()}).items():
+        needs |= {"mail or alerts": config().secret_variables() if only is None else []}
+        for place, variables in needs.items():
             for variable in variables:
                 if not os.environ.get(variable):
                     raise ConfigError(

@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
@@ -20,6 +20,7 @@ _NAMES = (
     r"|(?:api|access|private|secret|signing)[_ -]?key|card[_ -]?number|cv[cv])"
 )
 _SECRET_KEY = re.compile(_NAMES + "$", re.IGNORECASE)
+_MAY_HOLD_ONE = re.compile("[:=]|bearer", re.IGNORECASE)  # each pattern below needs one of these
 _IN_TEXT = [
     re.compile(pattern, re.IGNORECASE)
     for pattern in (
@@ -33,6 +34,7 @@ _IN_TEXT = [
 ]
 
 
+@lru_cache(4096)
 def is_secret_key(key: str) -> bool:
     return bool(_SECRET_KEY.search(key))
 
@@ -52,13 +54,13 @@ def configured_secrets() -> list[str]:
 
 def secrets_in(value: Any) -> list[str]:
     """The strings that `value` holds under secret names, which a provider may echo."""
-    found = []
+    found: list[str] = []
     for _, item in walk(value):
         if isinstance(item, dict):
             for key in filter(is_secret_key, item):
                 texts = [text for _, text in walk(item[key]) if isinstance(text, str)]
                 found += texts + [re.sub("^(Bearer|Basic) ", "", text) for text in texts]
-    return _spellings(found)
+    return found and _spellings(found)
 
 
 def _spellings(values: Iterable[str]) -> list[str]:
@@ -81,18 +83,20 @@ def mask_values(text: str, also: Iterable[str] = ()) -> str:
 
 def mask_text(text: str, also: Iterable[str] = ()) -> str:
     text = mask_values(text, also)
-    for pattern in _IN_TEXT:
+    for pattern in _IN_TEXT if _MAY_HOLD_ONE.search(text) else ():
         text = pattern.sub(rf"\1{MASK}", text)
     return text
 
 
 def safe_text(text: str, limit: int, also: Iterable[str] = ()) -> str:
     """Text from outside, fit to store: masked before it is cut, so no half of a secret stays."""
-    return visible(mask_text(text[: limit + 10_000], also), limit)
+    return text and visible(mask_text(text[: limit + 10_000], also), limit)
 
 
 def mask(value: Any, also: Iterable[str] = ()) -> Any:
     """A copy of a JSON value with its secrets masked."""
+    if not value:
+        return value
     known = [*secrets_in(value), *also]
 
     def masked(item: Any) -> Any:

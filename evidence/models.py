@@ -69,6 +69,7 @@ class Run(models.Model):
     expires_at = models.DateTimeField(null=True)
     created_at = models.DateTimeField(default=timezone.now)
     ended_at = models.DateTimeField(null=True)
+    restored_at = models.DateTimeField(null=True)  # from a backup, after which it may have gone on
 
     # Work that runs elsewhere has a run for each failure that was reported of it.
     source = models.CharField(max_length=128, blank=True)

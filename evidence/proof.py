@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any
 
 from django.db import connection
-from django.db.models import OuterRef, Q, Subquery
+from django.db.models import OuterRef, Q, QuerySet, Subquery
 from django.utils import timezone
 
 from evidence import signals
@@ -115,9 +115,13 @@ def can_ask(step: Step) -> bool:
     return step.status == StepStatus.UNKNOWN and tool is not None and tool.can_look_up
 
 
+def has_work() -> bool:
+    return _unmatched().exists() or _due_doubts().exists()
+
+
 def sweep() -> None:
     """Match early webhooks to their steps, and look into the doubts that are due."""
-    for event in Event.objects.filter(step=None, at__gt=timezone.now() - UNMATCHED_FOR):
+    for event in _unmatched():
         if step := _sent_as(event):
             Event.objects.filter(pk=event.pk).update(step=step)
     while steps := _claim_doubts():
@@ -125,10 +129,18 @@ def sweep() -> None:
             list(pool.map(_look_into, steps))
 
 
+def _unmatched() -> QuerySet[Event]:
+    return Event.objects.filter(step=None, at__gt=timezone.now() - UNMATCHED_FOR)
+
+
+def _due_doubts() -> QuerySet[Step]:
+    return Step.objects.filter(status=StepStatus.UNKNOWN, look_up_at__lte=timezone.now())
+
+
 @brief_transaction()
 def _claim_doubts() -> list[Step]:
     now = timezone.now()
-    due = Step.objects.filter(status=StepStatus.UNKNOWN, look_up_at__lte=now).order_by("look_up_at")
+    due = _due_doubts().order_by("look_up_at")
     attempts = Attempt.objects.filter(step=OuterRef("pk")).order_by("-number")
     timed = due.annotate(called_at=Subquery(attempts.values("started_at")[:1]))
     steps = timed.select_for_update(skip_locked=True, no_key=True).prefetch_related("run")[:64]

@@ -31,10 +31,18 @@ RECENT_ATTEMPTS = 3000
 class Share:
     """Keeps a hanging provider from taking all of one worker's slots."""
 
-    def __init__(self, slots: int) -> None:
+    def __init__(self, slots: int, tools: list[str] | None = None) -> None:
         self._slots = slots
+        self._tools = tools
         self._calls: Counter[str] = Counter()
         self._lock = threading.RLock()
+
+    def calls(self, tool: str) -> bool:
+        return self._tools is None or tool in self._tools
+
+    def serves(self, lane: str) -> bool:
+        ours = (tool for name, tool in catalog().tools.items() if self.calls(name))
+        return self._tools is None or any(lane in (tool.provider, tool_lane(tool)) for tool in ours)
 
     def room(self, provider: str) -> int:
         """A provider may hold three quarters of what the others leave."""
@@ -53,6 +61,11 @@ class Share:
         finally:
             with self._lock:
                 self._calls[provider] -= granted
+
+
+def tool_lane(tool: Tool) -> str:
+    """Where a run waits for a worker that may call this tool."""
+    return f"tool {tool.name}"[:128]
 
 
 def is_limited(tool: Tool) -> bool:
@@ -96,6 +109,7 @@ def lanes(share: Share) -> dict[str, int]:
     return {
         provider.name: min(_room(provider, provider.now), share.room(provider.name))
         for provider in Provider.objects.filter(queued, paused=False).annotate(now=Now())
+        if share.serves(provider.name)
     }
 
 

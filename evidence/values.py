@@ -12,12 +12,14 @@ MAX_RESULT_BYTES = 8 * 2**20
 MAX_STEPS = 10_000
 
 UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+_COMPACT = json.JSONEncoder(allow_nan=False, separators=(",", ":")).encode
+_CANONICAL = json.JSONEncoder(sort_keys=True, default=str).encode
 TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep"
 
 
 def dumps(value: Any) -> str:
     """JSON in ASCII, which carries any string exactly."""
-    return json.dumps(value, allow_nan=False, separators=(",", ":"))
+    return _COMPACT(value)
 
 
 def loads(text: str | bytes) -> Any:
@@ -31,7 +33,7 @@ def loads(text: str | bytes) -> Any:
 
 
 def digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()
+    return hashlib.sha256(_CANONICAL(value).encode()).hexdigest()
 
 
 def walk(value: Any) -> Iterator[tuple[int, Any]]:

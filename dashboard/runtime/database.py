@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from typing import Any
 
 from django.core.management import call_command
 from django.db import Error, NotSupportedError, connection
@@ -11,6 +12,7 @@ from dashboard.runtime import binaries, home
 from dashboard.runtime.cluster import Cluster
 from evidence.errors import ConfigError
 
+NOT_MIGRATED = "The database is not migrated; run: nixie migrate"
 _SCHEMA_LOCK = 0x4E495853  # "NIXS"
 
 
@@ -33,17 +35,27 @@ def migrating() -> Iterator[None]:
 def ready() -> Iterator[None]:
     with running() as cluster:
         with _one_at_a_time():
-            executor = MigrationExecutor(connection)
-            if cluster and not executor.loader.applied_migrations:  # made a moment ago
+            if cluster and not connection.introspection.table_names():  # made a moment ago
                 call_command("migrate", verbosity=0, skip_checks=True)
-            elif executor.migration_plan(executor.loader.graph.leaf_nodes()):
-                raise ConfigError("The database is not migrated; run: nixie migrate")
+            elif not is_migrated():
+                raise ConfigError(NOT_MIGRATED)
         yield
 
 
 def migrate() -> None:
     with _one_at_a_time():
         call_command("migrate", verbosity=0, skip_checks=True)
+
+
+def parameters() -> dict[str, Any]:
+    """libpq's, for a client other than Django."""
+    django_only = ("cursor_factory", "context", "prepare_threshold")
+    return {k: v for k, v in connection.get_connection_params().items() if k not in django_only}
+
+
+def is_migrated() -> bool:
+    executor = MigrationExecutor(connection)
+    return not executor.migration_plan(executor.loader.graph.leaf_nodes())
 
 
 def connect() -> None:

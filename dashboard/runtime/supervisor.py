@@ -59,7 +59,7 @@ class Supervisor:
                 self._keep_running()
                 if not announced and (announced := is_ready()):
                     announce()
-                time.sleep(TICK)
+                time.sleep(1 if announced else TICK)
             say("Stopping once the calls in flight have ended. Ctrl-C again stops at once.")
         finally:
             self._stop([part for part in self._members if not part.serves_others])

@@ -3,12 +3,13 @@
 import time
 import traceback
 from collections.abc import Callable
-from concurrent.futures import Future
 from dataclasses import replace
+from queue import Empty, SimpleQueue
 from typing import Any
 
 from django.db import connections
 
+from evidence import logs
 from evidence.engine import threads
 from evidence.masking import mask, safe_text, secrets_in
 from evidence.models import Step
@@ -40,9 +41,9 @@ def call_tool(tool: Tool, payload: Any, call: Call, late: Callable[[Receipt], No
 
     answer = _start(tool, payload, send)
     try:
-        return answer.result(max(call.deadline - time.monotonic(), 0) + GRACE)
-    except TimeoutError:
-        answer.add_done_callback(lambda done: late(done.result()))
+        return answer.get(timeout=max(call.deadline - time.monotonic(), 0) + GRACE)
+    except Empty:
+        threads.start(lambda: late(answer.get()))
         return _timeout(tool)
 
 
@@ -52,8 +53,8 @@ def look_up(tool: Tool, step: Step) -> Receipt:
     call = context(step, tool)
     answer = _start(tool, step.payload, lambda: tool.look_up(step.payload, call) or miss)
     try:
-        return answer.result(tool.timeout + GRACE)
-    except TimeoutError:
+        return answer.get(timeout=tool.timeout + GRACE)
+    except Empty:
         return _timeout(tool)
 
 
@@ -61,11 +62,13 @@ def _timeout(tool: Tool) -> Receipt:
     return Receipt(Outcome.UNKNOWN, "timeout", f"No answer within {tool.timeout:g} seconds.")
 
 
-def _start(tool: Tool, payload: Any, ask: Callable[[], Receipt]) -> Future[Receipt]:
+def _start(tool: Tool, payload: Any, ask: Callable[[], Receipt]) -> SimpleQueue[Receipt]:
     """Ask in a thread of its own: a hung call cannot be ended, only left behind."""
-    answer: Future[Receipt] = Future()
+    answer: SimpleQueue[Receipt] = SimpleQueue()
+    about = logs.about.get()
 
     def work() -> None:
+        logs.about.set(about)
         try:
             receipt = ask()
         except ToolError as error:
@@ -74,7 +77,7 @@ def _start(tool: Tool, payload: Any, ask: Callable[[], Receipt]) -> Future[Recei
             receipt = exceptions.classify(error, keyed=tool.keyed) or unexpected(error)
         finally:
             connections.close_all()
-        answer.set_result(storable(tool, payload, receipt))
+        answer.put(storable(tool, payload, receipt))
 
     threads.start(work)
     return answer

@@ -10,7 +10,7 @@ from typing import NoReturn
 
 from django.utils import timezone
 
-from evidence import proof, providers, signals
+from evidence import logs, proof, providers, recovery, signals
 from evidence.catalog import catalog
 from evidence.config import config
 from evidence.engine import calls, policy, statements
@@ -70,6 +70,7 @@ class Flight:
 
     def perform(self, step: Step) -> None:
         """Return once the step is accepted; any other end raises Halt."""
+        logs.about.set({"run_id": self.run.name, "step_id": step.step_id})
         if self.left_behind:
             raise Halt
         if self.run.expired and not step.undoes_id:
@@ -83,6 +84,13 @@ class Flight:
             tool, payload = catalog().action(scope, step.tool, step.payload, bool(self.run.task_id))
         except Rejected as error:
             self.stop(Failure(Reason.INVALID_ACTION, error.receipt.code, str(error), step))
+        if not self.share.calls(step.tool):
+            self.commit(partial(self._release, 0, providers.tool_lane(tool)), step)
+            raise Halt
+        if self.run.restored_at and persistently(partial(recovery.may_have_run, step, tool)):
+            step.doubt, step.first_called_at = True, step.first_called_at or self.run.created_at
+            if not policy.may_send(step, tool):
+                self.stop(Failure(Reason.UNKNOWN_OUTCOME, "restored", recovery.WHY, step))
         if not policy.may_send(step, tool):
             closed = "An earlier attempt may have been applied, and a resend is no longer safe."
             self.stop(Failure(Reason.UNKNOWN_OUTCOME, "key_window_closed", closed, step))
@@ -178,6 +186,9 @@ class Flight:
         """Record the receipt, and return only if the run goes on."""
         self.allow(0)
         tool = catalog().tools.get(step.tool)
+        logger.info(
+            "Attempt %s of %s: %s %s", step.attempts, step.tool, receipt.outcome, receipt.code
+        )
         ours = receipt.code != policy.WORKER_LOST
         if receipt.outcome == Outcome.ACCEPTED:
             self.run.crashes, self.run.waiting_since = 0, timezone.now()

@@ -16,7 +16,8 @@ MAX_ROW = 100_000  # characters; a larger write goes alone, and holds nobody up
 # The plans are made once, perhaps while the tables are still empty.
 BY_INDEX = "SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off"
 
-Write = tuple[str, UUID | None, str, SimpleQueue[int | None]]
+Write = tuple[str, UUID | None, str, SimpleQueue[Any]]
+Answers = list[tuple[SimpleQueue[Any], int | None]]
 
 
 class Group:
@@ -41,9 +42,11 @@ class Group:
         """What the statement returns for this lease, once it is committed."""
         if not self._running or len(row) > MAX_ROW:
             return None
-        answer: SimpleQueue[int | None] = SimpleQueue()
+        answer: SimpleQueue[tuple[int | None, Answers]] = SimpleQueue()
         self._writes.put((statement, lease, row, answer))
-        return answer.get()
+        result, others = answer.get()
+        _pass_on(others)
+        return result
 
     def _serve(self) -> None:
         while self._running or not self._writes.empty():
@@ -54,8 +57,7 @@ class Group:
                     waiting[write[0]].append(write)
             for statement, writes in waiting.items():
                 found = self._commit(statement, ",".join(row for _, _, row, _ in writes))
-                for _, lease, _, answer in writes:
-                    answer.put(found.get(lease))
+                _pass_on([(answer, found.get(lease)) for _, lease, _, answer in reversed(writes)])
         self._disconnect()
 
     def _commit(self, statement: str, rows: str) -> dict[UUID | None, int]:
@@ -75,3 +77,10 @@ class Group:
         if self._database:
             self._database.close()
         self._database = None
+
+
+def _pass_on(answers: Answers) -> None:
+    """Each thread wakes the next. Woken all at once, they would only fight over the interpreter."""
+    if answers:
+        answer, result = answers.pop()
+        answer.put((result, answers))

@@ -5,7 +5,6 @@ runs of dead workers. Every write first locks the run by its lease; no row means
 lost. A write can be sent twice, for when a commit's answer is lost, and with those of other runs.
 """
 
-import json
 from collections.abc import Iterable
 from datetime import datetime
 from functools import cache
@@ -13,6 +12,7 @@ from typing import Any
 
 import psycopg
 from django.db import connection
+from pydantic_core import to_json
 
 from evidence.engine.group import Group
 from evidence.fields import ExactJSONField
@@ -22,9 +22,19 @@ from evidence.values import dumps
 
 _RUN_FIELDS = [field.attname for field in Run._meta.fields]
 
+_STEP_FIELDS = [field.attname for field in Step._meta.fields]
+_OURS = "(%(workflows)s::text[] IS NULL OR workflow = ANY(%(workflows)s))"
+
+_STEPS = f"""
+    SELECT {", ".join(_STEP_FIELDS)} FROM evidence_step
+    WHERE run_id = ANY(%(runs)s::bigint[])
+        AND (run_id = ANY(%(whole)s::bigint[]) OR NOT superseded AND status <> 'accepted')
+    ORDER BY position, id
+"""
+
 _CLAIM = f"""
     WITH due AS MATERIALIZED (
-        SELECT id FROM evidence_run WHERE lane = %(lane)s AND due_at <= now()
+        SELECT id FROM evidence_run WHERE lane = %(lane)s AND due_at <= now() AND {_OURS}
         ORDER BY due_at LIMIT %(limit)s FOR NO KEY UPDATE SKIP LOCKED
     )
     UPDATE evidence_run SET
@@ -144,17 +154,23 @@ _RELEASE = f"""
     RETURNING state.lease, run.id
 """
 
-_NEXT_DUE = """
+_NEXT_DUE = f"""
     SELECT extract(epoch FROM min(due_at) - now()) FROM evidence_run
-    WHERE lane = '' AND due_at IS NOT NULL
+    WHERE lane = '' AND due_at IS NOT NULL AND {_OURS}
 """
 
 _HAS_LANES = "SELECT coalesce(max(lane), '') <> '' FROM evidence_run WHERE due_at IS NOT NULL"
 
 
-def claim(*, lane: str, limit: int, seconds: float) -> list[Run]:
-    rows = _execute(_CLAIM, lane=lane, limit=limit, seconds=seconds)
+def claim(*, lane: str, limit: int, seconds: float, workflows: list[str] | None) -> list[Run]:
+    rows = _execute(_CLAIM, lane=lane, limit=limit, seconds=seconds, workflows=workflows)
     return [Run.from_db("default", _RUN_FIELDS, row) for row in rows]
+
+
+def steps(runs: list[int], *, whole: list[int]) -> list[Step]:
+    """Those left to do, and all the steps of the `whole` runs."""
+    rows = _execute(_STEPS, runs=runs, whole=whole)
+    return [Step.from_db("default", _STEP_FIELDS, row) for row in rows]
 
 
 def renew(runs: Iterable[Run], seconds: float) -> None:
@@ -162,8 +178,8 @@ def renew(runs: Iterable[Run], seconds: float) -> None:
     _execute(_RENEW, runs=list(held.values()), leases=list(held), seconds=seconds)
 
 
-def seconds_until_due() -> float | None:
-    seconds = _execute(_NEXT_DUE)[0][0]
+def seconds_until_due(workflows: list[str] | None) -> float | None:
+    seconds = _execute(_NEXT_DUE, workflows=workflows)[0][0]
     return None if seconds is None else float(seconds)
 
 
@@ -223,7 +239,7 @@ def release(
 
 
 def _write(statement: str, run: Run, row: dict[str, Any], group: Group | None) -> int | None:
-    text = json.dumps(row | {"run_id": run.pk, "lease": run.lease}, default=str)
+    text = to_json(row | {"run_id": run.pk, "lease": run.lease}).decode()
     if group:
         return group.write(_form(statement, alone=False), run.lease, text)
     rows = _execute(_form(statement, alone=True), rows=f"[{text}]")

@@ -8,16 +8,15 @@ from contextlib import suppress
 from functools import partial
 
 from django.db import connection
-from django.db.models import Q
 
-from evidence import heartbeats, providers
+from evidence import heartbeats, logs, providers
 from evidence.config import config
 from evidence.engine import statements, threads
 from evidence.engine.database import UNREACHABLE, persistently
 from evidence.engine.flight import Flight, Halt
 from evidence.engine.group import Group
 from evidence.engine.workflows import WorkflowRun
-from evidence.models import Run, RunStatus, Step, StepStatus
+from evidence.models import Run, RunStatus, Step
 
 logger = logging.getLogger(__name__)
 
@@ -40,9 +39,8 @@ def steps_for(runs: list[Run]) -> dict[int, list[Step]]:
     """What each run's flight needs: all steps for workflow code, otherwise those left to do."""
     by_id = {run.pk: run for run in runs}
     coded = [run.pk for run in runs if run.coded and run.status == RunStatus.RUNNING]
-    to_do = Q(superseded=False) & ~Q(status=StepStatus.ACCEPTED)
     steps = defaultdict(list)
-    for step in Step.objects.filter(Q(run__in=coded) | to_do, run__in=by_id):
+    for step in statements.steps(list(by_id), whole=coded):
         step.run = by_id[step.run_id]
         if step.run.status == RunStatus.RUNNING or step.undoes_id or step.doubt or step.run.task_id:
             steps[step.run_id].append(step)
@@ -50,9 +48,13 @@ def steps_for(runs: list[Run]) -> dict[int, list[Step]]:
 
 
 class Worker:
-    def __init__(self, concurrency: int) -> None:
+    def __init__(
+        self, concurrency: int, tools: list[str] | None = None, workflows: list[str] | None = None
+    ) -> None:
+        """It calls only these `tools`, and takes only runs of these `workflows`, if given."""
         self.concurrency = concurrency
-        self._share = providers.Share(concurrency)
+        self._workflows = workflows
+        self._share = providers.Share(concurrency, tools)
         self._group = Group()
         self._flights: set[Flight] = set()
         self._woken = threading.Event()
@@ -75,7 +77,9 @@ class Worker:
         self._loop.join()
 
     def claim(self, lane: str, limit: int) -> list[Flight]:
-        runs = statements.claim(lane=lane, limit=limit, seconds=config().engine.lease)
+        runs = statements.claim(
+            lane=lane, limit=limit, seconds=config().engine.lease, workflows=self._workflows
+        )
         steps = persistently(lambda: steps_for(runs)) if runs else {}
         shared = (self._share, self._group, self._draining)
         return [Flight(run, steps.get(run.pk, []), *shared) for run in runs]
@@ -126,7 +130,7 @@ class Worker:
         self._launch("", self._free)
         if not self._free:
             return POLL
-        due = statements.seconds_until_due()
+        due = statements.seconds_until_due(self._workflows)
         return max(0.005, min(POLL if due is None else due, LANE_POLL if lanes else POLL))
 
     @property
@@ -139,6 +143,7 @@ class Worker:
             threads.start(partial(self._carry, flight))
 
     def _carry(self, flight: Flight) -> None:
+        logs.about.set({"run_id": flight.run.name})
         try:
             fly(flight)
         except Exception:

@@ -75,6 +75,7 @@ class Migration(migrations.Migration):
                 ("expires_at", models.DateTimeField(null=True)),
                 ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
                 ("ended_at", models.DateTimeField(null=True)),
+                ("restored_at", models.DateTimeField(null=True)),
                 ("source", models.CharField(blank=True, max_length=128)),
                 ("task_id", models.CharField(blank=True, max_length=256)),
                 ("report_due_at", models.DateTimeField(null=True)),

@@ -7,7 +7,7 @@ from celery.exceptions import SecurityWarning
 from django.core.management import BaseCommand
 
 from dashboard import broker
-from dashboard.celery import DEFAULT_CONCURRENCY, app, concurrency
+from dashboard.celery import DEFAULT_CONCURRENCY, app, worker_settings
 from evidence.catalog import catalog
 
 
@@ -21,12 +21,13 @@ class Command(BaseCommand):
             metavar="N",
             help=f"runs in flight at once; default: NIXIE_CONCURRENCY, or {DEFAULT_CONCURRENCY}",
         )
+        parser.add_argument("--tools", metavar="A,B", help="call only these")
+        parser.add_argument("--workflows", metavar="A,B", help="take only runs of these")
 
     def handle(self, **options: Any) -> None:
-        if options["concurrency"]:
-            os.environ["NIXIE_CONCURRENCY"] = options["concurrency"]
-        concurrency()
-        catalog().check_secrets()
+        for name in filter(options.get, ("concurrency", "tools", "workflows")):
+            os.environ[f"NIXIE_{name.upper()}"] = options[name]
+        catalog().check_secrets(worker_settings()["tools"])
         broker.check()
         # Celery warns root because of pickled messages, and only JSON is accepted here.
         warnings.simplefilter("ignore", SecurityWarning)

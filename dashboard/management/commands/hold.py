@@ -1,0 +1,18 @@
+from typing import Any
+
+from django.core.management import BaseCommand
+
+from dashboard.accounts import COMMAND_LINE
+from deadletters import desk
+
+
+class Command(BaseCommand):
+    help = "After a restore: pause every provider, and treat unfinished effects as doubt."
+    requires_system_checks = []
+
+    def handle(self, **_: Any) -> None:
+        runs = desk.hold(actor=COMMAND_LINE, reason="The database was restored from a backup.")
+        self.stdout.write(f"Runs that may have gone on since the backup: {runs:,}.")
+        self.stdout.write(
+            "Providers and batches are paused, and rules are off, until you resume them."
+        )

@@ -1,0 +1,45 @@
+"""pg_dump and pg_restore, of the server's own version, on Nixie's database."""
+
+import os
+import subprocess
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+
+from django.db import connection
+from psycopg.conninfo import make_conninfo
+
+from dashboard.runtime import binaries, database, home
+from evidence.errors import ConfigError
+
+
+def dump(file: Path) -> None:
+    """Readable by its owner alone, and whole or not there."""
+    with NamedTemporaryFile(dir=file.resolve().parent, delete=False) as draft:
+        try:
+            _run(
+                "pg_dump",
+                "--format=custom",
+                "--exclude-table-data=pgmq.q_*",
+                f"--file={draft.name}",
+            )
+            os.replace(draft.name, file)
+        finally:
+            Path(draft.name).unlink(missing_ok=True)
+
+
+def load(file: Path) -> None:
+    if connection.introspection.table_names():
+        raise ConfigError(
+            "The database is not empty. Restore into a new NIXIE_HOME or DATABASE_URL."
+        )
+    _run("pg_restore", "--single-transaction", "--no-owner", "--no-acl", str(file.resolve()))
+
+
+def _run(program: str, *arguments: str) -> None:
+    folder = binaries.find(home.path(), connection.pg_version // 10000)  # type: ignore[attr-defined]
+    parameters = database.parameters()
+    password = {"PGPASSWORD": parameters.pop("password")} if "password" in parameters else {}
+    command = [str(folder / program), f"--dbname={make_conninfo(**parameters)}", *arguments]
+    ended = subprocess.run(command, env=os.environ | password, capture_output=True, text=True)
+    if ended.returncode:
+        raise ConfigError(ended.stderr[:1000])

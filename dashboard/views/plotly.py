@@ -1,0 +1,28 @@
+"""plotly.js, from its Python package: compressed once, and cached for good under its version."""
+
+import gzip
+from functools import cache
+from importlib.metadata import distribution
+
+from django.contrib.auth.decorators import login_not_required
+from django.http import HttpRequest, HttpResponse
+from django.views.decorators.http import require_safe
+
+_PACKAGE = distribution("plotly")
+PATH = f"static/plotly-{_PACKAGE.version}.js"
+
+
+@login_not_required
+@require_safe
+def script(request: HttpRequest) -> HttpResponse:
+    headers = {"Cache-Control": "public, max-age=31536000, immutable", "Vary": "Accept-Encoding"}
+    if "gzip" in request.headers.get("Accept-Encoding", ""):
+        return HttpResponse(
+            _packed(), "text/javascript", headers=headers | {"Content-Encoding": "gzip"}
+        )
+    return HttpResponse(gzip.decompress(_packed()), "text/javascript", headers=headers)
+
+
+@cache
+def _packed() -> bytes:
+    return gzip.compress(_PACKAGE.locate_file("plotly/package_data/plotly.min.js").read_bytes(), 6)
