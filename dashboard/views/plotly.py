@@ -3,6 +3,7 @@
 import gzip
 from functools import cache
 from importlib.metadata import distribution
+from pathlib import Path
 
 from django.contrib.auth.decorators import login_not_required
 from django.http import HttpRequest, HttpResponse
@@ -25,4 +26,5 @@ def script(request: HttpRequest) -> HttpResponse:
 
 @cache
 def _packed() -> bytes:
-    return gzip.compress(_PACKAGE.locate_file("plotly/package_data/plotly.min.js").read_bytes(), 6)
+    file = Path(str(_PACKAGE.locate_file("plotly/package_data/plotly.min.js")))
+    return gzip.compress(file.read_bytes(), 6)
