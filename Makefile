@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint faults
+.PHONY: demo test lint faults bench
 
 demo: .venv/has-nixie
 	exec $(BIN)/nixie demo $(if $(PORT),--port $(PORT))
@@ -18,6 +18,9 @@ lint: .venv/has-lint
 
 faults: .venv/has-test
 	$(BIN)/python -m tests.faults.campaign $(ARGS)
+
+bench: .venv/has-test .venv/has-bench
+	$(BIN)/python -m tests.benchmarks.$(or $(WHAT),engine) $(ARGS)
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit("Nixie needs Python 3.11 or later; try: make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'

@@ -4,7 +4,7 @@ import os
 import signal
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from itertools import count
 from urllib.parse import quote
 
@@ -42,7 +42,7 @@ class Nixie(Contender):
         self._ids = (f"run-{self.processes[0].pid}-{number}" for number in count())
 
     def submit(self, runs, steps=3, wait=0):
-        with transaction.atomic():
+        with transaction.atomic() if runs > 1 else nullcontext():
             work = {"steps": steps, "wait": wait}
             return [start_run(next(self._ids), "work", work) for _ in range(runs)]
 

@@ -1,6 +1,7 @@
 import os
 import warnings
 from argparse import ArgumentParser
+from contextlib import suppress
 from typing import Any
 
 from celery.exceptions import SecurityWarning
@@ -29,6 +30,9 @@ class Command(BaseCommand):
             os.environ[f"NIXIE_{name.upper()}"] = options[name]
         catalog().check_secrets(worker_settings()["tools"])
         broker.check()
+        with suppress(AttributeError, OSError):
+            # A woken thread must wait for the interpreter anyway, so it should not push in.
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         # Celery warns root because of pickled messages, and only JSON is accepted here.
         warnings.simplefilter("ignore", SecurityWarning)
         alone = {"without_gossip": True, "without_mingle": True, "without_heartbeat": True}

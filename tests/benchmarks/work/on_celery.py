@@ -1,5 +1,6 @@
 import os
 import sys
+import warnings
 
 import dj_database_url
 import django
@@ -23,6 +24,7 @@ def step():
 
 
 if __name__ == "__main__":
+    warnings.simplefilter("ignore")
     call_command("migrate", verbosity=0)
     print("ready", flush=True)
     sys.stdout = sys.stderr
