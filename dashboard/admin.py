@@ -1,10 +1,12 @@
 """Django's admin, for admins: records are read-only, and every change goes through a service."""
 
-from typing import Any
+from functools import cached_property
+from typing import Any, cast
 
 from django import forms
 from django.contrib import admin
 from django.contrib.auth.password_validation import validate_password
+from django.core.paginator import Paginator
 from django.db.models import Model, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
@@ -13,6 +15,7 @@ from django.utils.html import format_html
 from dashboard import accounts
 from dashboard.models import Token, User
 from dashboard.views import sequence
+from dashboard.views.common import COUNT_UP_TO, PAGE_SIZE
 from deadletters import batches
 from deadletters.models import AuditEntry, BatchAction, Letter
 from deadletters.plans import Options
@@ -60,8 +63,19 @@ class Kept(admin.ModelAdmin):
         return False
 
 
+class NewestPages(Paginator):
+    """Older rows are found by search, which spares a count of millions."""
+
+    @cached_property
+    def count(self) -> int:
+        return cast(QuerySet, self.object_list).values("pk")[:COUNT_UP_TO].count()
+
+
 class ReadOnly(Kept):
     ordering = ["-pk"]
+    paginator = NewestPages
+    list_per_page = PAGE_SIZE
+    show_facets = admin.ShowFacets.NEVER
     show_full_result_count = False
 
     def has_add_permission(self, request: HttpRequest) -> bool:
@@ -121,6 +135,7 @@ class RunAdmin(ReadOnly):
 class StepAdmin(ReadOnly):
     list_display = ["idempotency_key", "tool", "status", "attempts", "run__test", "created_at"]
     list_filter = ["status"]
+    list_select_related = ["run"]
     search_fields = ["idempotency_key__exact", "provider_message_id__exact"]
 
 

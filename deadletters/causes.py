@@ -2,11 +2,24 @@
 
 import re
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
-from django.db.models import Count, F, Func, IntegerField, Max, Min, Q, Value
+from django.contrib.postgres.expressions import ArraySubquery
+from django.db.models import (
+    Case,
+    Count,
+    Exists,
+    F,
+    Func,
+    IntegerField,
+    OuterRef,
+    Q,
+    Subquery,
+    Value,
+    When,
+)
 from django.utils import timezone
 
 from deadletters.models import Cause, Letter, LetterStatus
@@ -16,6 +29,7 @@ from evidence.runs import Failure
 from evidence.values import digest
 
 TREND_HOURS = 24
+LATEST_REPLAYS = 20
 OUTAGE = (Reason.EXHAUSTED, Reason.CIRCUIT_OPEN)  # reasons that end when the provider recovers
 
 _VARYING = {
@@ -101,15 +115,15 @@ def advice(cause: Cause, failed_at: datetime, states: dict[str, providers.State]
 @dataclass
 class Summary:
     cause: Cause
-    count: int = 0  # letters to review, as are `effects` and `doubt`
-    effects: int = 0
-    doubt: int = 0
-    first_seen: datetime | None = None
-    last_seen: datetime | None = None
-    replays_succeeded: int = 0
-    replays_failed: int = 0
-    trend: list[int] = field(default_factory=list)  # new letters an hour, oldest first
-    advice: str = ""
+    count: int  # letters to review, as are `effects` and `doubt`
+    effects: int
+    doubt: int
+    first_seen: datetime | None
+    last_seen: datetime | None
+    replays_succeeded: int  # of the latest
+    replays_failed: int
+    trend: list[int]  # new letters an hour, oldest first
+    advice: str
 
 
 def open_causes(limit: int = 100) -> list[Summary]:
@@ -120,34 +134,37 @@ def open_causes(limit: int = 100) -> list[Summary]:
 
 
 def summarise(cause_ids: list[int]) -> list[Summary]:
-    causes = Cause.objects.in_bulk(cause_ids)
-    letters = Letter.objects.filter(cause__in=cause_ids)
-    pending = Q(status=LetterStatus.PENDING_REVIEW)
-    figures = letters.values("cause").annotate(
-        count=Count("pk", filter=pending),
-        with_effects=Count("pk", filter=pending & Q(effects__gt=0)),
-        in_doubt=Count("pk", filter=pending & Q(doubt=True)),
-        first=Min("created_at"),
-        last=Max("created_at"),
+    """Reads the letters to review and the latest others, however long the history is."""
+    own = Letter.objects.filter(cause=OuterRef("pk"))
+    seen = own.order_by("created_at").values("created_at")
+    worked = Case(
+        When(Exists(Letter.objects.filter(previous=OuterRef("pk"))), then=False),
+        When(Exists(Run.objects.filter(pk=OuterRef("run"), status=RunStatus.SUCCEEDED)), then=True),
     )
-    replayed = letters.filter(status=LetterStatus.REPLAYED).values("cause")
-    replays = replayed.annotate(
-        failed=Count("next"),
-        succeeded=Count("pk", filter=Q(next=None, run__status=RunStatus.SUCCEEDED)),
+    replayed = own.filter(status=LetterStatus.REPLAYED).order_by("-pk")
+    causes = Cause.objects.annotate(
+        first=Subquery(seen[:1]),
+        last=Subquery(seen.reverse()[:1]),
+        replays=ArraySubquery(replayed.values(worked=worked)[:LATEST_REPLAYS]),
+    ).in_bulk(cause_ids)
+    pending = Letter.objects.filter(cause__in=cause_ids, status=LetterStatus.PENDING_REVIEW)
+    figures = pending.values_list("cause").annotate(
+        size=Count("pk"),
+        with_effects=Count("pk", filter=Q(effects__gt=0)),
+        in_doubt=Count("pk", filter=Q(doubt=True)),
     )
-    ended = {row["cause"]: (row["succeeded"], row["failed"]) for row in replays}
+    counts = {row[0]: row[1:] for row in figures}
     trends, states = _trends(cause_ids), providers.states()
-    found = {
-        row["cause"]: Summary(
-            causes[row["cause"]],
-            *(row["count"], row["with_effects"], row["in_doubt"], row["first"], row["last"]),
-            *ended.get(row["cause"], (0, 0)),
-            trend=[trends[row["cause"]][age] for age in reversed(range(TREND_HOURS))],
-            advice=advice(causes[row["cause"]], row["last"], states),
+    return [
+        Summary(
+            cause,
+            *counts.get(cause.pk, (0, 0, 0)),
+            *(cause.first, cause.last, cause.replays.count(True), cause.replays.count(False)),
+            trend=[trends[cause.pk][age] for age in reversed(range(TREND_HOURS))],
+            advice=advice(cause, cause.last, states) if cause.last else "",
         )
-        for row in figures
-    }
-    return [found.get(pk) or Summary(causes[pk], trend=[0] * TREND_HOURS) for pk in cause_ids]
+        for cause in (causes[pk] for pk in cause_ids)
+    ]
 
 
 def _trends(cause_ids: list[int]) -> dict[int, Counter[int]]:

@@ -8,10 +8,10 @@ from typing import Any
 
 import django_filters as filters
 from django import forms
-from django.db.models import Q, QuerySet
+from django.db.models import F, Lookup, Q, QuerySet
 from django.utils import timezone
 
-from deadletters.models import AuditEntry, Letter, LetterStatus, Stage
+from deadletters.models import OPEN, AuditEntry, Cause, Letter, LetterStatus, Stage
 from evidence.errors import Invalid
 from evidence.models import Reason, Run, RunStatus, Step
 from evidence.values import visible
@@ -46,6 +46,19 @@ class StrictFilterSet(filters.FilterSet):
         for name, errors in chosen.errors.items():
             raise Invalid(name, errors[0])
         return chosen.qs
+
+
+class _Any(Lookup):
+    prepare_rhs = False
+
+    def as_sql(self, compiler: Any, connection: Any) -> Any:
+        column, parameters = self.process_lhs(compiler, connection)
+        return f"{column} = ANY(%s::bigint[])", (*parameters, self.rhs)
+
+
+def _among(field: str, *ids: QuerySet) -> Q:
+    """The ids are fetched first: under an OR, PostgreSQL uses no index for a subquery."""
+    return Q(_Any(F(field), [pk for some in ids for (pk,) in some]))
 
 
 def _named(text: str) -> Q:
@@ -88,10 +101,14 @@ class LetterFilter(StrictFilterSet):
         return letters.filter(run__in=Run.objects.filter(_named(text)))
 
     def search(self, letters: QuerySet, _: str, text: str) -> QuerySet:
-        found = Q(run__in=runs_about(text))
-        for field in ("run__run_id", "run__task_id", "run__subject", "error_message", "error_code"):
-            found |= Q(**{f"{field}__icontains": text})
-        return letters.filter(found | Q(cause__workflow=text) | Q(cause__tool=text))
+        """Any letter by a whole value or by its cause's words, and an open one by a part."""
+        words = Q(pattern__icontains=text) | Q(error_code__icontains=text)
+        causes = Cause.objects.filter(words | Q(workflow=text) | Q(tool=text)).values_list("pk")
+        part = Q()
+        for field in ("run__run_id", "run__task_id", "run__subject", "error_message"):
+            part |= Q(**{f"{field}__icontains": text})
+        still_open = Letter.objects.filter(part, status__in=OPEN).values_list("run")
+        return letters.filter(_among("cause", causes) | _among("run", runs_about(text), still_open))
 
     def having(self, letters: QuerySet, name: str, answer: str) -> QuerySet:
         has = {"doubt": Q(doubt=True), "effects": Q(effects__gt=0), "test": Q(cause__test=True)}[
@@ -110,9 +127,8 @@ class RunFilter(StrictFilterSet):
         fields: list[str] = []
 
     def search(self, runs: QuerySet, _: str, text: str) -> QuerySet:
-        return runs.filter(
-            Q(pk__in=runs_about(text)) | Q(run_id__startswith=text) | Q(workflow=text)
-        )
+        about = _among("pk", runs_about(text))
+        return runs.filter(about | Q(run_id__startswith=text) | Q(workflow=text))
 
 
 class AuditFilter(StrictFilterSet):

@@ -106,6 +106,12 @@ class Letter(Claimable):
         indexes = [
             Index(fields=["status", "id"], name="letter_tabs"),
             Index(fields=["cause", "status", "id"], name="letter_by_cause"),
+            Index(fields=["cause", "created_at"], name="letter_seen"),
+            Index(fields=["reason", "status"], name="letter_reason"),
+            Index(fields=["stage", "status"], name="letter_stage"),
+            Index(fields=["status"], condition=Q(doubt=True), name="letter_doubt"),
+            Index(fields=["status"], condition=Q(effects=0), name="letter_no_effects"),
+            Index(fields=["created_at"], name="letter_created"),
             Index(fields=["arrived_at"], name="letter_arrived"),
             Index(fields=["settled_at"], name="letter_settled"),
         ]
@@ -305,6 +311,9 @@ class AuditEntry(models.Model):
         indexes = [
             Index(fields=["target"], name="audit_target"),
             Index(fields=["run_id"], name="audit_run"),
+            Index(fields=["actor"], name="audit_actor"),
+            Index(fields=["via"], name="audit_via"),
+            Index(fields=["action"], opclasses=["varchar_pattern_ops"], name="audit_action"),
         ]
 
     def __str__(self) -> str:

@@ -88,6 +88,7 @@ class Run(models.Model):
         indexes = [
             Index(fields=["lane", "due_at"], condition=Q(due_at__isnull=False), name="run_claim"),
             Index(fields=["status", "id"], name="run_tabs"),
+            Index(fields=["workflow"], name="run_workflow"),
             Index(fields=["subject"], condition=~Q(subject=""), name="run_subject"),
             Index(fields=["emptied", "ended_at"], condition=Q(due_at=None), name="run_retention"),
             Index(fields=["id"], condition=Q(test=True), name="run_tests"),

@@ -20,7 +20,7 @@ from evidence.values import visible
 Form = TypeVar("Form", bound=forms.Form)
 
 PAGE_SIZE = 50
-COUNT_UP_TO = 100_000  # past this, a tab says so instead of counting on
+COUNT_UP_TO = 10_000  # past this, a tab of ended work says so instead of counting on
 
 
 def actor(request: HttpRequest) -> Actor:
@@ -42,18 +42,15 @@ def page_of(request: HttpRequest, rows: QuerySet) -> Page:
     return page(rows, request.GET.get("cursor"), PAGE_SIZE)
 
 
-def tabs(rows: QuerySet, choices: list[tuple[Any, Any]], field: str = "status") -> list[dict]:
-    """Counts as navigation. Each is its own index scan, and stops at a bound."""
-    counts = [rows.filter(**{field: value})[: COUNT_UP_TO + 1].count() for value, _ in choices]
-    return [
-        {
-            "value": value,
-            "label": label,
-            "count": min(count, COUNT_UP_TO),
-            "more": count > COUNT_UP_TO,
-        }
-        for (value, label), count in zip(choices, counts, strict=True)
-    ]
+def tabs(rows: QuerySet, choices: list[tuple[Any, Any]]) -> list[dict]:
+    """Counts as navigation. The first status, the work at hand, is counted to its end."""
+    found: list[dict] = []
+    for value, label in choices:
+        having = rows.filter(status=value)
+        count = (having[: COUNT_UP_TO + 1] if found else having).count()
+        more = bool(found) and count > COUNT_UP_TO
+        found.append({"value": value, "label": label, "count": count - more, "more": more})
+    return found
 
 
 def read(form: type[Form], data: QueryDict) -> dict[str, Any]:

@@ -59,11 +59,13 @@ def listing(request: HttpRequest, given: dict[str, str]) -> dict[str, Any]:
         "error": "",
     }
     try:
-        found = LetterFilter.select(chosen).select_related("run", "cause")
+        of_any_status = LetterFilter.select(narrowed)
+        found = of_any_status & LetterFilter.select({"status": chosen["status"]})
+        found = found.select_related("run", "cause")
         page = page_of(request, found.defer("run__input", "completed_steps", "traceback"))
     except Invalid as error:
         return context | {"error": str(error)}
-    counted = tabs(LetterFilter.select(narrowed), LetterStatus.choices)
+    counted = tabs(of_any_status, LetterStatus.choices)
     return context | {
         "page": page,
         "tabs": counted,

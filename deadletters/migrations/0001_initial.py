@@ -153,6 +153,11 @@ class Migration(migrations.Migration):
                 "indexes": [
                     models.Index(fields=["target"], name="audit_target"),
                     models.Index(fields=["run_id"], name="audit_run"),
+                    models.Index(fields=["actor"], name="audit_actor"),
+                    models.Index(fields=["via"], name="audit_via"),
+                    models.Index(
+                        fields=["action"], name="audit_action", opclasses=["varchar_pattern_ops"]
+                    ),
                 ],
             },
         ),
@@ -438,6 +443,34 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="letter",
             index=models.Index(fields=["cause", "status", "id"], name="letter_by_cause"),
+        ),
+        migrations.AddIndex(
+            model_name="letter",
+            index=models.Index(fields=["cause", "created_at"], name="letter_seen"),
+        ),
+        migrations.AddIndex(
+            model_name="letter",
+            index=models.Index(fields=["reason", "status"], name="letter_reason"),
+        ),
+        migrations.AddIndex(
+            model_name="letter",
+            index=models.Index(fields=["stage", "status"], name="letter_stage"),
+        ),
+        migrations.AddIndex(
+            model_name="letter",
+            index=models.Index(
+                condition=models.Q(("doubt", True)), fields=["status"], name="letter_doubt"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="letter",
+            index=models.Index(
+                condition=models.Q(("effects", 0)), fields=["status"], name="letter_no_effects"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="letter",
+            index=models.Index(fields=["created_at"], name="letter_created"),
         ),
         migrations.AddIndex(
             model_name="letter",

@@ -94,6 +94,7 @@ class Migration(migrations.Migration):
                         name="run_claim",
                     ),
                     models.Index(fields=["status", "id"], name="run_tabs"),
+                    models.Index(fields=["workflow"], name="run_workflow"),
                     models.Index(
                         condition=models.Q(("subject", ""), _negated=True),
                         fields=["subject"],

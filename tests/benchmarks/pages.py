@@ -24,12 +24,14 @@ PAGES = """
 /dead-letters/?status=replayed&since={day}&until={day} /dead-letters/?q=c999@example.com
 /dead-letters/?q=nothing /dead-letters/?status=replayed&q=E17 /dead-letters/?run_id=order-5000
 /dead-letters/{newest}/ /dead-letters/5000/ /causes/ /causes/1/ /causes/200/ /batches/ /batches/1/
-/runs/ /runs/?cursor=5000 /runs/?status=discarded /runs/?q=order-5000 /runs/?q=flow-3 /runs/?q=nothing
+/runs/ /runs/?cursor=5000 /runs/?status=discarded
+/runs/?q=order-5000 /runs/?q=flow-3 /runs/?q=nothing
 /runs/order-5000/ /search/?q=c999@example.com /search/?q=id_20001 /providers/
 /audit/ /audit/?cursor=5000 /audit/?actor=rare /audit/?action=provider. /audit/?q=nothing
 /audit/?since={day}&until={day} /audit/?run_id=order-5000
-/measures/?range=1h /measures/?range=24h /measures/?range=30d&workflow=flow-1 /measures/backlog/?range=7d
-/measures/retry_rate/rows/ /measures/backlog/rows/ /alerts/ /rules/ /reports/ /reports/last-day/
+/measures/?range=1h /measures/?range=24h /measures/?range=30d&workflow=flow-1
+/measures/backlog/?range=7d /measures/retry_rate/rows/ /measures/backlog/rows/
+/alerts/ /rules/ /reports/ /reports/last-day/
 /admin/deadletters/letter/ /admin/evidence/step/
 """
 PREVIEW = "a preview of 10,000 letters"
@@ -79,9 +81,7 @@ def main(letters):
         for page in sizes[0]:
             (small, few), (large, many) = (size[page] for size in sizes)
             print(f"{small:6.0f}{large:6.0f}  ×{large / small:<5.1f}{few:3}{many:3}  {page}")
-        print(
-            f"{history.bytes_per_step():.0f} bytes a step, with its attempt, its share of a run and indexes"
-        )
+        print(f"{history.bytes_per_step():.0f} bytes a step, with its attempt, run and indexes")
         print(f"Steps a second: {empty:.0f} when empty, {engine_rate(stack):.0f} with the history")
 
 
