@@ -10,7 +10,8 @@ from django.db import transaction
 from django.db.models import F
 from django.utils import timezone
 
-from deadletters.models import OPEN, AuditEntry, Letter, LetterStatus
+from deadletters.models import OPEN, AuditEntry, Cause, Letter, LetterStatus
+from evidence import bulk
 from evidence.catalog import catalog
 from evidence.errors import Conflict, NotFound
 from evidence.models import Run, Step, StepStatus
@@ -151,7 +152,7 @@ def settle(some: list[Case], status: LetterStatus) -> None:
 def steps_of(run_ids: Iterable[int]) -> dict[int, list[Step]]:
     steps = defaultdict(list)
     heavy = ["payload", "result", "rationale", "intent", "addresses"]
-    for step in Step.objects.filter(run__in=run_ids).defer(*heavy):
+    for step in bulk.read(Step.objects.filter(run__in=run_ids), *heavy):
         steps[step.run_id].append(step)
     return steps
 
@@ -161,15 +162,18 @@ def load(letter_ids: Iterable[int], *, lock: bool = False) -> list[Case]:
     if lock:
         runs = Run.objects.filter(pk__in=letters.values("run")).order_by("pk")
         list(runs.select_for_update(no_key=True).values_list("pk"))
-    found = list(letters.select_related("run", "cause").defer("run__input", "traceback"))
-    steps = steps_of([letter.run_id for letter in found])
-    reported = Run.objects.filter(pk__in=[one.run_id for one in found if one.run.task_id])
-    payloads = dict(reported.values_list("pk", "input"))
+    found = bulk.read(letters, "traceback")
+    ids = [letter.run_id for letter in found]
+    by_id = {run.pk: run for run in bulk.read(Run.objects.filter(pk__in=ids), "input")}
+    reported = Run.objects.filter(pk__in=[pk for pk, run in by_id.items() if run.task_id])
+    for pk, payload in reported.values_list("pk", "input"):
+        by_id[pk].input = payload
+    causes, steps = Cause.objects.in_bulk({letter.cause_id for letter in found}), steps_of(ids)
+    found = [letter for letter in found if letter.run_id in by_id]  # retention may come between
     for letter in found:
-        if letter.run_id in payloads:
-            letter.run.input = payloads[letter.run_id]
+        letter.run, letter.cause = by_id[letter.run_id], causes[letter.cause_id]
         for step in steps[letter.run_id]:
-            step.run = letter.run
+            step._state.fields_cache = {"run": letter.run}
     return [of(letter, steps[letter.run_id]) for letter in found]
 
 

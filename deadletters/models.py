@@ -112,6 +112,7 @@ class Letter(Claimable):
             Index(fields=["status"], condition=Q(doubt=True), name="letter_doubt"),
             Index(fields=["status"], condition=Q(effects=0), name="letter_no_effects"),
             Index(fields=["created_at"], name="letter_created"),
+            Index(fields=["created_at"], condition=Q(status__in=OPEN), name="letter_waiting"),
             Index(fields=["arrived_at"], name="letter_arrived"),
             Index(fields=["settled_at"], name="letter_settled"),
         ]

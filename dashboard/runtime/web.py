@@ -1,12 +1,14 @@
 """The web server: gunicorn, with a thread for each request."""
 
 import errno
+import gc
 import os
 import socket
 from argparse import ArgumentParser, ArgumentTypeError
 from typing import Any
 
 from django.conf import settings
+from django.urls import get_resolver
 from gunicorn.app.base import BaseApplication
 
 from dashboard.runtime import files, home
@@ -71,4 +73,6 @@ class Server(BaseApplication):
     def load(self) -> Any:
         from dashboard.wsgi import application
 
+        get_resolver().check()  # loads the pages now, and not in the first request
+        gc.freeze()  # the collector need not look through them again and again
         return application

@@ -17,7 +17,7 @@ from evidence.errors import Invalid
 from evidence.models import Reason, Run
 
 CAUSES_IN_INBOX = 6
-MOST_CAUSES = 200
+MOST_CAUSES = 100
 
 
 @require_safe

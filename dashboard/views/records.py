@@ -18,7 +18,7 @@ ACTIONS = {
     "letter.resolve": "Verdicts",
     "letter.compensat": "Compensations",
     "letter.discard": "Discards",
-    "letter.restore": "Restores",
+    "letter.restore": "Discards taken back",
     "letter.evidence": "Doubt cleared by evidence",
     "file.import": "Imports",
     "batch.": "Batches and approvals",
@@ -26,6 +26,7 @@ ACTIONS = {
     "schedule.": "Report schedules",
     "retention.": "Retention",
     "provider.": "Providers",
+    "database.": "Restored backups",
     "user.": "Accounts",
     "token.": "Tokens",
 }

@@ -474,6 +474,14 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name="letter",
+            index=models.Index(
+                condition=models.Q(("status__in", ("pending_review", "compensating"))),
+                fields=["created_at"],
+                name="letter_waiting",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="letter",
             index=models.Index(fields=["arrived_at"], name="letter_arrived"),
         ),
         migrations.AddIndex(

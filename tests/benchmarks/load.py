@@ -46,9 +46,8 @@ def long_loop(nixie):
         1000 * (b - a)
         for a, b in pairwise(Step.objects.filter(run=run).values_list("result", flat=True))
     ]
-    print(
-        f"A 1,000-step loop: {median(times[:100]):.1f} ms a step at first, {median(times[-100:]):.1f} ms at last"
-    )
+    first, last = median(times[:100]), median(times[-100:])
+    print(f"A 1,000-step loop: {first:.1f} ms a step at first, {last:.1f} ms at last")
 
 
 def family(pid):

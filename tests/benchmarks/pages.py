@@ -3,6 +3,7 @@
 from tests.deployment import deployed  # isort: skip
 
 import argparse
+import gc
 import time
 from datetime import timedelta
 from statistics import median, quantiles
@@ -53,6 +54,8 @@ def measure(letters):
     client = Client(headers={"Host": "localhost"})
     user = User.objects.get_or_create(username="ana", role="admin")[0]
     client.force_login(user, "django.contrib.auth.backends.ModelBackend")
+    client.get("/")
+    gc.freeze()  # as `nixie web` does
     facts = {"newest": letters * 5 // 2, "day": timezone.localdate() - timedelta(200)}
     found = {
         page: timed(lambda page=page: client.get(page.format(**facts)), 20)

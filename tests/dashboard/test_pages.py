@@ -1,4 +1,5 @@
 import csv
+import gzip
 import io
 import json
 import re
@@ -10,6 +11,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
+from dashboard.views import plotly
 from deadletters.models import Letter
 from evidence import Rejected, Retryable, start_run
 from evidence.models import Step
@@ -253,3 +255,13 @@ def test_search_shows_every_effect_that_a_customer_got(world, signed_in):
     assert "else" not in page
     for term in ("cus_1", "one", "one:mail", "charge_1"):
         assert "charge Undone" in text(client.get("/search/", {"q": term}))
+
+
+def test_plotly_comes_only_with_a_chart_and_is_compressed_and_cached(world, signed_in):
+    world.start("r", "mail")
+    client = signed_in()
+    assert plotly.PATH in client.get("/measures/").text
+    assert "plotly" not in client.get("/dead-letters/").text
+    packed = client.get(f"/{plotly.PATH}", headers={"Accept-Encoding": "gzip"})
+    assert "immutable" in packed["Cache-Control"]
+    assert gzip.decompress(packed.content) == client.get(f"/{plotly.PATH}").content

@@ -127,3 +127,27 @@ def test_a_bad_set_up_gets_one_line(machine):
     assert "Cannot connect" in refusal(DATABASE_URL=f"postgresql://nixie@{closed_port()}/nixie")
     (machine.folder / "nixie.toml").write_text('[tools.mail]\nkind = "smpt"')
     assert "nixie.toml: tools.mail.kind" in refusal()
+
+
+def test_an_older_backup_of_the_private_cluster_repeats_no_effect(machine, mail_server):
+    tool = f'[tools.mail]\nkind = "smtp"\nurl = "{mail_server.url}"\nsender = "a@example.com"'
+    (machine.folder / "nixie.toml").write_text(tool)
+    mail = {"to": "ana@example.com", "subject": "Renewed", "body": "Thank you."}
+    steps = [{"step_id": "notify", "tool": "mail", "payload": mail}]
+    machine.run("shell", "-c", f"import evidence; evidence.start_run('r', 'w', steps={steps})")
+    token = machine.run("token", "add", "desk", "--role=operator").stdout.strip()
+    assert machine.run("backup", "nixie.dump").returncode == 0
+    assert (machine.folder / "nixie.dump").stat().st_mode & 0o077 == 0
+    with machine.running("up"):
+        until(lambda: mail_server.messages)
+    assert "not empty" in machine.run("restore", "nixie.dump").stderr
+
+    machine.env["NIXIE_HOME"] += "-restored"
+    assert "since the backup: 1." in machine.run("restore", "nixie.dump").stdout
+    with machine.running("up"):
+        headers = {"Authorization": f"Bearer {token}"}
+        api = httpx.Client(base_url=f"{machine.url}/api/v1", headers=headers, trust_env=False)
+        (letter,) = until(lambda: api.get("/dead-letters").json()["items"])
+    assert (letter["reason"], letter["error_code"]) == ("unknown_outcome", "restored")
+    assert len(mail_server.messages) == 1
+    assert machine.run("audit", "verify").returncode == 0

@@ -1,0 +1,71 @@
+"""A restored database: the world may be ahead of it."""
+
+from datetime import timedelta
+
+from django.utils import timezone
+
+from deadletters import desk, rules
+from deadletters.models import AuditEntry, Rule
+from evidence import Rejected, providers
+from evidence.catalog import catalog
+from evidence.models import Run
+from tests.support import ANA, act, drain, letter_of, resolve, status_of, text
+
+
+def hold_and_resume():
+    desk.hold(actor=ANA, reason="restored")
+    for name in catalog().providers:
+        desk.set_paused(name, False, actor=ANA, reason="checked")
+
+
+def test_a_hold_lets_nothing_go_out(world):
+    world.start("r", "draft", "charge")
+    rules.save(Rule(name="all"), actor=ANA)
+    Rule.objects.update(enabled=True)
+    assert desk.hold(actor=ANA, reason="restored") == 1
+    drain()
+    assert world.calls == []
+    assert all(state.row.paused for state in providers.states().values())
+    assert not Rule.objects.get().enabled
+    assert AuditEntry.objects.get(action="database.hold").detail["rules_off"] == 1
+
+
+def test_each_unfinished_effect_is_doubt_until_a_person_settles_it(world):
+    world.start("r", "draft", "charge", "mail")
+    hold_and_resume()
+    drain()
+    assert (letter_of("r").error_code, letter_of("r").step.step_id) == ("restored", "charge")
+
+    resolve("r", "accepted", result={"id": "ch_1"})
+    drain()
+    assert (letter_of("r").doubt, letter_of("r").step.step_id) == (True, "mail")
+    assert world.effects() == []
+
+    resolve("r", "rejected")
+    act("replay", "r")
+    drain()
+    assert (status_of("r"), world.effects()) == ("succeeded", ["mail"])
+
+
+def test_a_letter_may_have_been_replayed_since_the_backup(world, signed_in):
+    letter = world.fail("r", "charge", how=Rejected("No."))
+    hold_and_resume()
+    assert "was restored" in text(signed_in().get(letter.get_absolute_url()))
+    act("replay", "r")
+    drain()
+    assert letter_of("r").doubt and world.effects() == []
+
+
+def test_a_key_is_sent_again_only_while_the_provider_would_drop_it(world):
+    world.start("fresh", "pay")
+    world.start("old", "pay")
+    Run.objects.filter(run_id="old").update(created_at=timezone.now() - timedelta(days=1))
+    hold_and_resume()
+    world.start("later", "mail")
+    drain()
+    assert [status_of(run) for run in ("fresh", "old", "later")] == [
+        "succeeded",
+        "dead",
+        "succeeded",
+    ]
+    assert sorted(key for _, key in world.calls) == ["fresh:pay", "later:mail"]
