@@ -115,15 +115,15 @@ def advice(cause: Cause, failed_at: datetime, states: dict[str, providers.State]
 @dataclass
 class Summary:
     cause: Cause
-    count: int  # letters to review, as are `effects` and `doubt`
-    effects: int
-    doubt: int
     first_seen: datetime | None
     last_seen: datetime | None
     replays_succeeded: int  # of the latest
     replays_failed: int
     trend: list[int]  # new letters an hour, oldest first
     advice: str
+    count: int = 0  # letters to review, as are `effects` and `doubt`
+    effects: int = 0
+    doubt: int = 0
 
 
 def open_causes(limit: int = 100) -> list[Summary]:
@@ -153,13 +153,16 @@ def summarise(cause_ids: list[int]) -> list[Summary]:
         with_effects=Count("pk", filter=Q(effects__gt=0)),
         in_doubt=Count("pk", filter=Q(doubt=True)),
     )
-    counts = {row[0]: row[1:] for row in figures}
+    counts = {pk: {"count": n, "effects": e, "doubt": d} for pk, n, e, d in figures}
     trends, states = _trends(cause_ids), providers.states()
     return [
         Summary(
             cause,
-            *counts.get(cause.pk, (0, 0, 0)),
-            *(cause.first, cause.last, cause.replays.count(True), cause.replays.count(False)),
+            **counts.get(cause.pk, {}),
+            first_seen=cause.first,
+            last_seen=cause.last,
+            replays_succeeded=cause.replays.count(True),
+            replays_failed=cause.replays.count(False),
             trend=[trends[cause.pk][age] for age in reversed(range(TREND_HOURS))],
             advice=advice(cause, cause.last, states) if cause.last else "",
         )
