@@ -10,9 +10,9 @@ from ninja.errors import HttpError, ValidationError
 from ninja.parser import Parser
 from ninja.security import HttpBearer
 
-import deadletters.api
 import evidence.api
 from dashboard import accounts
+from deadletters.api import batches, intake
 from evidence.access import Actor
 from evidence.errors import Invalid, Refusal
 from evidence.values import loads
@@ -43,7 +43,8 @@ api = NinjaAPI(
     docs_url=None,
 )
 api.add_router("", evidence.api.router)
-api.add_router("", deadletters.api.router)
+api.add_router("", intake.router)  # with the letters' routes
+api.add_router("", batches.router)
 
 
 @api.exception_handler(Refusal)

@@ -8,8 +8,9 @@ from dashboard import housekeeping
 from dashboard.measures import rollups
 from dashboard.models import Schedule
 from dashboard.notices import alerts, outbox, schedules
-from deadletters import handback, retention, rules, waves
+from deadletters import retention, rules, waves
 from deadletters.models import Rule
+from deadletters.outside import handback
 from evidence import proof, providers
 from evidence.engine import statements
 

@@ -8,9 +8,10 @@ from typing import Any, Literal
 
 from django.utils import timezone
 
-from deadletters import audit, cases, handback, plans
+from deadletters import audit, cases, plans
 from deadletters.cases import OUTCOME, UNDO, Case, ReportedCase
 from deadletters.models import LetterStatus
+from deadletters.outside import handback
 from deadletters.plans import Mark, Options, Plan
 from evidence import proof
 from evidence.access import Actor

@@ -8,9 +8,9 @@ from typing import Any
 from django.db.models import QuerySet, Value
 from django.db.models.functions import Coalesce, NullIf
 
-from deadletters import records
 from deadletters.filters import page
 from deadletters.models import AuditEntry, Letter
+from deadletters.outside import records
 from evidence.masking import mask_text
 from evidence.values import dumps
 

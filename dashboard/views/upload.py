@@ -10,7 +10,7 @@ from django.utils.html import format_html
 from django.views.decorators.http import require_http_methods
 
 from dashboard.views.common import operator
-from deadletters import imports
+from deadletters.outside import imports
 from evidence.errors import Invalid, Refusal
 
 MAX_UPLOAD = 2**30

@@ -40,6 +40,7 @@ class Chaos:
         for worker in self._workers:
             stack.wait_for(worker)
         with connection.cursor() as cursor:
+            until(lambda: cursor.execute("SELECT to_regclass('pgmq.q_nixie')").fetchone()[0])
             cursor.execute(UNRELIABLE_BROKER)
 
     def strike(self, number):

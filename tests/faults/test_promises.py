@@ -13,8 +13,9 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from deadletters import actions, audit, cases, exports
+from deadletters import actions, audit, cases
 from deadletters.models import OPEN, AuditEntry, Letter
+from deadletters.outside import records
 from evidence import Rejected, Retryable, Unknown, start_run, workflow
 from evidence.errors import Refusal
 from evidence.models import Attempt, Run, Step
@@ -121,7 +122,7 @@ class Desk(RuleBasedStateMachine):
         assert not audit.verify().problem
 
     def teardown(self):
-        shown = [exports.records(list(Letter.objects.all()))]
+        shown = [records.write(list(Letter.objects.all()))]
         shown += [list(model.objects.values()) for model in (AuditEntry, Attempt, Letter)]
         assert SECRET not in str(shown)
 

@@ -7,7 +7,7 @@ from typing import Any
 from django.core.management import BaseCommand
 
 from dashboard.accounts import COMMAND_LINE
-from deadletters import imports
+from deadletters.outside import imports
 
 
 class Command(BaseCommand):

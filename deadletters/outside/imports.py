@@ -12,9 +12,10 @@ from typing import IO, Any
 
 from django.db import transaction
 
-from deadletters import audit, intake, records
-from deadletters.intake import Result
-from deadletters.records import Record
+from deadletters import audit
+from deadletters.outside import intake, records
+from deadletters.outside.intake import Result
+from deadletters.outside.records import Record
 from evidence.access import Actor
 from evidence.errors import Invalid
 from evidence.masking import safe_text

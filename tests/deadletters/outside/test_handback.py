@@ -1,8 +1,9 @@
 import pytest
 from standardwebhooks import Webhook
 
-from deadletters import actions, audit, batches, cases, handback, rules, waves
+from deadletters import actions, audit, batches, cases, rules, waves
 from deadletters.models import Letter
+from deadletters.outside import handback
 from deadletters.plans import Options
 from evidence import start_run
 from evidence.catalog import catalog

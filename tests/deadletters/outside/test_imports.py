@@ -5,8 +5,8 @@ import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 from django.core.management import call_command
 
-from deadletters import imports, records
 from deadletters.models import AuditEntry, Letter
+from deadletters.outside import imports, records
 from evidence.errors import Invalid
 from tests.support import ANA, act
 

@@ -11,10 +11,11 @@ from itertools import zip_longest
 from django.db import connection, transaction
 from django.utils import timezone
 
-from deadletters import audit, cases, causes, handback
+from deadletters import audit, cases, causes
 from deadletters.cases import ReportedCase
 from deadletters.models import OPEN, Letter, LetterStatus
-from deadletters.records import Record
+from deadletters.outside import handback
+from deadletters.outside.records import Record
 from evidence import bulk
 from evidence.access import Actor
 from evidence.masking import safe_text, secrets_in

@@ -1,0 +1,28 @@
+from deadletters.models.audit import AuditEntry
+from deadletters.models.batches import (
+    Batch,
+    BatchAction,
+    BatchItem,
+    BatchStatus,
+    Condition,
+    ItemState,
+    Rule,
+)
+from deadletters.models.letters import OPEN, Cause, Letter, LetterStatus, Note, Stage
+
+__all__ = [
+    "OPEN",
+    "AuditEntry",
+    "Batch",
+    "BatchAction",
+    "BatchItem",
+    "BatchStatus",
+    "Cause",
+    "Condition",
+    "ItemState",
+    "Letter",
+    "LetterStatus",
+    "Note",
+    "Rule",
+    "Stage",
+]

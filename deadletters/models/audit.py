@@ -1,0 +1,34 @@
+"""The audit log's entries."""
+
+from django.db import models
+from django.db.models import Index
+
+from evidence.fields import ExactJSONField
+
+
+class AuditEntry(models.Model):
+    """Append-only, by trigger. It names what it is about, with no foreign key and no payload."""
+
+    id = models.BigIntegerField(primary_key=True)  # 1, 2, 3 … without gaps
+    at = models.DateTimeField(db_index=True)
+    actor = models.CharField(max_length=160)
+    via = models.CharField(max_length=160)
+    action = models.CharField(max_length=40)
+    target = models.CharField(max_length=200)  # "letter 12", "batch 3", "user ana"
+    run_id = models.CharField(max_length=128, blank=True)
+    reason = models.TextField(blank=True)
+    detail = ExactJSONField(default=dict)
+    hash = models.CharField(max_length=64)  # of this entry and the hash before it
+
+    class Meta:
+        verbose_name_plural = "audit entries"
+        indexes = [
+            Index(fields=["target"], name="audit_target"),
+            Index(fields=["run_id"], name="audit_run"),
+            Index(fields=["actor"], name="audit_actor"),
+            Index(fields=["via"], name="audit_via"),
+            Index(fields=["action"], opclasses=["varchar_pattern_ops"], name="audit_action"),
+        ]
+
+    def __str__(self) -> str:
+        return f"entry {self.pk}"

@@ -1,0 +1,157 @@
+"""A letter changes only while its run's row is locked."""
+
+from django.db import models
+from django.db.models import CheckConstraint, Index, Q, UniqueConstraint
+from django.utils import timezone
+
+from evidence.fields import ExactJSONField
+from evidence.models import Reason, Run, Step
+
+
+class LetterStatus(models.TextChoices):
+    PENDING_REVIEW = "pending_review", "To review"
+    COMPENSATING = "compensating"
+    REPLAYED = "replayed"
+    RESOLVED = "resolved"
+    COMPENSATED = "compensated"
+    DISCARDED = "discarded"
+
+
+class Stage(models.TextChoices):
+    LLM_CALL = "llm_call", "Model call"
+    TOOL_CALL = "tool_call", "Tool call"
+    VALIDATION = "validation"
+    UNKNOWN = "unknown"
+
+
+OPEN = (LetterStatus.PENDING_REVIEW, LetterStatus.COMPENSATING)
+
+
+class Claimable(models.Model):
+    claimed_by = models.CharField(max_length=160, blank=True)
+    claimed_until = models.DateTimeField(null=True)
+
+    class Meta:
+        abstract = True
+
+    @property
+    def holder(self) -> str:
+        """Who has a claim that has not lapsed."""
+        return self.claimed_by if self.claimed_until and self.claimed_until > timezone.now() else ""
+
+
+class Cause(Claimable):
+    """Letters with the same workflow, tool and error."""
+
+    fingerprint = models.CharField(max_length=64, unique=True)
+    workflow = models.CharField(max_length=128)
+    tool = models.CharField(max_length=128, blank=True)
+    provider = models.CharField(max_length=128, blank=True)
+    reason = models.CharField(max_length=32, choices=Reason)
+    error_code = models.CharField(max_length=128, blank=True)
+    pattern = models.TextField(blank=True)  # the message without its ids, numbers and addresses
+    test = models.BooleanField(default=False)  # test runs have causes of their own
+    alerted = models.BooleanField(default=False)  # it is no longer new
+    created_at = models.DateTimeField(default=timezone.now)
+
+    def __str__(self) -> str:
+        return f"cause {self.pk}"
+
+    def get_absolute_url(self) -> str:
+        return f"/causes/{self.pk}/"
+
+    @property
+    def place(self) -> str:
+        return " › ".join(filter(None, [self.workflow, self.tool or self.provider]))
+
+    @property
+    def title(self) -> str:
+        return " in ".join(filter(None, [self.get_reason_display(), self.place]))
+
+
+class Letter(Claimable):
+    run = models.ForeignKey(Run, models.PROTECT, related_name="letters")
+    previous = models.OneToOneField("self", models.PROTECT, null=True, related_name="next")
+    cause = models.ForeignKey(Cause, models.PROTECT, related_name="letters", db_index=False)
+    status = models.CharField(
+        max_length=20, choices=LetterStatus, default=LetterStatus.PENDING_REVIEW
+    )
+    version = models.PositiveIntegerField(default=1)  # grows with each change, to catch stale tabs
+    created_at = models.DateTimeField(default=timezone.now)
+    arrived_at = models.DateTimeField(default=timezone.now)  # later, if it came from elsewhere
+    settled_at = models.DateTimeField(null=True)
+
+    # The failure
+    step = models.ForeignKey(Step, models.PROTECT, null=True, related_name="+")
+    reason = models.CharField(max_length=32, choices=Reason)
+    stage = models.CharField(max_length=20, choices=Stage)
+    error_code = models.CharField(max_length=128, blank=True)
+    error_message = models.TextField(blank=True)
+    traceback = models.TextField(blank=True)
+    retry_count = models.PositiveIntegerField(default=0)
+    compensation_error = models.TextField(blank=True)
+    payload_problem = models.TextField(blank=True)  # why its reporter could not give it whole
+    rule_replays = models.PositiveSmallIntegerField(default=0)  # of this and earlier letters
+
+    # The trace, kept up to date while the letter is open
+    completed_steps = ExactJSONField(default=list)
+    trace_known = models.BooleanField(default=True)  # if not, more steps may have been completed
+    last_checkpoint = models.CharField(max_length=128, blank=True)
+    effects = models.PositiveIntegerField(default=0)  # accepted, and not undone
+    doubt = models.BooleanField(default=False)
+
+    class Meta:
+        indexes = [
+            Index(fields=["status", "id"], name="letter_tabs"),
+            Index(fields=["cause", "status", "id"], name="letter_by_cause"),
+            Index(fields=["cause", "created_at"], name="letter_seen"),
+            Index(fields=["reason", "status"], name="letter_reason"),
+            Index(fields=["stage", "status"], name="letter_stage"),
+            Index(fields=["status"], condition=Q(doubt=True), name="letter_doubt"),
+            Index(fields=["status"], condition=Q(effects=0), name="letter_no_effects"),
+            Index(fields=["created_at"], name="letter_created"),
+            Index(fields=["created_at"], condition=Q(status__in=OPEN), name="letter_waiting"),
+            Index(fields=["arrived_at"], name="letter_arrived"),
+            Index(fields=["settled_at"], name="letter_settled"),
+        ]
+        constraints = [
+            UniqueConstraint(fields=["run"], condition=Q(status__in=OPEN), name="letter_one_open"),
+            CheckConstraint(condition=Q(status__in=LetterStatus.values), name="letter_status"),
+            CheckConstraint(
+                condition=Q(status__in=OPEN, settled_at__isnull=True)
+                | ~Q(status__in=OPEN) & Q(settled_at__isnull=False),
+                name="letter_is_open_or_settled",
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return f"letter {self.pk}"
+
+    def get_absolute_url(self) -> str:
+        return f"/dead-letters/{self.pk}/"
+
+    @property
+    def pending(self) -> bool:
+        return self.status == LetterStatus.PENDING_REVIEW
+
+    @property
+    def held_by(self) -> str:
+        """Who has claimed this letter, or its whole cause."""
+        return (self.holder or self.cause.holder) if self.status in OPEN else ""
+
+
+class Note(models.Model):
+    letter = models.ForeignKey(Letter, models.CASCADE, null=True, related_name="notes")
+    cause = models.ForeignKey(Cause, models.CASCADE, null=True, related_name="notes")
+    author = models.CharField(max_length=160)
+    text = models.TextField()
+    at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        ordering = ["id"]
+        constraints = [
+            CheckConstraint(
+                condition=Q(letter__isnull=True) ^ Q(cause__isnull=True),
+                name="note_has_one_subject",
+            )
+        ]

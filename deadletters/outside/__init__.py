@@ -1,0 +1,1 @@
+"""Work that runs elsewhere: its failures come in as records, and replays are handed back."""
