@@ -1,4 +1,4 @@
-"""Stand-ins for a mail server, payments, a CRM, a text service and a model, on loopback."""
+"""Stand-ins for a mail server, payments, a CRM, texts, billing and a model, on loopback."""
 
 import json
 import random
@@ -32,6 +32,7 @@ EFFECTS: dict[str, tuple[str, Callable[[Any], str]]] = {
         "Closure",
         lambda b: f"for {b['payload']['customer']} (#{b['payload']['number']})",
     ),
+    "/billing": ("Invoice", lambda b: f"{b['type']} of {b['taskId']}"),
     "/texts": ("Text", lambda b: f"to {b['phone']} (#{b['number']})"),
 }
 

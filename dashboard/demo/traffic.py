@@ -10,8 +10,10 @@ from typing import Any
 from django.db import Error, connection
 from django.utils import timezone
 
+from dashboard.accounts import COMMAND_LINE
 from dashboard.demo.agents import PRICES
 from dashboard.demo.standins import FAILED_LATE, LOST, StandIns
+from deadletters.outside import intake, records
 from evidence.models import Run
 from evidence.runs import start_run
 
@@ -82,6 +84,7 @@ class Traffic:
         self.start("onboarding", contacts=48_000)
         self.start("onboarding", name=None)
         self.abandon()
+        self.report()
 
     def start(
         self, workflow: str, where: str = "", *mishaps: Any, expires_in: int = 0, **more: Any
@@ -106,6 +109,20 @@ class Traffic:
         steps = [step | {"decision": {"decided_at": timezone.now() - timedelta(seconds=1)}}]
         run_id = f"concierge-{about['number']}"
         start_run(run_id, "concierge", steps=steps, open=True, subject=about["email"])
+
+    def report(self) -> None:
+        """A billing system that runs elsewhere reports a failure of its own."""
+        about = self._customer()
+        record = {
+            "taskId": f"invoice-{about['number']}",
+            "source": "billing",
+            "workflow": "invoicing",
+            "subject": about["email"],
+            "originalPayload": about,
+            "failureReason": {"errorCode": "Timeout", "errorMessage": "The PDF was not rendered."},
+            "executionTrace": {"completedSteps": ["book"]},
+        }
+        intake.take([records.read(record)], actor=COMMAND_LINE)
 
     def _customer(self) -> dict[str, Any]:
         name = f"{random.choice(FIRST.split())} {random.choice(LAST.split())}"

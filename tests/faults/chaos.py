@@ -51,10 +51,9 @@ class Chaos:
         self._aim()
         self._stack.kill(victim)
         self.done["worker SIGKILLs"] += 1
-        self._workers[0] = self._stack.add("worker", wait=False)
         if number % 10 == 1:
             self._crash_database()
-        self._stack.wait_for(self._workers[0])
+        self._workers[0] = self._stack.add("worker")
         if thaw:
             thaw.join()
 

@@ -22,6 +22,7 @@ class Command(up.Command):
         os.environ.update(
             DEMO_SMTP_PORT=str(smtp), DEMO_HTTP_PORT=str(http), DEMO_TOKEN=secrets.token_hex(16)
         )
+        os.environ["DEMO_SECRET"] = f"whsec_{secrets.token_hex(16)}"
         os.environ["no_proxy"] = "127.0.0.1"
         text = Template((package_files("dashboard.demo") / "nixie.toml").read_text())
         places = {"smtp": f"smtp://127.0.0.1:{smtp}", "http": f"http://127.0.0.1:{http}"}
