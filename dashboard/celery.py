@@ -127,7 +127,8 @@ class BeatWithPulse(Scheduler):
             self.pulse.beat()
         except Error:
             connection.close()
-        return super().tick(*args, **kwargs)
+        # Celery wakes 10 ms before an entry is due, and would spin until then.
+        return max(super().tick(*args, **kwargs) or 0, 0.012)
 
     def close(self) -> None:
         self.pulse.leave()
