@@ -6,6 +6,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from dashboard.runtime import home
+from evidence.errors import ConfigError
 
 PACKAGE = Path(__file__).resolve().parent
 # A wheel carries templates/ and static/ inside this package; a checkout has them beside it.
@@ -23,6 +24,8 @@ LINK_URL = PUBLIC_URL or "http://127.0.0.1:8000"  # for links in alerts and repo
 ALLOWED_HOSTS = ["127.0.0.1", "localhost", "[::1]"]
 ALLOWED_HOSTS += os.environ.get("NIXIE_ALLOWED_HOSTS", "").replace(",", " ").split()
 if PUBLIC_URL:
+    if not PUBLIC_URL.startswith(("http://", "https://")):
+        raise ConfigError("NIXIE_URL must start with https:// or http://")
     ALLOWED_HOSTS.append(urlsplit(PUBLIC_URL).hostname or "")
     CSRF_TRUSTED_ORIGINS = [PUBLIC_URL]
 if PUBLIC_URL.startswith("https://"):

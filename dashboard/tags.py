@@ -18,7 +18,7 @@ register = template.Library()
 _TONES = {
     "ok": "accepted succeeded done delivered sent resolved replayed compensated",
     "bad": "rejected dead failed halted bounced complained repeats_effect may_repeat",
-    "doubt": "unknown doubt blocked_by_doubt awaiting_approval paused stands deferred",
+    "doubt": "unknown doubt blocked_by_doubt awaiting_approval paused stands deferred may_have_run",
     "busy": "running retryable compensating started pending_review handed_back runs undoes resends",
 }
 _TONE_OF = {state: tone for tone, states in _TONES.items() for state in states.split()}

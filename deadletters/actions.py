@@ -46,7 +46,7 @@ def check(
     if plan.blocked:
         raise Conflict(plan.blocked)
     if plan.repeats and not plan_hash:
-        steps = ", ".join(line.step.step_id for line in plan.repeats)
+        steps = ", ".join(line.name for line in plan.repeats)
         raise Conflict(f"This may repeat the effect of {steps}. Confirm it with its plan_hash.")
     if not approved_by and (why := approval_needed(plan)):
         raise NeedsApproval(f"A second operator must approve this, because {why}.")

@@ -94,7 +94,7 @@ def set_paused(name: str, paused: bool, *, actor: Actor, reason: str) -> None:
 def hold(*, actor: Actor, reason: str) -> int:
     """After a restore: let nothing go out by itself. Returns how many runs may have gone on."""
     actor.require("settle letters")
-    for name in catalog().providers:
+    for name in recovery.providers_to_pause():
         providers.set_paused(name, True)
     runs = recovery.doubt_the_unfinished()
     batches = Batch.objects.filter(status=BatchStatus.RUNNING).update(status=BatchStatus.PAUSED)

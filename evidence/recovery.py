@@ -3,7 +3,9 @@
 from django.db.models import Q
 from django.utils import timezone
 
-from evidence.models import LIVE, Event, EventKind, Run, RunStatus, Step
+from evidence.catalog import catalog
+from evidence.errors import ConfigError
+from evidence.models import LIVE, Event, EventKind, Run, RunStatus
 from evidence.tools.base import Tool
 
 WHY = "The database was restored from a backup. This step may have happened since that was made."
@@ -16,9 +18,13 @@ def doubt_the_unfinished() -> int:
     )
 
 
-def may_have_run(step: Step, tool: Tool) -> bool:
+def may_have_run(run: Run, step_id: str, tool: Tool) -> bool:
     """Of a marked run, each effect may have, until a person says that it did not."""
-    verdicts = Event.objects.filter(
-        step__run=step.run, step__step_id=step.step_id, kind=EventKind.VERDICT
-    )
-    return tool.effect != "none" and not verdicts.filter(at__gt=step.run.restored_at).exists()
+    verdicts = Event.objects.filter(step__run=run, step__step_id=step_id, kind=EventKind.VERDICT)
+    return tool.effect != "none" and not verdicts.filter(at__gt=run.restored_at).exists()
+
+
+def providers_to_pause() -> list[str]:
+    if not catalog().providers:
+        raise ConfigError("There is no provider to pause. Name your nixie.toml in NIXIE_CONFIG.")
+    return list(catalog().providers)

@@ -49,7 +49,10 @@ def step(name: str, function: Callable[..., object], /, *args: Any, **kwargs: An
     trace: _Trace | None = getattr(current_task and current_task.request, "nixie_trace", None)
     if trace is None:
         function(*args, **kwargs)
-    elif name not in (trace.done or []):
+        return
+    if name in trace.passed:
+        raise ValueError(f"This task has had a step {name!r} already. Give each its own name.")
+    if name not in (trace.done or []):
         doubted = name in trace.begun  # by an earlier try, of which this one says nothing
         trace.mark(name, "begun")
         try:
@@ -58,6 +61,7 @@ def step(name: str, function: Callable[..., object], /, *args: Any, **kwargs: An
             trace.mark(name, "begun" if doubted else "")
             raise
         trace.mark(name, "done")
+    trace.passed.add(name)
 
 
 class _Trace:
@@ -71,6 +75,7 @@ class _Trace:
         self.key: str | None = state.get("key")
         self.done: list[str] | None = state.get("done")
         self.begun: list[str] = state.get("begun", [])
+        self.passed: set[str] = set()  # in this try
 
     def mark(self, name: str, state: str) -> None:
         self.done = (self.done or []) + [name] * (state == "done")

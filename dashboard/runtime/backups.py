@@ -14,6 +14,8 @@ from evidence.errors import ConfigError
 
 def dump(file: Path) -> None:
     """Readable by its owner alone, and whole or not there."""
+    if not file.resolve().parent.is_dir():
+        raise ConfigError(f"There is no folder {file.parent}")
     with NamedTemporaryFile(dir=file.resolve().parent, delete=False) as draft:
         try:
             _run(

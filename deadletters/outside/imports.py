@@ -112,7 +112,8 @@ def _parsed(line: bytes) -> Any:
     try:
         return loads(line.decode("utf-8-sig"))
     except ValueError as error:
-        return ValueError(NOT_UTF8) if isinstance(error, UnicodeError) else error
+        within = re.sub(r"line \d+ column \d+ \(char (\d+)\)", r"after \1 characters", str(error))
+        return ValueError(NOT_UTF8 if isinstance(error, UnicodeError) else within)
 
 
 def _document(content: bytes) -> Iterator[Found]:

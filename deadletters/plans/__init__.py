@@ -1,5 +1,6 @@
 """What an action would do to the world, worked out before anyone confirms it."""
 
+from dataclasses import replace
 from typing import Any
 
 from deadletters.cases import Case, ReportedCase
@@ -19,6 +20,8 @@ from deadletters.plans.base import (
     resend_safe_until,
     undo_tool,
 )
+from evidence import recovery
+from evidence.catalog import catalog
 from evidence.config import config
 from evidence.models import Reason, Step, StepStatus
 
@@ -63,9 +66,14 @@ def plan(action: str, case: Case, options: Options) -> Plan:
 
 
 def replay_plan(case: Case, options: Options) -> Plan:
-    if isinstance(case, ReportedCase):
-        return reported.replay(case, options)
-    return own.replay(case, options)
+    found = (
+        reported.replay(case, options)
+        if isinstance(case, ReportedCase)
+        else own.replay(case, options)
+    )
+    if case.run.restored_at:
+        return replace(found, lines=[_after_a_restore(case, line) for line in found.lines])
+    return found
 
 
 def compensation_plan(case: Case) -> Plan:
@@ -97,3 +105,11 @@ def as_json(plan: Plan) -> dict[str, Any]:
         "needs_approval": needs_approval(repeats=len(plan.repeats), sensitive=plan.sensitive)
         or None,
     }
+
+
+def _after_a_restore(case: Case, line: Line) -> Line:
+    """The engine will treat such a step as doubt, when it comes to it."""
+    tool = catalog().tools.get(line.tool)
+    if line.mark == Mark.RUNS and tool and recovery.may_have_run(case.run, line.step.step_id, tool):
+        return replace(line, mark=Mark.MAY_HAVE_RUN)
+    return line

@@ -6,7 +6,7 @@ from datetime import datetime
 from django.db.models import TextChoices
 from pydantic import BaseModel, ConfigDict
 
-from deadletters.cases import Case, ReportedCase
+from deadletters.cases import REPLAY, Case, ReportedCase
 from deadletters.models import BatchAction
 from evidence.catalog import catalog
 from evidence.engine.policy import may_send
@@ -38,6 +38,7 @@ class Mark(TextChoices):
     MAY_REPEAT = "may_repeat", "May repeat an effect"
     BLOCKED = "blocked_by_doubt", "Blocked by doubt"
     RESENDS = "resends", "Resent under its key"
+    MAY_HAVE_RUN = "may_have_run", "May have run since the backup"
     UNDOES = "undoes", "Is undone"
     STANDS = "stands", "Cannot be undone"
 
@@ -61,6 +62,10 @@ class Line:
     mark: Mark
     tool: str  # the one that would be called, if any
     again: bool = False  # it was accepted, and its row gives way to a new one
+
+    @property
+    def name(self) -> str:
+        return "the task" if self.step.step_id == REPLAY else self.step.step_id
 
 
 @dataclass(frozen=True)

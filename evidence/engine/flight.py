@@ -87,7 +87,9 @@ class Flight:
         if not self.share.calls(step.tool):
             self.commit(partial(self._release, 0, providers.tool_lane(tool)), step)
             raise Halt
-        if self.run.restored_at and persistently(partial(recovery.may_have_run, step, tool)):
+        if self.run.restored_at and persistently(
+            partial(recovery.may_have_run, self.run, step.step_id, tool)
+        ):
             step.doubt, step.first_called_at = True, step.first_called_at or self.run.created_at
             if not policy.may_send(step, tool):
                 self.stop(Failure(Reason.UNKNOWN_OUTCOME, "restored", recovery.WHY, step))

@@ -44,3 +44,9 @@ exec(blocks("docs/adopting.md", "python")[0])  # the hook, and the task shop.ren
 @app.task(name="shop.patient", autoretry_for=[Declined], max_retries=2, default_retry_delay=0)
 def patient(order):
     app.tasks["shop.renew"].run(dict(order))
+
+
+@app.task(name="shop.loop")
+def loop(order):
+    for _ in range(2):
+        step("charge", charge, order)  # noqa: F821

@@ -45,7 +45,8 @@ def test_each_final_failure_is_reported_once_and_replayed_to_its_queue(shop, sta
     send("hangs", 4, "hangs", time_limit=2)
     send("pickled", {5}, "full", serializer="pickle")
     send("fine", 6, None)
-    until(lambda: len(list((tmp_path / "spool/shop").glob("*.json"))) == 5)  # Nixie is down
+    send("loops", 7, None, "shop.loop")
+    until(lambda: len(list((tmp_path / "spool/shop").glob("*.json"))) == 6)  # Nixie is down
     stack.start(env={"SHOP_BROKER": shop.conf.broker_url}, parts=["web"])
     until(lambda: not list((tmp_path / "spool/shop").iterdir()))
 
@@ -57,6 +58,7 @@ def test_each_final_failure_is_reported_once_and_replayed_to_its_queue(shop, sta
         "raises": ("Declined", 0, ["charge"], False),
         "retries": ("Declined", 2, ["charge"], False),
         "pickled": ("Declined", 0, ["charge"], False),
+        "loops": ("ValueError", 0, ["charge"], False),
         "killed": ("WorkerLostError", 0, ["charge"], True),
         "hangs": ("TimeLimitExceeded", 0, ["charge"], True),
     }
@@ -75,7 +77,8 @@ def test_each_final_failure_is_reported_once_and_replayed_to_its_queue(shop, sta
     drain()
     until(lambda: Run.objects.filter(status="succeeded").count() == 4)
     ids = ["Decimal('1.50')", 9007199254740993, 3, 4, 6]
-    expected = [f"{what} {id}" for id in ids for what in ("charge", "mail")] + ["charge {5}"]
+    expected = [f"{what} {id}" for id in ids for what in ("charge", "mail")]
+    expected += ["charge {5}", "charge 7"]
     assert sorted((tmp_path / "ledger").read_text().splitlines()) == sorted(expected)
 
 

@@ -2,14 +2,17 @@
 
 from datetime import timedelta
 
+import pytest
+from django.core.management import call_command
 from django.utils import timezone
 
 from deadletters import desk, rules
 from deadletters.models import AuditEntry, Rule
 from evidence import Rejected, providers
 from evidence.catalog import catalog
+from evidence.errors import ConfigError
 from evidence.models import Run
-from tests.support import ANA, act, drain, letter_of, resolve, status_of, text
+from tests.support import ANA, act, drain, letter_of, plan_of, resolve, status_of, text
 
 
 def hold_and_resume():
@@ -51,9 +54,18 @@ def test_a_letter_may_have_been_replayed_since_the_backup(world, signed_in):
     letter = world.fail("r", "charge", how=Rejected("No."))
     hold_and_resume()
     assert "was restored" in text(signed_in().get(letter.get_absolute_url()))
+    assert [line.mark for line in plan_of("r").lines] == ["may_have_run"]
     act("replay", "r")
     drain()
     assert letter_of("r").doubt and world.effects() == []
+    resolve("r", "rejected")
+    assert [line.mark for line in plan_of("r").lines] == ["runs"]
+
+
+@pytest.mark.parametrize("command", [["hold"], ["restore", "nixie.dump"]])
+def test_nothing_is_restored_or_held_without_the_providers_to_pause(db, command):
+    with pytest.raises(ConfigError, match="NIXIE_CONFIG"):
+        call_command(*command)
 
 
 def test_a_key_is_sent_again_only_while_the_provider_would_drop_it(world):

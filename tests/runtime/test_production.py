@@ -149,6 +149,8 @@ def test_check_names_each_problem(stack):
     assert ended.returncode == 1
     assert "no tool named 'mial'" in ended.stderr
     assert "Cannot connect to NIXIE_BROKER_URL" in ended.stderr and "hunter2" not in ended.stderr
+    stack.env["NIXIE_URL"] = "nixie.example.com"
+    assert stack.run("check").stderr.startswith("nixie: NIXIE_URL must start with")
 
 
 def test_behind_a_tls_proxy(stack):

@@ -4,6 +4,7 @@ from django.core.management import BaseCommand
 
 from dashboard.accounts import COMMAND_LINE
 from deadletters import desk
+from evidence import recovery
 
 
 class Command(BaseCommand):
@@ -13,6 +14,5 @@ class Command(BaseCommand):
     def handle(self, **_: Any) -> None:
         runs = desk.hold(actor=COMMAND_LINE, reason="The database was restored from a backup.")
         self.stdout.write(f"Runs that may have gone on since the backup: {runs:,}.")
-        self.stdout.write(
-            "Providers and batches are paused, and rules are off, until you resume them."
-        )
+        self.stdout.write(f"Paused: {', '.join(recovery.providers_to_pause())}, and all batches.")
+        self.stdout.write("Rules are off. Resume each on its page.")

@@ -5,7 +5,7 @@ from typing import Any
 from django.core.management import BaseCommand, call_command
 
 from dashboard.runtime import backups
-from evidence.catalog import catalog
+from evidence import recovery
 
 
 class Command(BaseCommand):
@@ -19,7 +19,8 @@ class Command(BaseCommand):
         )
 
     def handle(self, *, file: Path, complete: bool, **_: Any) -> None:
-        catalog()
+        if not complete:
+            recovery.providers_to_pause()  # refuse now, and not with the database filled
         backups.load(file)
         call_command("migrate", verbosity=0, skip_checks=True)
         self.stdout.write(f"Restored {file}.")
