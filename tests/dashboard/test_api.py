@@ -59,7 +59,7 @@ def test_a_python_workflow_is_started_with_its_input(world, api, configure):
         (RUN | {"url": "http://127.0.0.1"}, "url"),
         (RUN | {"\ud800": 1}, ""),
         ({"run_id": "r", "workflow": "nobody_wrote_this", "input": {}}, "workflow"),
-        ("[" * 2000 + "]" * 2000, "nested"),
+        ("[" * 200_000 + "]" * 200_000, "nested"),
         ("{", "not valid JSON"),
         ("[]", "object"),
         (b"\xff\xfe\xfd", "not valid JSON"),
