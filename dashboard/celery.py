@@ -127,8 +127,11 @@ class BeatWithPulse(Scheduler):
             self.pulse.beat()
         except Error:
             connection.close()
-        # Celery wakes 10 ms before an entry is due, and would spin until then.
-        return max(super().tick(*args, **kwargs) or 0, 0.012)
+        return super().tick(*args, **kwargs)
+
+    def adjust(self, n: float, drift: float = 0) -> float:
+        """Celery's own drift wakes it 10 ms before an entry is due, and it spins until then."""
+        return super().adjust(n, drift)
 
     def close(self) -> None:
         self.pulse.leave()
