@@ -81,7 +81,7 @@ def _page(request: HttpRequest, batch: Batch, refusal: Refusal | None = None) ->
         "held": sum(batch.totals["held"].values()),
         "untraced": batches.UNTRACED in batch.totals["held"] or batch.options.get("may_repeat"),
         "troubled": [
-            s
+            s.row
             for name, s in providers.states().items()
             if name in called and (s.barred or s.row.paused)
         ]

@@ -9,9 +9,9 @@ from dashboard.measures.series import RANGES, Span
 from dashboard.notices import outbox
 from deadletters import causes
 from deadletters.models import Batch, BatchStatus, Letter, LetterStatus
-from evidence import providers
+from evidence.catalog import catalog
 from evidence.heartbeats import presence
-from evidence.models import Event, Run
+from evidence.models import Event, Provider, Run
 
 
 @require_safe
@@ -22,6 +22,7 @@ def show(request: HttpRequest) -> HttpResponse:
     active = [BatchStatus.AWAITING_APPROVAL, BatchStatus.HALTED, BatchStatus.PAUSED]
     contradictions = Event.objects.filter(needs_review=True).select_related("step__run")
     failed = pending.exclude(compensation_error="").select_related("run")
+    configured = Provider.objects.filter(name__in=catalog().providers).order_by("name")
     context = {
         "letters": pending.aggregate(
             count=Count("pk"),
@@ -36,7 +37,7 @@ def show(request: HttpRequest) -> HttpResponse:
             "step__step_id", "step__run__run_id", "step__run__task_id"
         )[:5],
         "batches": Batch.objects.filter(status__in=active).defer("options")[:10],
-        "troubled": [s for s in providers.states().values() if s.row.paused or s.row.open_until],
+        "troubled": configured.filter(Q(paused=True) | Q(open_until__isnull=False)),
         "causes": causes.open_causes(3),
         "workers": presence("worker"),
         "schedulers": presence("scheduler"),
