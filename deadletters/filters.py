@@ -111,10 +111,8 @@ class LetterFilter(StrictFilterSet):
         return letters.filter(_among("cause", causes) | _among("run", runs_about(text), still_open))
 
     def having(self, letters: QuerySet, name: str, answer: str) -> QuerySet:
-        has = {"doubt": Q(doubt=True), "effects": Q(effects__gt=0), "test": Q(cause__test=True)}[
-            name
-        ]
-        return letters.filter(has if answer == "yes" else ~has)
+        has = {"doubt": Q(doubt=True), "effects": Q(effects__gt=0), "test": Q(cause__test=True)}
+        return letters.filter(has[name] if answer == "yes" else ~has[name])
 
 
 class RunFilter(StrictFilterSet):

@@ -12,7 +12,6 @@ from dashboard.runtime import binaries, home
 from dashboard.runtime.cluster import Cluster
 from evidence.errors import ConfigError
 
-NOT_MIGRATED = "The database is not migrated; run: nixie migrate"
 _SCHEMA_LOCK = 0x4E495853  # "NIXS"
 
 
@@ -37,8 +36,8 @@ def ready() -> Iterator[None]:
         with _one_at_a_time():
             if cluster and not connection.introspection.table_names():  # made a moment ago
                 call_command("migrate", verbosity=0, skip_checks=True)
-            elif not is_migrated():
-                raise ConfigError(NOT_MIGRATED)
+            else:
+                require_migrated()
         yield
 
 
@@ -53,9 +52,10 @@ def parameters() -> dict[str, Any]:
     return {k: v for k, v in connection.get_connection_params().items() if k not in django_only}
 
 
-def is_migrated() -> bool:
+def require_migrated() -> None:
     executor = MigrationExecutor(connection)
-    return not executor.migration_plan(executor.loader.graph.leaf_nodes())
+    if executor.migration_plan(executor.loader.graph.leaf_nodes()):
+        raise ConfigError("The database is not migrated; run: nixie migrate")
 
 
 def connect() -> None:

@@ -44,12 +44,14 @@ def page_of(request: HttpRequest, rows: QuerySet) -> Page:
 
 def tabs(rows: QuerySet, choices: list[tuple[Any, Any]]) -> list[dict]:
     """Counts as navigation. The first status, the work at hand, is counted to its end."""
-    found: list[dict] = []
-    for value, label in choices:
-        having = rows.filter(status=value)
-        count = (having[: COUNT_UP_TO + 1] if found else having).count()
-        more = bool(found) and count > COUNT_UP_TO
-        found.append({"value": value, "label": label, "count": count - more, "more": more})
+    found = []
+    for place, (value, label) in enumerate(choices):
+        having, more = rows.filter(status=value), False
+        if place == 0:
+            count = having.count()
+        elif (count := having[: COUNT_UP_TO + 1].count()) > COUNT_UP_TO:
+            count, more = COUNT_UP_TO, True
+        found.append({"value": value, "label": label, "count": count, "more": more})
     return found
 
 

@@ -48,8 +48,7 @@ def _database() -> None:
     if home.database_is_private():
         return
     database.connect()
-    if not database.is_migrated():
-        raise ConfigError(database.NOT_MIGRATED)
+    database.require_migrated()
     with connection.cursor() as cursor:
         cursor.execute(
             "SELECT now(), current_setting('fsync'), current_setting('synchronous_commit')"
