@@ -128,7 +128,8 @@ def release_expired() -> None:
 def set_paused(name: str, paused: bool) -> bool:
     """Returns whether that was a change."""
     ensure_row(name)
-    transaction.on_commit(lambda: signals.work_due.send_robust(Provider))
+    if not paused:
+        transaction.on_commit(lambda: signals.work_due.send_robust(Provider))
     return bool(Provider.objects.filter(name=name, paused=not paused).update(paused=paused))
 
 
