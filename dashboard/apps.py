@@ -10,10 +10,10 @@ class DashboardConfig(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
-        import_module("dashboard.celery")  # it listens for work that needs a worker woken
+        import_module("dashboard.worker.app")  # it listens for work that needs a worker woken
 
 
 class AdminConfig(admin.SimpleAdminConfig):
-    """No autodiscovery: dashboard.admin has a site of its own, which only the URLs load."""
+    """No autodiscovery: dashboard.web.admin has a site of its own, which only the URLs load."""
 
     default = False

@@ -64,8 +64,8 @@ MIDDLEWARE = [
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
-    "dashboard.middleware.SignInRequired",
-    "dashboard.middleware.Pages",
+    "dashboard.web.middleware.SignInRequired",
+    "dashboard.web.middleware.Pages",
     "axes.middleware.AxesMiddleware",
 ]
 
@@ -84,7 +84,7 @@ TEMPLATES = [
                 "django.contrib.messages.context_processors.messages",
                 "dashboard.views.common.navigation",
             ],
-            "builtins": ["dashboard.tags", "django.contrib.humanize.templatetags.humanize"],
+            "builtins": ["dashboard.web.tags", "django.contrib.humanize.templatetags.humanize"],
         },
     },
 ]
@@ -135,7 +135,7 @@ USE_I18N = False
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
-    "formatters": {"masked": {"()": "dashboard.logs.Formatter"}},
+    "formatters": {"masked": {"()": "dashboard.runtime.logs.Formatter"}},
     "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "masked"}},
     "root": {"handlers": ["stderr"], "level": os.environ.get("NIXIE_LOG_LEVEL", "WARNING").upper()},
     "loggers": {"django": {"handlers": []}, "django.request": {"level": "ERROR"}},

@@ -1,8 +1,6 @@
 from django.contrib.auth.views import LogoutView
 from django.urls import include, path, re_path
 
-from dashboard.admin import site
-from dashboard.api import api
 from dashboard.views import (
     alerts,
     batches,
@@ -20,6 +18,8 @@ from dashboard.views import (
     upload,
 )
 from dashboard.views.signin import SignIn
+from dashboard.web.admin import site
+from dashboard.web.api import api
 from deadletters.models import Cause, Letter
 from evidence import webhooks
 

@@ -22,7 +22,7 @@ from evidence.models import Event, EventKind, RunStatus, Step, StepStatus
 from evidence.receipts import Outcome
 from evidence.runs import end_run, resume_run
 from evidence.steps import next_position, supersede, try_again, undo_step
-from evidence.values import visible
+from evidence.values import storable_text
 
 
 class NeedsApproval(Conflict):
@@ -105,7 +105,7 @@ def resolve(
         source=actor.name,
         outcome=outcome,
         message=reason,
-        provider_message_id=visible(provider_message_id, 256) if accepted else "",
+        provider_message_id=storable_text(provider_message_id, 256) if accepted else "",
         result=result if accepted else None,
     )
     proof.settle(step, verdict)
@@ -262,7 +262,7 @@ def _checked_receipt(step: Step, message_id: str, result: Any) -> tuple[str, Any
             raise Invalid("result", f"its {field} differs from the provider's id that you gave")
         message_id = str(result[field])
     same = Step.objects.filter(
-        tool=step.tool, provider_message_id=visible(message_id, 256), undone_at=None
+        tool=step.tool, provider_message_id=storable_text(message_id, 256), undone_at=None
     )
     if tool.compensate_with and message_id and (other := same.exclude(pk=step.pk).first()):
         raise Invalid("provider_message_id", f"this id is that of {other.step_id} in {other.run}")

@@ -24,13 +24,16 @@ from django.utils import timezone
 
 from deadletters.models import Cause, Letter, LetterStatus
 from evidence import providers
-from evidence.models import Reason, Run, RunStatus
+from evidence.models import Run, RunStatus, StopReason
 from evidence.runs import Failure
 from evidence.values import digest
 
 TREND_HOURS = 24
 LATEST_REPLAYS = 20
-OUTAGE = (Reason.EXHAUSTED, Reason.CIRCUIT_OPEN)  # reasons that end when the provider recovers
+OUTAGE = (
+    StopReason.EXHAUSTED,
+    StopReason.CIRCUIT_OPEN,
+)  # reasons that end when the provider recovers
 
 _VARYING = {
     "‹address›": r"<?[^\s<>@'\"(),;]{1,64}@[\w.-]*\w>?",
@@ -42,20 +45,21 @@ _VARYING = {
 }
 
 ADVICE = {
-    Reason.REJECTED: "The same input will be refused again, unless something changed at the "
+    StopReason.REJECTED: "The same input will be refused again, unless something changed at the "
     "provider. Correct it under Replay, or give the run up.",
-    Reason.INVALID_ACTION: "The same input will be refused again. Under Replay, change "
+    StopReason.INVALID_ACTION: "The same input will be refused again. Under Replay, change "
     "what is asked for.",
-    Reason.INVALID_OUTPUT: "The reply broke its schema. A model may answer better on a replay; an "
-    "effect that was accepted is not repeated.",
-    Reason.UNKNOWN_OUTCOME: "Check with the provider whether the step happened, then resolve it.",
-    Reason.CRASHED: "Nothing is in doubt. Find out what ends the worker, then replay.",
-    Reason.EXPIRED: "If the work is still wanted, replay it with a new deadline.",
-    Reason.WORKFLOW_ERROR: "The workflow's own code raised. Replay once it has been mended.",
-    Reason.WORKFLOW_CHANGED: "The code no longer fits the stored steps. Put it back, or let "
+    StopReason.INVALID_OUTPUT: "The reply broke its schema. A model may answer better on a "
+    "replay; an effect that was accepted is not repeated.",
+    StopReason.UNKNOWN_OUTCOME: "Check with the provider whether the step happened, then "
+    "resolve it.",
+    StopReason.CRASHED: "Nothing is in doubt. Find out what ends the worker, then replay.",
+    StopReason.EXPIRED: "If the work is still wanted, replay it with a new deadline.",
+    StopReason.WORKFLOW_ERROR: "The workflow's own code raised. Replay once it has been mended.",
+    StopReason.WORKFLOW_CHANGED: "The code no longer fits the stored steps. Put it back, or let "
     "it ask anew for what has not happened yet; then replay.",
-    Reason.ABANDONED: "The agent went quiet. Under Replay, reopen the run or close it.",
-    Reason.REPORTED: "It failed elsewhere. Mend the cause there, then replay to hand it back.",
+    StopReason.ABANDONED: "The agent went quiet. Under Replay, reopen the run or close it.",
+    StopReason.REPORTED: "It failed elsewhere. Mend the cause there, then replay to hand it back.",
 }
 
 
@@ -102,7 +106,7 @@ def advice(cause: Cause, failed_at: datetime, states: dict[str, providers.State]
     if state and state.row.paused:
         return f"{cause.provider} is paused. Replayed steps will wait until it is resumed."
     if cause.reason in ADVICE:
-        return ADVICE[Reason(cause.reason)]
+        return ADVICE[StopReason(cause.reason)]
     if state and state.barred:
         return f"{cause.provider} is still down: its breaker is open, so a replay would stop again."
     if state and state.last_accepted and state.last_accepted > failed_at and not state.row.failures:

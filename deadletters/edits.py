@@ -10,7 +10,7 @@ from evidence.catalog import catalog
 from evidence.errors import Invalid
 from evidence.masking import MASK, mask
 from evidence.receipts import Rejected
-from evidence.values import dumps, visible
+from evidence.values import dumps, storable_text
 
 _ABSENT = object()
 
@@ -33,7 +33,7 @@ def checked(case: Case, options: Options) -> Options:
 
 
 def pretty(value: Any) -> str:
-    return visible(json.dumps(value, indent=2, ensure_ascii=False))
+    return storable_text(json.dumps(value, indent=2, ensure_ascii=False))
 
 
 def diff_of(plan: Plan) -> list[str]:

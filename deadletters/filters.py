@@ -13,8 +13,8 @@ from django.utils import timezone
 
 from deadletters.models import OPEN, AuditEntry, Cause, Letter, LetterStatus, Stage
 from evidence.errors import Invalid
-from evidence.models import Reason, Run, RunStatus, Step
-from evidence.values import visible
+from evidence.models import Run, RunStatus, Step, StopReason
+from evidence.values import storable_text
 
 YES_NO = [("yes", "Yes"), ("no", "No")]
 MAX_FILTER = 512
@@ -39,10 +39,12 @@ class StrictFilterSet(filters.FilterSet):
     def select(cls, given: Mapping[str, Any]) -> QuerySet:
         for name, value in given.items():
             if name not in cls.base_filters:
-                raise Invalid(visible(name, 60), f"is no filter; use {', '.join(cls.base_filters)}")
+                raise Invalid(
+                    storable_text(name, 60), f"is no filter; use {', '.join(cls.base_filters)}"
+                )
             if len(str(value)) > MAX_FILTER:
                 raise Invalid(name, f"is longer than {MAX_FILTER} characters")
-        chosen = cls({name: visible(str(value)) for name, value in given.items()})
+        chosen = cls({name: storable_text(str(value)) for name, value in given.items()})
         for name, errors in chosen.errors.items():
             raise Invalid(name, errors[0])
         return chosen.qs
@@ -79,7 +81,7 @@ def runs_about(text: str) -> QuerySet:
 class LetterFilter(StrictFilterSet):
     status = filters.ChoiceFilter(choices=LetterStatus.choices)
     q = filters.CharFilter(method="search")
-    reason = filters.ChoiceFilter(choices=Reason.choices)
+    reason = filters.ChoiceFilter(choices=StopReason.choices)
     stage = filters.ChoiceFilter(choices=Stage.choices)
     cause = IdFilter()
     run_id = filters.CharFilter(method="named")

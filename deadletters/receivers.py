@@ -9,7 +9,7 @@ from deadletters.models import Letter, LetterStatus, Stage
 from evidence import signals
 from evidence.access import nixie
 from evidence.catalog import catalog
-from evidence.models import Event, Reason, Run
+from evidence.models import Event, Run, StopReason
 from evidence.runs import Failure
 
 _INHERITED = [
@@ -72,9 +72,9 @@ def follow_evidence(run: Run, event: Event, resume: bool, **_: Any) -> None:
 
 
 def _stage(failure: Failure) -> str:
-    if failure.reason in (Reason.INVALID_ACTION, Reason.INVALID_OUTPUT):
+    if failure.reason in (StopReason.INVALID_ACTION, StopReason.INVALID_OUTPUT):
         return Stage.VALIDATION
-    in_code = (Reason.WORKFLOW_ERROR, Reason.WORKFLOW_CHANGED, Reason.EXPIRED)
+    in_code = (StopReason.WORKFLOW_ERROR, StopReason.WORKFLOW_CHANGED, StopReason.EXPIRED)
     if failure.step is None or failure.reason in in_code:
         return Stage.UNKNOWN
     tool = catalog().tools.get(failure.step.tool)

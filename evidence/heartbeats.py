@@ -18,7 +18,7 @@ SILENT_AFTER = timedelta(seconds=15)
 FORGOTTEN_AFTER = timedelta(days=1)
 
 
-class Pulse:
+class HeartbeatWriter:
     """One process's sign of life."""
 
     def __init__(self, role: str) -> None:

@@ -10,7 +10,7 @@ from urllib.parse import quote, unquote, urlsplit
 
 from evidence.catalog import catalog
 from evidence.config import config
-from evidence.values import visible, walk
+from evidence.values import storable_text, walk
 
 MASK = "[masked]"
 SHORTEST = 4  # masking a shorter value would shred ordinary text
@@ -69,7 +69,7 @@ def _spellings(values: Iterable[str]) -> list[str]:
         spelling
         for value in values
         if len(value) >= SHORTEST
-        for spelling in (value, quote(visible(value), safe=""), json.dumps(value)[1:-1])
+        for spelling in (value, quote(storable_text(value), safe=""), json.dumps(value)[1:-1])
     }
     return sorted(spellings, key=len, reverse=True)
 
@@ -90,7 +90,7 @@ def mask_text(text: str, also: Iterable[str] = ()) -> str:
 
 def safe_text(text: str, limit: int, also: Iterable[str] = ()) -> str:
     """Text from outside, fit to store: masked before it is cut, so no half of a secret stays."""
-    return text and visible(mask_text(text[: limit + 10_000], also), limit)
+    return text and storable_text(mask_text(text[: limit + 10_000], also), limit)
 
 
 def mask(value: Any, also: Iterable[str] = ()) -> Any:

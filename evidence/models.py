@@ -33,7 +33,7 @@ class StepStatus(models.TextChoices):
     UNKNOWN = "unknown"
 
 
-class Reason(models.TextChoices):
+class StopReason(models.TextChoices):
     """Why a run stopped."""
 
     EXHAUSTED = "exhausted", "Retries used up"

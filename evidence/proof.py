@@ -25,16 +25,16 @@ from evidence.models import (
     Attempt,
     Event,
     EventKind,
-    Reason,
     Run,
     RunStatus,
     Step,
     StepStatus,
+    StopReason,
 )
 from evidence.receipts import Outcome, Receipt
 from evidence.runs import Failure, resume_run, stop_run
 from evidence.steps import conclude
-from evidence.values import visible
+from evidence.values import storable_text
 
 NOT_APPLIED = (Outcome.RETRYABLE, Outcome.REJECTED)
 LOOK_UP_FOR = timedelta(days=7)
@@ -64,7 +64,7 @@ def late_result(step: Step, attempt: int, receipt: Receipt) -> None:
 
 def back_in_doubt(step: Step) -> Failure:
     message = "New evidence shows that this step did happen, so the run went no further."
-    return Failure(Reason.UNKNOWN_OUTCOME, "verdict_contradicted", message, step)
+    return Failure(StopReason.UNKNOWN_OUTCOME, "verdict_contradicted", message, step)
 
 
 def delivery(
@@ -86,11 +86,11 @@ def delivery(
     event = Event(
         kind=kind,
         source=provider,
-        external_id=visible(external_id, 256),
+        external_id=storable_text(external_id, 256),
         at=at or timezone.now(),
         outcome=Outcome.ACCEPTED,
         message=safe_text(message, 2000),
-        provider_message_id=visible(provider_message_id, 256),
+        provider_message_id=storable_text(provider_message_id, 256),
         result=result,
     )
     if step := referred_to(reference, provider=provider) or _sent_as(event):

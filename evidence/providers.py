@@ -18,7 +18,7 @@ from django.utils import timezone
 from evidence import signals
 from evidence.catalog import catalog
 from evidence.engine.calls import GRACE
-from evidence.models import Attempt, Provider, Reason, Run, RunStatus, Step, StepStatus
+from evidence.models import Attempt, Provider, Run, RunStatus, Step, StepStatus, StopReason
 from evidence.receipts import Outcome
 from evidence.runs import Failure
 from evidence.tools.base import Limits, Tool
@@ -82,7 +82,7 @@ def admit(tool: Tool, step: Step) -> Failure | float | None:
         if step.doubt:  # only another call can settle it, so it waits for one
             return (provider.open_until - now).total_seconds()
         down = f"{provider.name} is down and its breaker is open, so no call was made."
-        return Failure(Reason.CIRCUIT_OPEN, "circuit_open", down, step)
+        return Failure(StopReason.CIRCUIT_OPEN, "circuit_open", down, step)
     if _room(provider, now) < 1:
         return 0
     if provider.open_until:

@@ -12,7 +12,7 @@ from pydantic import (
 )
 
 from evidence.tools.base import Name
-from evidence.values import MAX_PAYLOAD_BYTES, MAX_STEPS, plain, visible
+from evidence.values import MAX_PAYLOAD_BYTES, MAX_STEPS, storable_json, storable_text
 
 
 def _in_range(moment: AwareDatetime) -> AwareDatetime:
@@ -22,13 +22,13 @@ def _in_range(moment: AwareDatetime) -> AwareDatetime:
 
 
 def _label(text: str) -> str:
-    if visible(text) != text:
+    if storable_text(text) != text:
         raise ValueError("holds \\u0000")
     return text
 
 
 Moment = Annotated[AwareDatetime, AfterValidator(_in_range)]
-Payload = Annotated[Any, AfterValidator(lambda value: plain(value, MAX_PAYLOAD_BYTES))]
+Payload = Annotated[Any, AfterValidator(lambda value: storable_json(value, MAX_PAYLOAD_BYTES))]
 Label = Annotated[str, Field(max_length=128), AfterValidator(_label)]
 Prose = Annotated[str, Field(max_length=20_000)]
 

@@ -13,15 +13,15 @@ from evidence import signals
 from evidence.catalog import catalog
 from evidence.errors import Conflict, Invalid, NotFound, problems
 from evidence.masking import safe_text, secrets_in
-from evidence.models import Reason, RemovedRun, Run, RunStatus, Step, StepStatus
+from evidence.models import RemovedRun, Run, RunStatus, Step, StepStatus, StopReason
 from evidence.requests import RunRequest, StepRequest
 from evidence.steps import conclude, fingerprint, new_step, next_position
-from evidence.values import MAX_STEPS, digest, visible
+from evidence.values import MAX_STEPS, digest, storable_text
 
 
 @dataclass(frozen=True)
 class Failure:
-    reason: Reason
+    reason: StopReason
     code: str
     message: str
     step: Step | None = None
@@ -124,10 +124,10 @@ def close_run(run_id: str) -> Run:
 def find_run(run_id: str, *, lock: bool = False) -> Run:
     """The run with this id or, failing that, the latest of a reported task with it."""
     runs = (Run.objects.select_for_update(no_key=True) if lock else Run.objects).defer("input")
-    reported = runs.exclude(task_id="").filter(task_id=visible(run_id))
-    if run := runs.filter(run_id=visible(run_id)).first() or reported.last():
+    reported = runs.exclude(task_id="").filter(task_id=storable_text(run_id))
+    if run := runs.filter(run_id=storable_text(run_id)).first() or reported.last():
         return run
-    raise NotFound(f"There is no run {visible(run_id, 128)!r}.")
+    raise NotFound(f"There is no run {storable_text(run_id, 128)!r}.")
 
 
 def _revise(run: Run) -> None:
@@ -150,14 +150,14 @@ def stop_run(run: Run, failure: Failure) -> None:
     if step and step.status != StepStatus.ACCEPTED:
         if step.doubt:
             conclude(step, StepStatus.UNKNOWN)
-        elif step.tries or failure.reason in (Reason.INVALID_ACTION, Reason.CIRCUIT_OPEN):
+        elif step.tries or failure.reason in (StopReason.INVALID_ACTION, StopReason.CIRCUIT_OPEN):
             conclude(step, StepStatus.REJECTED)
         step.save()
     # A second doubt, which only late evidence brings about, must not hide behind the first.
     run.steps.filter(doubt=True).update(status=StepStatus.UNKNOWN, look_up_at=timezone.now())
     secrets = secrets_in([run.input, step and step.payload])
     failure = Failure(
-        Reason.UNKNOWN_OUTCOME if step and step.doubt else failure.reason,
+        StopReason.UNKNOWN_OUTCOME if step and step.doubt else failure.reason,
         safe_text(failure.code, 128),
         safe_text(failure.message, 2000, secrets),
         step,

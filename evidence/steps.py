@@ -10,7 +10,7 @@ from evidence.catalog import catalog
 from evidence.masking import safe_text, secrets_in
 from evidence.models import Run, Step, StepStatus
 from evidence.requests import Decision, StepRequest
-from evidence.values import digest, visible, walk
+from evidence.values import digest, storable_text, walk
 
 _ADDRESS = re.compile(r"(?:[^<>]*<)?([^\s<>@]+@[^\s<>@]+)>?")
 MAX_ADDRESSES = 1000
@@ -26,7 +26,7 @@ def addresses_in(payload: Any) -> list[str]:
     found = (
         _ADDRESS.fullmatch(text.strip()) for text in texts if "@" in text and "://" not in text
     )
-    return sorted({visible(match[1]).lower() for match in found if match})[:MAX_ADDRESSES]
+    return sorted({storable_text(match[1]).lower() for match in found if match})[:MAX_ADDRESSES]
 
 
 def new_step(run: Run, position: int, request: StepRequest, after: Step | None = None) -> Step:
@@ -43,7 +43,7 @@ def new_step(run: Run, position: int, request: StepRequest, after: Step | None =
         model=decision.model or "",
         rationale=safe_text(decision.rationale or "", 20_000, secrets),
         decided_at=decision.decided_at,
-        tool=visible(request.tool, 128),
+        tool=storable_text(request.tool, 128),
         payload=request.payload,
         fingerprint=fingerprint(request),
     )

@@ -48,7 +48,7 @@ def walk(value: Any) -> Iterator[tuple[int, Any]]:
             stack.extend((depth + 1, part) for part in item)
 
 
-def plain(value: Any, limit: int) -> Any:
+def storable_json(value: Any, limit: int) -> Any:
     """`value` as it will read back from the database, or a ValueError that says why it cannot."""
     if any(depth > MAX_DEPTH for depth, _ in walk(value)):
         raise ValueError(TOO_DEEP)
@@ -65,7 +65,7 @@ def has_unstorable_text(value: Any) -> bool:
     return any(isinstance(item, str) and UNSTORABLE.search(item) for _, item in walk(value))
 
 
-def visible(text: str, limit: int | None = None) -> str:
+def storable_text(text: str, limit: int | None = None) -> str:
     """Spell out NULs and lone surrogates as escapes, and mark any cut."""
     text = UNSTORABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
     return text if limit is None or len(text) <= limit else text[: limit - 1] + "…"

@@ -9,7 +9,7 @@ from django.db import connection, transaction
 from django.test import Client
 from django.utils import timezone
 
-from dashboard import accounts
+from dashboard.access import accounts
 from dashboard.models import Token, User
 from evidence import catalog, masking
 from evidence.config import config

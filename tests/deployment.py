@@ -38,7 +38,7 @@ def deployed():
 
 
 def client(stack, name, role):
-    from dashboard import accounts
+    from dashboard.access import accounts
     from dashboard.models import Token
 
     token = accounts.add_token(actor=accounts.COMMAND_LINE, token=Token(name=name, role=role))

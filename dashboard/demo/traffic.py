@@ -10,7 +10,7 @@ from typing import Any
 from django.db import Error, connection
 from django.utils import timezone
 
-from dashboard.accounts import COMMAND_LINE
+from dashboard.access.accounts import COMMAND_LINE
 from dashboard.demo.agents import PRICES
 from dashboard.demo.standins import FAILED_LATE, LOST, StandIns
 from deadletters.outside import intake, records

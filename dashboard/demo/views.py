@@ -12,7 +12,7 @@ from django.views.decorators.http import require_POST, require_safe
 
 from dashboard.views.common import operator
 from evidence.errors import Conflict, Invalid
-from evidence.values import visible
+from evidence.values import storable_text
 
 SWITCHES = {
     "outage_on": "The mail server is down. Watch the letters pile up.",
@@ -23,7 +23,7 @@ SWITCHES = {
 
 @require_safe
 def ledger(request: HttpRequest) -> HttpResponse:
-    query = visible(request.GET.get("q", "").strip(), 200)
+    query = storable_text(request.GET.get("q", "").strip(), 200)
     context = _ask("ledger", {"q": query})
     for entry in context["entries"]:
         entry["at"] = parse_datetime(entry["at"])

@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from dashboard.measures.definitions import MEASURES, Kind
 from dashboard.measures.series import Series, Span, series
-from evidence.values import dumps, visible
+from evidence.values import dumps, storable_text
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Chart:
             {
                 "x": times,
                 "y": [value and round(value, 3) for value in line.values],
-                "name": escape(visible(line.name, 48), quote=False),  # plotly reads some HTML
+                "name": escape(storable_text(line.name, 48), quote=False),  # plotly reads some HTML
                 "meta": urlencode({"line": line.key}),
                 **style,
             }

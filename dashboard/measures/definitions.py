@@ -21,7 +21,7 @@ from django.db.models import (
 from django.db.models.functions import Cast, Coalesce, Concat, Greatest, NullIf
 
 from deadletters.models import Letter
-from evidence.models import Attempt, Reason, Run, Step, StepStatus
+from evidence.models import Attempt, Run, Step, StepStatus, StopReason
 from evidence.receipts import Outcome
 
 AGES = {"Under 10 s": 10, "Under 1 min": 60, "Under 10 min": 600, "Under 1 h": 3600}
@@ -122,7 +122,7 @@ def unknown_share(now: datetime) -> Any:
     "tool",
 )
 def invalid_actions(now: datetime) -> Any:
-    letters = Letter.objects.filter(reason=Reason.INVALID_ACTION, step__isnull=False)
+    letters = Letter.objects.filter(reason=StopReason.INVALID_ACTION, step__isnull=False)
     return _rows(letters, "run__", "arrived_at", F("cause__provider"), line=_tool_and_prompt())
 
 

@@ -17,7 +17,7 @@ TOKEN_ROLES = [Role.AGENT, Role.VIEWER, Role.OPERATOR]
 
 class UserManager(BaseUserManager["User"]):
     def create_superuser(self, username: str, password: str) -> "User":
-        from dashboard.accounts import COMMAND_LINE, add_user
+        from dashboard.access.accounts import COMMAND_LINE, add_user
 
         return add_user(actor=COMMAND_LINE, name=username, role=Role.ADMIN, password=password)
 

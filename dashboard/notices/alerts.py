@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from dashboard.models import Alert, Delivery
 from dashboard.notices import outbox
-from dashboard.notices.troubles import Trouble, troubles
+from dashboard.notices.incidents import Trouble, troubles
 from deadletters import audit
 from deadletters.models import Cause
 from evidence.access import Actor

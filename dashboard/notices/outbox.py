@@ -19,7 +19,7 @@ from evidence.receipts import Outcome, Receipt, ToolError
 from evidence.tools.base import Call
 from evidence.tools.mail import Mail
 from evidence.tools.remote import secret
-from evidence.values import digest, visible
+from evidence.values import digest, storable_text
 
 MAIL = "mail"
 TIMEOUT = 20
@@ -100,7 +100,7 @@ def _by_mail(delivery: Delivery) -> Receipt:
     if not (server := config().mail):
         return Receipt(Outcome.RETRYABLE, message="nixie.toml has no [mail] table.")
     title = "".join(c if c.isprintable() else " " for c in delivery.title).replace("=?", "= ?")
-    subject = visible(f"[Nixie] {_PREFIXES.get(delivery.kind, '')}{mask_text(title)}", 200)
+    subject = storable_text(f"[Nixie] {_PREFIXES.get(delivery.kind, '')}{mask_text(title)}", 200)
     text, html, tables = (
         reports.as_mail(delivery.report) if delivery.report else (delivery.text, None, None)
     )

@@ -15,7 +15,7 @@ from deadletters.models import Batch, BatchStatus, Cause, Letter, LetterStatus
 from evidence.access import Actor
 from evidence.catalog import catalog
 from evidence.errors import Invalid
-from evidence.values import visible
+from evidence.values import storable_text
 
 Form = TypeVar("Form", bound=forms.Form)
 
@@ -57,7 +57,7 @@ def tabs(rows: QuerySet, choices: list[tuple[Any, Any]]) -> list[dict]:
 
 def read(form: type[Form], data: QueryDict) -> dict[str, Any]:
     """A form's cleaned data, or a refusal that names the field."""
-    bound = form({name: visible(str(value)) for name, value in data.items()})
+    bound = form({name: storable_text(str(value)) for name, value in data.items()})
     for name, errors in bound.errors.items():
         raise Invalid(name, str(errors[0]))
     return bound.cleaned_data
@@ -106,9 +106,10 @@ def navigation(request: HttpRequest) -> dict[str, Callable[[], dict[str, int]]]:
 def problem(request: HttpRequest, title: str, detail: str, status: int) -> HttpResponse:
     """Needs no database, which may be the problem."""
     if request.headers.get("HX-Request"):
-        return HttpResponse(visible(f"{title}. {detail}"), "text/plain", status=status)
+        return HttpResponse(storable_text(f"{title}. {detail}"), "text/plain", status=status)
     return HttpResponse(
-        render_to_string("problem.html", {"title": title, "detail": visible(detail)}), status=status
+        render_to_string("problem.html", {"title": title, "detail": storable_text(detail)}),
+        status=status,
     )
 
 

@@ -13,7 +13,7 @@ from dashboard.views.common import read
 from deadletters.models import BatchAction
 from deadletters.plans import Options
 from evidence.errors import Invalid, problems
-from evidence.values import MAX_PAYLOAD_BYTES, loads, plain
+from evidence.values import MAX_PAYLOAD_BYTES, loads, storable_json
 
 _PLAUSIBLE = [
     MinValueValidator(datetime(2000, 1, 1, tzinfo=UTC)),
@@ -25,7 +25,7 @@ class JsonField(forms.CharField):
     def to_python(self, value: Any) -> Any:
         text = super().to_python(value)
         try:
-            return plain(loads(text), MAX_PAYLOAD_BYTES) if text else None
+            return storable_json(loads(text), MAX_PAYLOAD_BYTES) if text else None
         except ValueError as error:
             raise forms.ValidationError(str(error)) from None
 

@@ -14,7 +14,7 @@ from deadletters.filters import LetterFilter
 from deadletters.models import Cause, Letter, LetterStatus
 from evidence.catalog import catalog
 from evidence.errors import Invalid
-from evidence.models import Reason, Run
+from evidence.models import Run, StopReason
 
 CAUSES_IN_INBOX = 6
 MOST_CAUSES = 100
@@ -54,7 +54,7 @@ def listing(request: HttpRequest, given: dict[str, str]) -> dict[str, Any]:
         "chosen": chosen,
         "query": urlencode(chosen),
         "narrowed": narrowed,
-        "reasons": Reason.choices,
+        "reasons": StopReason.choices,
         "tools": sorted(catalog().tools),
         "error": "",
     }

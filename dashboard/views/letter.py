@@ -21,7 +21,7 @@ from evidence.catalog import catalog
 from evidence.engine import calls
 from evidence.errors import Invalid, Refusal
 from evidence.masking import mask
-from evidence.models import Reason, Step
+from evidence.models import Step, StopReason
 
 EFFECTS_SHOWN = 8
 STARTS_OFFERED = 200
@@ -157,12 +157,12 @@ def _choices(case: Case, typed: QueryDict, tried: str | None) -> dict[str, Any]:
     payload = edits.pretty(mask(editable.payload)) if editable else ""
     advice = causes.advice(letter.cause, letter.created_at, providers.states())
     if doubt:
-        suggested, advice = "resolve", causes.ADVICE[Reason.UNKNOWN_OUTCOME]
+        suggested, advice = "resolve", causes.ADVICE[StopReason.UNKNOWN_OUTCOME]
     elif case.undoing:
         suggested, advice = "compensate", "Finish the compensation. Nothing is undone twice."
     else:
         suggested = "replay"
-        if letter.reason == Reason.UNKNOWN_OUTCOME:
+        if letter.reason == StopReason.UNKNOWN_OUTCOME:
             advice = "The doubt is settled. Replay to go on, or compensate to undo what was done."
     if (bar := _replay_bar(case)) == plans.NO_SOURCE and not doubt:
         advice = "Deal with it in the system that it came from, then discard it here."

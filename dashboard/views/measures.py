@@ -10,13 +10,13 @@ from django.utils import timezone
 from django.views.decorators.http import require_safe
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from dashboard.api import TokenAuth
 from dashboard.measures.charts import charts
 from dashboard.measures.definitions import MEASURES, Measure
 from dashboard.measures.metrics import Measures
 from dashboard.measures.series import RANGES, Span, choices
 from dashboard.views import forms
 from dashboard.views.common import page_of, read
+from dashboard.web.api import TokenAuth
 
 
 @require_safe

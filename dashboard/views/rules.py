@@ -11,7 +11,7 @@ from dashboard.views import forms
 from dashboard.views.common import operator, read, saved, unheard_of
 from deadletters import rules
 from deadletters.models import AuditEntry, Batch, LetterStatus, Rule
-from evidence.models import Reason
+from evidence.models import StopReason
 
 
 class Minutes(fields.FloatField):
@@ -29,7 +29,7 @@ class Minutes(fields.FloatField):
 class RuleForm(fields.ModelForm):
     max_age = Minutes("No older than, in minutes")
     reason = fields.ChoiceField(
-        label="Failure", choices=[("", "Any"), *Reason.choices], required=False
+        label="Failure", choices=[("", "Any"), *StopReason.choices], required=False
     )
     delay = Minutes("Delay, in minutes")
 

@@ -15,7 +15,7 @@ from deadletters.models import OPEN, Letter
 from evidence.errors import Invalid
 from evidence.models import Event, Run, RunStatus, Step
 from evidence.runs import find_run
-from evidence.values import visible
+from evidence.values import storable_text
 
 
 @require_safe
@@ -61,7 +61,7 @@ def review(request: HttpRequest, run_id: str, pk: int) -> HttpResponse:
 
 @require_safe
 def search(request: HttpRequest) -> HttpResponse:
-    text = visible(request.GET.get("q", "").strip(), MAX_FILTER)
+    text = storable_text(request.GET.get("q", "").strip(), MAX_FILTER)
     context: dict[str, Any] = {"q": text}
     if text:
         about = runs_about(text)

@@ -13,7 +13,7 @@ from deadletters.edits import pretty
 from deadletters.plans import undo_tool
 from evidence.masking import mask
 from evidence.models import Attempt, Event, Run, Step, StepStatus
-from evidence.values import visible
+from evidence.values import storable_text
 
 WINDOW = 40  # steps on one page
 LATEST = 10  # attempts shown for one step
@@ -109,7 +109,7 @@ def previews(values: list[Any]) -> list[Any]:
 
 
 def text(value: Any) -> str:
-    return visible(pretty(value), 30_000)
+    return storable_text(pretty(value), 30_000)
 
 
 def _clip(value: Any, longest: int, most: int = 200) -> Any:
@@ -134,7 +134,7 @@ def _gist(payload: Any) -> str:
     for key, value in payload.items() if isinstance(payload, dict) else ():
         shown = ", ".join(map(str, value)) if isinstance(value, list) else value
         if shown not in (None, "") and not isinstance(shown, dict) and key not in ("body", "html"):
-            parts.append(f"{visible(key, 30)} {visible(str(shown), 60)}")
+            parts.append(f"{storable_text(key, 30)} {storable_text(str(shown), 60)}")
     return " · ".join(parts[:3])
 
 

@@ -4,14 +4,16 @@ from django.contrib.auth.views import LoginView
 from django.http import HttpRequest, HttpResponse, QueryDict
 
 from dashboard.models import User
-from evidence.values import visible
+from evidence.values import storable_text
 
 
 class SignIn(LoginView):
     def post(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
         # The throttle stores a failed request, and PostgreSQL cannot store a NUL.
         form = QueryDict(mutable=True)
-        form.update({visible(name): visible(str(value)) for name, value in request.POST.items()})
+        form.update(
+            {storable_text(name): storable_text(str(value)) for name, value in request.POST.items()}
+        )
         request.POST, request.GET = form, QueryDict()  # type: ignore[assignment]
         return super().post(request, *args, **kwargs)
 

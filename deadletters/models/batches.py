@@ -8,7 +8,7 @@ from django.utils import timezone
 from deadletters.models.letters import Letter
 from evidence.access import Actor, Role
 from evidence.fields import ExactJSONField
-from evidence.models import Reason
+from evidence.models import StopReason
 
 
 class BatchAction(models.TextChoices):
@@ -116,7 +116,7 @@ class Rule(models.Model):
     workflow = models.CharField(max_length=128, blank=True)
     tool = models.CharField(max_length=128, blank=True)
     provider = models.CharField(max_length=128, blank=True)
-    reason = models.CharField(max_length=32, choices=Reason, blank=True)
+    reason = models.CharField(max_length=32, choices=StopReason, blank=True)
     error_code = models.CharField(max_length=128, blank=True)
     max_age = models.DurationField(null=True, blank=True)
 

@@ -5,7 +5,7 @@ from django.db.models import CheckConstraint, Index, Q, UniqueConstraint
 from django.utils import timezone
 
 from evidence.fields import ExactJSONField
-from evidence.models import Reason, Run, Step
+from evidence.models import Run, Step, StopReason
 
 
 class LetterStatus(models.TextChoices):
@@ -47,7 +47,7 @@ class Cause(Claimable):
     workflow = models.CharField(max_length=128)
     tool = models.CharField(max_length=128, blank=True)
     provider = models.CharField(max_length=128, blank=True)
-    reason = models.CharField(max_length=32, choices=Reason)
+    reason = models.CharField(max_length=32, choices=StopReason)
     error_code = models.CharField(max_length=128, blank=True)
     pattern = models.TextField(blank=True)  # the message without its ids, numbers and addresses
     test = models.BooleanField(default=False)  # test runs have causes of their own
@@ -83,7 +83,7 @@ class Letter(Claimable):
 
     # The failure
     step = models.ForeignKey(Step, models.PROTECT, null=True, related_name="+")
-    reason = models.CharField(max_length=32, choices=Reason)
+    reason = models.CharField(max_length=32, choices=StopReason)
     stage = models.CharField(max_length=20, choices=Stage)
     error_code = models.CharField(max_length=128, blank=True)
     error_message = models.TextField(blank=True)

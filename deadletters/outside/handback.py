@@ -18,10 +18,10 @@ from evidence.models import (
     Attempt,
     Event,
     EventKind,
-    Reason,
     Run,
     RunStatus,
     StepStatus,
+    StopReason,
 )
 from evidence.receipts import Outcome
 from evidence.runs import Failure, end_run, stop_run
@@ -131,7 +131,7 @@ def sweep() -> None:
                 name = UNDO if letter.status == LetterStatus.COMPENSATING else OUTCOME
                 run.steps.filter(step_id=name).update(superseded=True)
                 step = own_step(run, name, doubt=True, first_called_at=run.ended_at)
-                stop_run(run, Failure(Reason.UNKNOWN_OUTCOME, "no_report", NO_REPORT, step))
+                stop_run(run, Failure(StopReason.UNKNOWN_OUTCOME, "no_report", NO_REPORT, step))
                 audit.record(nixie("engine"), "letter.no_report", target=letter, run_id=run.run_id)
 
 

@@ -19,7 +19,7 @@ from deadletters.outside.records import Record
 from evidence import bulk
 from evidence.access import Actor
 from evidence.masking import safe_text, secrets_in
-from evidence.models import LIVE, Reason, RemovedRun, Run, RunStatus, Step, StepStatus
+from evidence.models import LIVE, RemovedRun, Run, RunStatus, Step, StepStatus, StopReason
 from evidence.runs import Failure
 from evidence.steps import conclude, own_step
 from evidence.values import digest
@@ -206,7 +206,7 @@ def _failure(record: Record) -> Failure:
         safe_text(said.error_message, 2000, secrets),
         safe_text(said.traceback, 8000, secrets),
     )
-    return Failure(Reason.REPORTED, safe_text(said.error_code, 128), message, trace=trace)
+    return Failure(StopReason.REPORTED, safe_text(said.error_code, 128), message, trace=trace)
 
 
 def _in_doubt(run: Run, name: str, place: int) -> Step:

@@ -19,9 +19,9 @@ from evidence.errors import Invalid
 from evidence.masking import mask, mask_text
 from evidence.models import Step
 from evidence.requests import Moment, Payload
-from evidence.values import MAX_STEPS, visible
+from evidence.values import MAX_STEPS, storable_text
 
-_SHOWN = BeforeValidator(lambda text: visible(text) if isinstance(text, str) else text)
+_SHOWN = BeforeValidator(lambda text: storable_text(text) if isinstance(text, str) else text)
 Text = Annotated[str, _SHOWN]
 Label = Annotated[str, Field(max_length=128), _SHOWN]
 Names = Annotated[
@@ -45,7 +45,7 @@ class Part(BaseModel):
     def _null_is_absent(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             raise ValueError("must be a JSON object")
-        return {visible(name): value for name, value in given.items() if value is not None}
+        return {storable_text(name): value for name, value in given.items() if value is not None}
 
 
 class FailureReason(Part):
@@ -81,7 +81,7 @@ def read(value: Any, *path: str) -> Record:
         return Record.model_validate(value)
     except ValidationError as error:
         first = error.errors()[0]
-        field = visible(".".join(map(str, (*path, *first["loc"]))), 200) or "record"
+        field = storable_text(".".join(map(str, (*path, *first["loc"]))), 200) or "record"
         raise Invalid(field, first["msg"].removeprefix("Value error, ")) from None
 
 

@@ -23,7 +23,7 @@ from deadletters.plans.base import (
 from evidence import recovery
 from evidence.catalog import catalog
 from evidence.config import config
-from evidence.models import Reason, Step, StepStatus
+from evidence.models import Step, StepStatus, StopReason
 
 __all__ = [
     "DOUBT",
@@ -86,7 +86,7 @@ def discard_plan(case: Case) -> Plan:
 
 def cure(case: Case) -> Step | None:
     """The model step whose next answer may replace an invalid action."""
-    if not case.run.coded or case.letter.reason != Reason.INVALID_ACTION:
+    if not case.run.coded or case.letter.reason != StopReason.INVALID_ACTION:
         return None
     answers = (step for step in reversed(case.forward) if step.status == StepStatus.ACCEPTED)
     return next((step for step in answers if step.effect == "none"), None)

@@ -16,7 +16,7 @@ from evidence.models import Step
 from evidence.receipts import Outcome, Receipt, ToolError
 from evidence.tools import exceptions
 from evidence.tools.base import Call, Tool
-from evidence.values import MAX_RESULT_BYTES, plain
+from evidence.values import MAX_RESULT_BYTES, storable_json
 
 GRACE = 1.0  # lets a tool report its own timeout, which says more than ours can
 
@@ -108,7 +108,7 @@ def storable(tool: Tool, payload: Any, receipt: Receipt) -> Receipt:
 
 def _checked(tool: Tool, receipt: Receipt) -> Receipt:
     try:
-        receipt = replace(receipt, result=plain(receipt.result, MAX_RESULT_BYTES))
+        receipt = replace(receipt, result=storable_json(receipt.result, MAX_RESULT_BYTES))
     except ValueError as error:
         receipt = replace(receipt, result=None, message=f"The result {error}, and was not kept.")
     try:

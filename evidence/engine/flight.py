@@ -16,7 +16,7 @@ from evidence.config import config
 from evidence.engine import calls, policy, statements
 from evidence.engine.database import brief_transaction, persistently
 from evidence.engine.group import Group
-from evidence.models import Reason, Run, RunStatus, Step, StepStatus
+from evidence.models import Run, RunStatus, Step, StepStatus, StopReason
 from evidence.receipts import Outcome, Receipt, Rejected
 from evidence.runs import Failure, end_run, hand_back, stop_run
 from evidence.tools.base import Call, Tool
@@ -62,7 +62,7 @@ class Flight:
                 self.stop(proof.back_in_doubt(step))
         if self.run.crashes >= policy.MAX_CRASHES:
             lost = "A worker died or hung twice while it held this run, outside any call."
-            self.stop(Failure(Reason.CRASHED, policy.WORKER_LOST, lost, self.unfinished()))
+            self.stop(Failure(StopReason.CRASHED, policy.WORKER_LOST, lost, self.unfinished()))
 
     def unfinished(self) -> Step | None:
         steps = (step for step in self.steps if not step.superseded)
@@ -83,7 +83,7 @@ class Flight:
             scope = None if step.undoes_id else self.run.workflow
             tool, payload = catalog().action(scope, step.tool, step.payload, bool(self.run.task_id))
         except Rejected as error:
-            self.stop(Failure(Reason.INVALID_ACTION, error.receipt.code, str(error), step))
+            self.stop(Failure(StopReason.INVALID_ACTION, error.receipt.code, str(error), step))
         if not self.share.calls(step.tool):
             self.commit(partial(self._release, 0, providers.tool_lane(tool)), step)
             raise Halt
@@ -92,10 +92,10 @@ class Flight:
         ):
             step.doubt, step.first_called_at = True, step.first_called_at or self.run.created_at
             if not policy.may_send(step, tool):
-                self.stop(Failure(Reason.UNKNOWN_OUTCOME, "restored", recovery.WHY, step))
+                self.stop(Failure(StopReason.UNKNOWN_OUTCOME, "restored", recovery.WHY, step))
         if not policy.may_send(step, tool):
             closed = "An earlier attempt may have been applied, and a resend is no longer safe."
-            self.stop(Failure(Reason.UNKNOWN_OUTCOME, "key_window_closed", closed, step))
+            self.stop(Failure(StopReason.UNKNOWN_OUTCOME, "key_window_closed", closed, step))
         with self.share.slot(tool.provider) as granted:
             if not granted:
                 self.commit(partial(self._release, 0, tool.provider), step)
@@ -202,7 +202,7 @@ class Flight:
             record()
             if tool and down and ours:
                 providers.count_failure(tool)
-            if isinstance(then, Reason):
+            if isinstance(then, StopReason):
                 stop_run(self.run, Failure(then, receipt.code, receipt.message, step))
             else:
                 self._release(then or 0)
@@ -243,7 +243,7 @@ class Flight:
             stop_run(self.run, self._expiry(None))
         else:
             idle = f"No step and no close came for {config().engine.abandon_after:g} seconds."
-            stop_run(self.run, Failure(Reason.ABANDONED, "idle", idle))
+            stop_run(self.run, Failure(StopReason.ABANDONED, "idle", idle))
 
     def _compensated(self) -> None:
         end_run(self.run, status=RunStatus.COMPENSATED)
@@ -251,7 +251,7 @@ class Flight:
 
     def _expiry(self, step: Step | None) -> Failure:
         return Failure(
-            Reason.EXPIRED, "expired", "The run's deadline passed before it ended.", step
+            StopReason.EXPIRED, "expired", "The run's deadline passed before it ended.", step
         )
 
 

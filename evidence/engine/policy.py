@@ -5,18 +5,20 @@ from datetime import timedelta
 
 from django.utils import timezone
 
-from evidence.models import Reason, Step, StepStatus
+from evidence.models import Step, StepStatus, StopReason
 from evidence.receipts import Outcome, Receipt
 from evidence.steps import conclude
 from evidence.tools.base import Tool
-from evidence.values import visible
+from evidence.values import storable_text
 
 WORKER_LOST = "worker_lost"
 MAX_CRASHES = 2  # the first earns one more try
 MAX_RETRY_AFTER = 86400
 
 
-def apply(step: Step, receipt: Receipt, tool: Tool | None, crashes: int) -> float | Reason | None:
+def apply(
+    step: Step, receipt: Receipt, tool: Tool | None, crashes: int
+) -> float | StopReason | None:
     """Move `step` to its next state, unsaved.
 
     Returns None to go on, the seconds until the next try, or the reason to stop the run.
@@ -24,27 +26,31 @@ def apply(step: Step, receipt: Receipt, tool: Tool | None, crashes: int) -> floa
     """
     for name in ("model", "prompt_version"):  # a model's tool knows them where its caller did not
         setattr(
-            step, name, getattr(step, name) or visible(str(receipt.detail.get(name) or ""), 128)
+            step,
+            name,
+            getattr(step, name) or storable_text(str(receipt.detail.get(name) or ""), 128),
         )
     if receipt.outcome == Outcome.ACCEPTED:
         conclude(step, StepStatus.ACCEPTED)
         step.result, step.provider_message_id = receipt.result, receipt.provider_message_id
-        return Reason.INVALID_OUTPUT if receipt.bad_output else None
+        return StopReason.INVALID_OUTPUT if receipt.bad_output else None
 
     # Doubt persists: a later error says nothing about an earlier attempt.
     step.doubt |= receipt.outcome == Outcome.UNKNOWN and step.effect != "none"
     if receipt.outcome == Outcome.REJECTED:
-        reason = Reason.REJECTED
+        reason = StopReason.REJECTED
         step.key_spent = bool(tool and tool.stores_refusals) and not (receipt.config or step.doubt)
     elif receipt.code == WORKER_LOST:
-        reason = Reason.CRASHED
+        reason = StopReason.CRASHED
     else:
-        reason = Reason.INVALID_OUTPUT if receipt.bad_output else Reason.EXHAUSTED
+        reason = StopReason.INVALID_OUTPUT if receipt.bad_output else StopReason.EXHAUSTED
 
-    if tool and reason != Reason.REJECTED and not receipt.final:
+    if tool and reason != StopReason.REJECTED and not receipt.final:
         delay = backoff(tool, step.tries, receipt.retry_after)
         has_tries = (
-            crashes < MAX_CRASHES if reason == Reason.CRASHED else step.tries < tool.max_attempts
+            crashes < MAX_CRASHES
+            if reason == StopReason.CRASHED
+            else step.tries < tool.max_attempts
         )
         if has_tries and may_send(step, tool, delay):
             step.status = StepStatus.RETRYABLE

@@ -60,7 +60,7 @@ class Worker:
         self._woken = threading.Event()
         self._draining = threading.Event()
         self._loop = threading.Thread(target=self._drain, name="drain", daemon=True)
-        self._pulse = heartbeats.Pulse("worker")
+        self._pulse = heartbeats.HeartbeatWriter("worker")
         self._renew_at = 0.0
 
     def start(self) -> None:

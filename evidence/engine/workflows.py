@@ -15,7 +15,7 @@ from evidence.catalog import catalog
 from evidence.engine.calls import unexpected
 from evidence.engine.flight import Flight, Halt
 from evidence.errors import problems
-from evidence.models import Reason, Step, StepStatus
+from evidence.models import Step, StepStatus, StopReason
 from evidence.requests import StepRequest
 from evidence.runs import Failure
 from evidence.steps import fingerprint, new_step
@@ -78,7 +78,7 @@ class WorkflowRun:
         function = catalog().workflows.get(run.workflow)
         if function is None:
             self._stop(
-                Reason.WORKFLOW_CHANGED, "missing", f"No workflow is named {run.workflow!r}."
+                StopReason.WORKFLOW_CHANGED, "missing", f"No workflow is named {run.workflow!r}."
             )
         raised = None
         try:
@@ -93,7 +93,7 @@ class WorkflowRun:
             raise self._ended
         if raised:
             failed = unexpected(raised)
-            self._stop(Reason.WORKFLOW_ERROR, failed.code, failed.message, failed.reply)
+            self._stop(StopReason.WORKFLOW_ERROR, failed.code, failed.message, failed.reply)
         if self._stored:
             self._changed(f"The code ended without asking for {self._stored[0].step_id!r}.")
         self._drop_unused()
@@ -102,11 +102,13 @@ class WorkflowRun:
         try:
             request = StepRequest(**fields)
         except ValidationError as error:
-            self._stop(Reason.WORKFLOW_ERROR, "bad_step", f"run.step: {problems(error)}")
+            self._stop(StopReason.WORKFLOW_ERROR, "bad_step", f"run.step: {problems(error)}")
         if request.step_id in self._asked:
-            self._stop(Reason.WORKFLOW_ERROR, "bad_step", f"{request.step_id!r} is used twice.")
+            self._stop(StopReason.WORKFLOW_ERROR, "bad_step", f"{request.step_id!r} is used twice.")
         if len(self._asked) >= MAX_STEPS:
-            self._stop(Reason.WORKFLOW_ERROR, "too_long", f"A run has at most {MAX_STEPS:,} steps.")
+            self._stop(
+                StopReason.WORKFLOW_ERROR, "too_long", f"A run has at most {MAX_STEPS:,} steps."
+            )
         return request
 
     def _find(self, request: StepRequest) -> Step:
@@ -138,9 +140,9 @@ class WorkflowRun:
         self._flight.commit(lambda: Step.objects.bulk_update(steps, fields))
 
     def _changed(self, message: str) -> NoReturn:
-        self._stop(Reason.WORKFLOW_CHANGED, "steps_differ", message)
+        self._stop(StopReason.WORKFLOW_CHANGED, "steps_differ", message)
 
-    def _stop(self, reason: Reason, code: str, message: str, trace: str = "") -> NoReturn:
+    def _stop(self, reason: StopReason, code: str, message: str, trace: str = "") -> NoReturn:
         # A step that was waiting for its next try stops with the run, and keeps any doubt.
         waiting = next((step for step in self._stored if step.status != StepStatus.ACCEPTED), None)
         self._flight.stop(Failure(reason, code, message, waiting, trace))

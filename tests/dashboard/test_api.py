@@ -3,7 +3,7 @@ import json
 import pytest
 from django.test import Client
 
-from dashboard import accounts
+from dashboard.access import accounts
 from dashboard.models import Token, User
 from deadletters import waves
 from deadletters.models import AuditEntry

@@ -2,7 +2,7 @@
 
 import time
 
-from dashboard.celery import wake
+from dashboard.worker.app import wake
 from deadletters.models import Letter
 from evidence import start_run
 from evidence.models import Run

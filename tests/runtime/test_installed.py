@@ -14,7 +14,7 @@ import httpx
 import pytest
 
 from dashboard.runtime import web
-from evidence.models import Reason
+from evidence.models import StopReason
 from tests.database import reachable_folder
 from tests.servers import closed_port
 from tests.stack import NIXIE, clean_environment
@@ -107,7 +107,7 @@ def test_the_demo_has_letters_of_every_kind_and_an_outage(machine):
         def letters():
             return browser.get("/dead-letters/export.csv").text
 
-        until(lambda: all(f'"{reason}"' in letters() for reason in Reason.values), 90)
+        until(lambda: all(f'"{reason}"' in letters() for reason in StopReason.values), 90)
         switch = {"switch": "outage_on", "csrfmiddlewaretoken": browser.cookies["csrftoken"]}
         browser.post("/demo/switch/", data=switch)
         until(lambda: "mail is down" in letters(), 60)

@@ -7,9 +7,9 @@ import httpx
 import pytest
 from django.db import connection
 
-from dashboard import broker
-from dashboard.celery import app
 from dashboard.models import Rollup
+from dashboard.worker import broker
+from dashboard.worker.app import app
 from evidence import start_run
 from evidence.models import Step
 from tests.support import status_of, step_of, until

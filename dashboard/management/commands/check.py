@@ -5,10 +5,10 @@ from django.core.management.commands import check
 from django.db import connection
 from django.utils import timezone
 
-from dashboard import broker
-from dashboard.celery import worker_settings
 from dashboard.notices import outbox
 from dashboard.runtime import database, home
+from dashboard.worker import broker
+from dashboard.worker.app import worker_settings
 from evidence.catalog import catalog
 from evidence.config import config_path
 from evidence.errors import ConfigError

@@ -2,7 +2,7 @@ from typing import Any
 
 from django.core.management import BaseCommand
 
-from dashboard.accounts import COMMAND_LINE
+from dashboard.access.accounts import COMMAND_LINE
 from deadletters import desk
 from evidence import recovery
 

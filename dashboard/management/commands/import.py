@@ -6,7 +6,7 @@ from typing import Any
 
 from django.core.management import BaseCommand
 
-from dashboard.accounts import COMMAND_LINE
+from dashboard.access.accounts import COMMAND_LINE
 from deadletters.outside import imports
 
 

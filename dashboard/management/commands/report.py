@@ -3,7 +3,7 @@ from typing import Any
 
 from django.core.management import BaseCommand
 
-from dashboard.accounts import COMMAND_LINE
+from dashboard.access.accounts import COMMAND_LINE
 from dashboard.models import Schedule
 from dashboard.notices import outbox, reports, schedules
 from evidence.errors import Conflict, Invalid, NotFound

@@ -3,7 +3,7 @@ from typing import Any
 
 from django.core.management import BaseCommand
 
-from dashboard.accounts import COMMAND_LINE
+from dashboard.access.accounts import COMMAND_LINE
 from deadletters import retention
 
 LABELS = {"remove": "Runs", "empty": "Runs' payloads", "purge": "Test runs"}

@@ -2,9 +2,9 @@ from typing import Any
 
 from django.core.management import BaseCommand
 
-from dashboard import broker
-from dashboard.celery import app
 from dashboard.notices import outbox
+from dashboard.worker import broker
+from dashboard.worker.app import app
 from evidence.catalog import catalog
 
 

@@ -3,12 +3,12 @@ from typing import Any
 
 from django.core.management import BaseCommand
 
-from dashboard import accounts
-from dashboard.accounts import COMMAND_LINE
+from dashboard.access import accounts
+from dashboard.access.accounts import COMMAND_LINE
 from dashboard.management.commands.user import find_user
 from dashboard.models import TOKEN_ROLES, Token
 from evidence.errors import NotFound
-from evidence.values import visible
+from evidence.values import storable_text
 
 
 class Command(BaseCommand):
@@ -31,7 +31,7 @@ class Command(BaseCommand):
             new = Token(name=name, role=options["role"], user=user)
             self.stdout.write(accounts.add_token(actor=COMMAND_LINE, token=new))
         elif action == "revoke":
-            if not (token := live.filter(name=visible(name)).first()):
+            if not (token := live.filter(name=storable_text(name)).first()):
                 raise NotFound(f"No token named {name!r} is in use.")
             accounts.revoke_token(actor=COMMAND_LINE, token=token)
             self.stdout.write(f"Revoked {name}.")

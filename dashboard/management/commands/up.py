@@ -9,11 +9,11 @@ from django.conf import settings
 from django.core.management import BaseCommand
 from django.db import connection
 
-from dashboard import broker
 from dashboard.models import User
 from dashboard.notices import outbox
 from dashboard.runtime import database, files, home, web
 from dashboard.runtime.supervisor import Part, Supervisor
+from dashboard.worker import broker
 from evidence.catalog import catalog
 from evidence.errors import ConfigError
 

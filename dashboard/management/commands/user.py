@@ -5,11 +5,11 @@ from typing import Any
 
 from django.core.management import BaseCommand
 
-from dashboard import accounts
-from dashboard.accounts import COMMAND_LINE
+from dashboard.access import accounts
+from dashboard.access.accounts import COMMAND_LINE
 from dashboard.models import USER_ROLES, User
 from evidence.errors import Invalid, NotFound
-from evidence.values import visible
+from evidence.values import storable_text
 
 
 class Command(BaseCommand):
@@ -46,7 +46,7 @@ class Command(BaseCommand):
 
 
 def find_user(name: str) -> User:
-    if user := User.objects.filter(username=visible(name)).first():
+    if user := User.objects.filter(username=storable_text(name)).first():
         return user
     raise NotFound(f"There is no account named {name!r}.")
 

@@ -7,8 +7,8 @@ from typing import Any
 from celery.exceptions import SecurityWarning
 from django.core.management import BaseCommand
 
-from dashboard import broker
-from dashboard.celery import DEFAULT_CONCURRENCY, app, worker_settings
+from dashboard.worker import broker
+from dashboard.worker.app import DEFAULT_CONCURRENCY, app, worker_settings
 from evidence.catalog import catalog
 
 

@@ -3,8 +3,8 @@ import secrets
 from importlib.resources import files as package_files
 from string import Template
 
-from dashboard import accounts
-from dashboard.demo.furnishing import furnish
+from dashboard.access import accounts
+from dashboard.demo.seed import furnish
 from dashboard.management.commands import up
 from dashboard.models import Rollup, User
 from dashboard.runtime import files, home, web

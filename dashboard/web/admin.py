@@ -12,7 +12,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.utils.html import format_html
 
-from dashboard import accounts
+from dashboard.access import accounts
 from dashboard.models import Token, User
 from dashboard.views import sequence
 from dashboard.views.common import COUNT_UP_TO, PAGE_SIZE

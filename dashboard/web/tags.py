@@ -11,7 +11,7 @@ from django.utils.safestring import mark_safe
 
 from deadletters.plans import Line
 from evidence.masking import mask_text
-from evidence.values import visible
+from evidence.values import storable_text
 
 register = template.Library()
 
@@ -114,7 +114,7 @@ def current(context: Any, *paths: str) -> str:
 
 @register.filter
 def masked(text: Any) -> str:
-    return visible(mask_text(str(text)))
+    return storable_text(mask_text(str(text)))
 
 
 @register.filter
@@ -142,7 +142,7 @@ def facts(detail: dict[str, Any] | None) -> str:
         f"{words(name)} {', '.join(map(str, value)) if isinstance(value, list) else value}"
         for name, value in shown.items()
     )
-    return visible(" · ".join(parts), 400)
+    return storable_text(" · ".join(parts), 400)
 
 
 @register.filter

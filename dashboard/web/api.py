@@ -11,7 +11,7 @@ from ninja.parser import Parser
 from ninja.security import HttpBearer
 
 import evidence.api
-from dashboard import accounts
+from dashboard.access import accounts
 from deadletters.api import batches, intake
 from evidence.access import Actor
 from evidence.errors import Invalid, Refusal

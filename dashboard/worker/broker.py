@@ -110,7 +110,7 @@ def celery_settings() -> dict[str, Any]:
     if settings.BROKER_URL:
         return urls
     return urls | {
-        "broker_transport": "dashboard.broker:Transport",
+        "broker_transport": "dashboard.worker.broker:Transport",
         "broker_transport_options": {
             "use_notify": True,
             "wait_time_seconds": 0,

@@ -11,7 +11,7 @@ from django.db.models import Count, Exists, Max, Min, OuterRef, Q
 from django.utils import timezone
 
 from dashboard.measures.definitions import waiting_runs
-from dashboard.tags import age
+from dashboard.web.tags import age
 from deadletters.causes import OUTAGE
 from deadletters.models import Batch, BatchItem, BatchStatus, Cause, Letter, LetterStatus
 from evidence.catalog import catalog

@@ -9,12 +9,12 @@ from datetime import UTC, datetime
 from evidence import logs
 from evidence.errors import ConfigError
 from evidence.masking import mask_text
-from evidence.values import dumps, visible
+from evidence.values import dumps, storable_text
 
 
 class Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        message, ids = visible(super().format(record)), logs.about.get() or {}
+        message, ids = storable_text(super().format(record)), logs.about.get() or {}
         with suppress(ConfigError):  # the process is about to say so and end
             message = mask_text(message)
         time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")

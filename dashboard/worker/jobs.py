@@ -4,10 +4,10 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from dashboard import housekeeping
 from dashboard.measures import rollups
 from dashboard.models import Schedule
 from dashboard.notices import alerts, outbox, schedules
+from dashboard.worker import housekeeping
 from deadletters import retention, rules, waves
 from deadletters.models import Rule
 from deadletters.outside import handback

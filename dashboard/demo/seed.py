@@ -8,7 +8,7 @@ from datetime import timedelta
 from django.db import transaction
 from django.utils import timezone
 
-from dashboard.accounts import COMMAND_LINE
+from dashboard.access.accounts import COMMAND_LINE
 from dashboard.demo.standins import OPERATORS
 from dashboard.measures import rollups
 from dashboard.models import Rollup, Schedule

@@ -14,7 +14,7 @@ from celery.beat import Scheduler
 from django.db import Error, InterfaceError, OperationalError, connection
 from django.dispatch import receiver
 
-from dashboard import broker
+from dashboard.worker import broker
 from evidence.catalog import catalog
 from evidence.errors import ConfigError
 from evidence.signals import work_due
@@ -35,7 +35,7 @@ app.conf.update(
     worker_enable_remote_control=False,
     worker_enable_prefetch_count_reduction=False,
     worker_cancel_long_running_tasks_on_connection_loss=True,  # unset, it warns at every loss
-    beat_scheduler="dashboard.celery:BeatWithPulse",
+    beat_scheduler="dashboard.worker.app:SchedulerWithHeartbeat",
     beat_max_loop_interval=2,
 )
 app.amqp.Connection = broker.Connection
@@ -92,19 +92,19 @@ class Engine(bootsteps.StartStopStep):
 app.steps["worker"].add(Engine)
 
 
-class BeatWithPulse(Scheduler):
+class SchedulerWithHeartbeat(Scheduler):
     def setup_schedule(self) -> None:
-        from dashboard import chores
-        from evidence.heartbeats import Pulse
+        from dashboard.worker import jobs
+        from evidence.heartbeats import HeartbeatWriter
 
-        self.pulse, self.chores = Pulse("scheduler"), chores.FOR_WORKERS
+        self.pulse, self.chores = HeartbeatWriter("scheduler"), jobs.FOR_WORKERS
         self.merge_inplace(
             {
                 name: {"task": "nixie.chore", "args": [name], "schedule": one.every}
                 for name, one in self.chores.items()
             }
         )
-        for own in chores.FOR_THE_SCHEDULER.items():
+        for own in jobs.FOR_THE_SCHEDULER.items():
             threading.Thread(target=self._repeat, args=own, daemon=True).start()
 
     def apply_entry(self, entry: Any, producer: Any = None) -> None:
@@ -145,7 +145,7 @@ def wake() -> None:
 @app.task(name="nixie.chore")
 def chore(name: str) -> None:
     """One at a time in each worker, so that a slow chore cannot crowd out the others."""
-    from dashboard.chores import FOR_WORKERS
+    from dashboard.worker.jobs import FOR_WORKERS
 
     if (one := FOR_WORKERS.get(name)) and one.turn.acquire(blocking=False):
         try:

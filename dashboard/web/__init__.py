@@ -1,0 +1,1 @@
+"""What every request passes through: middleware, the API's mount, the admin, template tags."""

@@ -1,0 +1,1 @@
+"""What runs in the background: the Celery app, its broker and the periodic jobs."""
