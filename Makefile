@@ -12,6 +12,8 @@ test: .venv/has-test
 lint: .venv/has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/djlint templates dashboard/demo/templates --lint
+	$(BIN)/djlint templates dashboard/demo/templates --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/nixie makemigrations --check --dry-run

@@ -10,6 +10,7 @@ import time_machine
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
+from django.utils.html import strip_tags
 
 from dashboard.views import plotly
 from deadletters.models import Letter
@@ -265,3 +266,17 @@ def test_plotly_comes_only_with_a_chart_and_is_compressed_and_cached(world, sign
     packed = client.get(f"/{plotly.PATH}", headers={"Accept-Encoding": "gzip"})
     assert "immutable" in packed["Cache-Control"]
     assert gzip.decompress(packed.content) == client.get(f"/{plotly.PATH}").content
+
+
+def test_no_page_has_a_space_before_punctuation(world, signed_in):
+    """A line break in a template shows as a space."""
+    letter = world.fail("r", "charge", "mail", how=LOST)
+    paths = ["/", "/dead-letters/", "/causes/", "/runs/", "/providers/", "/alerts/", "/audit/"]
+    paths += ["/search/?q=r", "/reports/last-day/"]
+    paths += [subject.get_absolute_url() for subject in (letter, letter.run, letter.cause)]
+    client = signed_in()
+    for path in paths:
+        response = client.get(path)
+        assert response.status_code == 200
+        prose = strip_tags(re.sub(r"(?s)<(pre|textarea)\b.*?</\1>", "", response.text))
+        assert re.findall(r"\S+\s+[.,;:)](?=\s)", prose) == [], path
