@@ -1,16 +1,22 @@
-from importlib import import_module
+"""The Django apps of this package."""
 
 from django.apps import AppConfig
 from django.contrib.admin import apps as admin
 
 
 class DashboardConfig(AppConfig):
+    """Pages, accounts, measures and notices."""
+
     name = "dashboard"
     default = True
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
-        import_module("dashboard.worker.app")  # it listens for work that needs a worker woken
+        """Have a worker woken whenever work becomes due."""
+        from dashboard.worker.waker import wake_a_worker
+        from evidence.signals import work_due
+
+        work_due.connect(wake_a_worker)
 
 
 class AdminConfig(admin.SimpleAdminConfig):

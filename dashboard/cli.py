@@ -13,12 +13,22 @@ from dashboard.runtime import database, parts
 from dashboard.runtime.supervisor import STOP_SIGNALS
 from evidence.errors import ConfigError, Refusal
 
-# Every other command gets a database that is running and migrated.
+# What a command needs of the database. Any other gets one that is running and migrated.
 NEEDS: dict[str, Any] = {
-    **dict.fromkeys(["up", "demo", "standins", "check", "makemigrations", "collectstatic"]),
-    **dict.fromkeys(["dbshell", "showmigrations", "sqlmigrate"], database.running),
-    **dict.fromkeys(["migrate", "restore"], database.migrating),  # no worker starts meanwhile
+    "up": None,
+    "demo": None,
+    "standins": None,
+    "check": None,
+    "makemigrations": None,
+    "collectstatic": None,
+    "dbshell": database.running,
+    "showmigrations": database.running,
+    "sqlmigrate": database.running,
+    "migrate": database.migrating,
+    "restore": database.migrating,
 }
+UNLISTED = {"createsuperuser"}  # the help points to `nixie user` instead
+# For the help, beside the commands of the dashboard app.
 SUMMARIES = {
     "demo": "Everything, with sample agents and stand-in providers, in a home of its own.",
     "migrate": "Create or update the database's tables.",
@@ -26,17 +36,23 @@ SUMMARIES = {
 
 
 class Utility(ManagementUtility):
+    """Django's dispatcher of commands, with Nixie's database and help."""
+
     def fetch_command(self, subcommand: str) -> BaseCommand:
+        """The command, wrapped in what it needs of the database."""
         command = super().fetch_command(subcommand)
         if need := NEEDS.get(subcommand, database.ready):
             command.execute = need()(command.execute)  # type: ignore[method-assign]
         return command
 
     def main_help_text(self, commands_only: bool = False) -> str:
+        """Nixie's own commands, with a line for each."""
         if commands_only:
             return super().main_help_text(commands_only)
-        ours = [name for name, app in get_commands().items() if app == "dashboard"]
-        summaries = {name: self.fetch_command(name).help for name in ours} | SUMMARIES
+        summaries = dict(SUMMARIES)
+        for name, app in get_commands().items():
+            if app == "dashboard" and name not in UNLISTED:
+                summaries[name] = self.fetch_command(name).help
         lines = [f"  {name:<10} {summary}" for name, summary in sorted(summaries.items())]
         more = "`nixie COMMAND --help` lists its options. Django's own commands work too."
         return "\n".join(["usage: nixie COMMAND [options]", "", *lines, "", more])
@@ -49,24 +65,35 @@ def _interrupt(*_: object) -> None:
     raise KeyboardInterrupt
 
 
+def _interrupt_on_stop_signals() -> None:
+    for number in STOP_SIGNALS:
+        under_nohup = number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN
+        if not under_nohup:
+            signal.signal(number, _interrupt)
+
+
+def _one_line(error: Exception) -> str:
+    return " ".join(str(error).split())
+
+
 def main() -> None:
-    if sys.argv[1:] in (["--version"], ["version"]):
+    """Run the command that the arguments name."""
+    arguments = sys.argv[1:]
+    if arguments in (["--version"], ["version"]):
         print(version("nixie-ops"))
         return
     try:
-        for number in STOP_SIGNALS:
-            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
-                signal.signal(number, _interrupt)
+        _interrupt_on_stop_signals()
         parts.follow_parent()
-        if sys.argv[1:2] == ["demo"] or sys.argv[1:3] == ["help", "demo"]:
+        if arguments[:1] == ["demo"] or arguments[:2] == ["help", "demo"]:
             from dashboard.demo import enter
 
             enter()
         os.environ.setdefault("DJANGO_SETTINGS_MODULE", "dashboard.settings")
         Utility().execute()
     except KeyboardInterrupt:
-        sys.exit(130)
+        sys.exit(128 + signal.SIGINT)
     except (ConfigError, Refusal, OSError) as error:
-        sys.exit(f"nixie: {' '.join(str(error).split())}")
+        sys.exit(f"nixie: {_one_line(error)}")
     except (OperationalError, InterfaceError) as error:
-        sys.exit(f"nixie: The database did not answer: {' '.join(str(error).split())}")
+        sys.exit(f"nixie: The database did not answer: {_one_line(error)}")

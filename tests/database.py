@@ -39,7 +39,7 @@ def django_db_modify_db_settings(django_db_modify_db_settings_parallel_suffix, r
     with reachable_folder() as folder, patch.dict(os.environ, programs):
         cluster = Cluster(Path(folder).resolve())
         connection.settings_dict["HOST"] = str(cluster.sockets)
-        with cluster.held():
+        with cluster.in_use():
             yield
 
 

@@ -3,7 +3,6 @@
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from django.contrib.auth.password_validation import validate_password
 from django.core.exceptions import ValidationError
@@ -13,13 +12,15 @@ from django.utils import timezone
 from dashboard.models import Token, User
 from deadletters import audit
 from evidence.access import Actor, Role
-from evidence.errors import Invalid
+from evidence.errors import Invalid, NotFound
+from evidence.values import storable_text
 
 COMMAND_LINE = Actor("(command line)", Role.ADMIN, "command")
 
 
 @transaction.atomic
 def add_user(*, actor: Actor, name: str, role: str, password: str) -> User:
+    """Store a new account and return it."""
     user = User(username=name, role=role)
     save_user(actor=actor, user=user, password=password)
     return user
@@ -37,8 +38,14 @@ def save_user(*, actor: Actor, user: User, password: str | None = None) -> None:
     with _naming("account"):
         user.full_clean()
     user.save()
-    facts: dict[str, Any] = {"role": user.role, "active": user.is_active}
-    audit.record(actor, action, target=f"user {user}", password_set=password is not None, **facts)
+    audit.record(
+        actor,
+        action,
+        target=f"user {user.username}",
+        password_set=password is not None,
+        role=user.role,
+        active=user.is_active,
+    )
 
 
 @transaction.atomic
@@ -60,19 +67,33 @@ def add_token(*, actor: Actor, token: Token) -> str:
 
 @transaction.atomic
 def revoke_token(*, actor: Actor, token: Token) -> None:
+    """End a token's use. Doing so again changes and records nothing."""
     actor.require("manage accounts")
     if Token.objects.filter(pk=token.pk, revoked_at=None).update(revoked_at=timezone.now()):
         audit.record(actor, "token.revoke", target=f"token {token.name}")
 
 
+def find_user(name: str) -> User:
+    """The account of that name, active or not. Raises NotFound."""
+    if user := User.objects.filter(username=storable_text(name)).first():
+        return user
+    raise NotFound(f"There is no account named {name!r}.")
+
+
 def authenticate(secret: str) -> Actor | None:
+    """Who acts with this secret. None if its token is unknown or revoked, or its user inactive."""
     live = Token.objects.select_related("user").filter(revoked_at=None)
     token = live.filter(digest=Token.digest_of(secret)).first()
-    return token.actor() if token and (token.user is None or token.user.is_active) else None
+    if token is None:
+        return None
+    if token.user and not token.user.is_active:
+        return None
+    return token.actor()
 
 
 @contextmanager
 def _naming(field: str) -> Iterator[None]:
+    """Turn Django's validation errors into a refusal that names `field`."""
     try:
         yield
     except ValidationError as error:

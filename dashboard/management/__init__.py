@@ -1,0 +1,1 @@
+"""The `nixie` command's subcommands, and what they share."""

@@ -1,3 +1,5 @@
+"""The dashboard's tables: accounts, notices and rollups."""
+
 from dashboard.models.accounts import TOKEN_ROLES, USER_ROLES, Token, User
 from dashboard.models.notices import Alert, Delivery, Report, Schedule
 from dashboard.models.rollups import Rollup, Watermark

@@ -15,21 +15,16 @@ USER_ROLES = [Role.VIEWER, Role.OPERATOR, Role.ADMIN]  # from the least trusted
 TOKEN_ROLES = [Role.AGENT, Role.VIEWER, Role.OPERATOR]
 
 
-class UserManager(BaseUserManager["User"]):
-    def create_superuser(self, username: str, password: str) -> "User":
-        from dashboard.access.accounts import COMMAND_LINE, add_user
-
-        return add_user(actor=COMMAND_LINE, name=username, role=Role.ADMIN, password=password)
-
-
 class User(AbstractBaseUser):
+    """A person's account. `dashboard.access.accounts` makes and changes them, on record."""
+
     username = models.CharField(
         max_length=150, unique=True, validators=[UnicodeUsernameValidator()]
     )
     role = models.CharField(max_length=20, choices=[(role, role.label) for role in USER_ROLES])
     is_active = models.BooleanField("active", default=True)
 
-    objects: ClassVar[UserManager] = UserManager()
+    objects: ClassVar[BaseUserManager["User"]] = BaseUserManager()
     USERNAME_FIELD = "username"
 
     class Meta:
@@ -37,26 +32,30 @@ class User(AbstractBaseUser):
         constraints = [CheckConstraint(condition=Q(role__in=USER_ROLES), name="user_role")]
 
     def actor(self, via: str) -> Actor:
-        return Actor(self.username, self.role, via, self.pk)
+        """This person, acting by a route such as a page or the admin."""
+        return Actor(name=self.username, role=self.role, via=via, user_id=self.pk)
 
     @property
     def is_operator(self) -> bool:
-        return self.actor("").may("settle letters")
+        """Whether they may settle letters, as an admin may too."""
+        return self.actor(via="").may("settle letters")
 
     # What Django's admin asks of a user.
 
     @property
     def is_staff(self) -> bool:
-        return self.actor("").may("manage accounts")
+        """Whether they may enter the admin."""
+        return self.actor(via="").may("manage accounts")
 
     def has_perm(self, *_: Any) -> bool:
+        """An active admin has every permission, and nobody else has any."""
         return self.is_active and self.is_staff
 
     has_module_perms = has_perm
 
 
 class Token(models.Model):
-    """Only a hash is kept. The secret is random and long, so a fast hash is enough."""
+    """An API token. Only a hash is kept; the secret is random and long, so a fast one will do."""
 
     name = models.CharField(max_length=100, validators=[UnicodeUsernameValidator()])
     role = models.CharField(max_length=20, choices=[(role, role.label) for role in TOKEN_ROLES])
@@ -81,11 +80,14 @@ class Token(models.Model):
 
     @staticmethod
     def digest_of(secret: str) -> str:
+        """What is stored in place of a secret."""
         return hashlib.sha256(secret.encode()).hexdigest()
 
     def actor(self) -> Actor:
         """A token acts as its user, and never with more rights than that user has now."""
         if self.user is None:
-            return Actor(f"{self.name} (token)", self.role, "api")
+            return Actor(name=f"{self.name} (token)", role=self.role, via="api")
         role = self.role if self.user.is_operator else Role.VIEWER
-        return Actor(self.user.username, role, f"token {self.name}", self.user.pk)
+        return Actor(
+            name=self.user.username, role=role, via=f"token {self.name}", user_id=self.user.pk
+        )

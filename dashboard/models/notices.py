@@ -8,9 +8,9 @@ from evidence.fields import ExactJSONField
 
 
 class Alert(models.Model):
-    """One trouble, from its start until it is over."""
+    """One incident, from its start until it is over."""
 
-    key = models.CharField(max_length=200)  # "provider mail", "cause 7", "workers"
+    key = models.CharField(max_length=200)  # made by notices.incidents.alert_key
     title = models.TextField()
     text = models.TextField()
     path = models.TextField()
@@ -27,6 +27,8 @@ class Alert(models.Model):
 
 
 class Schedule(models.Model):
+    """When a report is made, what it covers and who gets it."""
+
     name = models.CharField(max_length=100, unique=True)
     cron = models.CharField(max_length=100, default="0 8 * * *")
     zone = models.CharField(max_length=64, default="UTC")
@@ -39,10 +41,16 @@ class Schedule(models.Model):
         ordering = ["name"]
 
     def __str__(self) -> str:
-        return f"schedule {self.pk}"
+        return self.name
 
     def get_absolute_url(self) -> str:
+        """The path of its page."""
         return f"/reports/schedules/{self.pk}/"
+
+    @property
+    def audit_target(self) -> str:
+        """Its name in the audit log, which must not change."""
+        return f"schedule {self.pk}"
 
 
 class Report(models.Model):
@@ -58,16 +66,24 @@ class Report(models.Model):
     created_at = models.DateTimeField(default=timezone.now)
 
     def __str__(self) -> str:
-        return f"report {self.pk}"
+        return self.name
 
     def get_absolute_url(self) -> str:
+        """The path of its page."""
         return f"/reports/{self.pk}/"
+
+    @property
+    def audit_target(self) -> str:
+        """Its name in the audit log, which must not change."""
+        return f"report {self.pk}"
 
 
 class Delivery(models.Model):
     """One message for one channel. It is stored first, and tried until it has gone."""
 
     class Kind(models.TextChoices):
+        """What the message is: an alert's start, update or end, a test, or a report."""
+
         ALERT = "alert"
         UPDATE = "update"
         OVER = "over"

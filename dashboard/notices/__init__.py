@@ -1,1 +1,1 @@
-"""What Nixie tells people: alerts about troubles, and reports. Both leave by the outbox."""
+"""What Nixie tells people: alerts about incidents, and reports. Both leave by the outbox."""

@@ -22,10 +22,13 @@ from evidence.tools.remote import secret
 from evidence.values import digest, storable_text
 
 MAIL = "mail"
-TIMEOUT = 20
-LONGEST_PAUSE = 600
+TIMEOUT = 20  # seconds
+LONGEST_PAUSE = 600  # seconds between tries
+CHANNELS_AT_ONCE = 8
+MOST_IN_A_TURN = 20  # messages of one channel
 GIVE_UP_AFTER = timedelta(days=2)
 _PREFIXES = {Delivery.Kind.UPDATE.value: "Update: ", Delivery.Kind.OVER.value: "Over: "}
+_APPRISE_TYPES = {Delivery.Kind.OVER.value: "success", Delivery.Kind.TEST.value: "info"}
 # Chat services would read <!channel> and <address|words> in a user's text.
 _DEFUSED = str.maketrans("<>", "‹›")
 
@@ -33,7 +36,11 @@ logging.getLogger("apprise").propagate = False  # its warnings go on the deliver
 
 
 def channels() -> list[str]:
-    return [MAIL] * bool(config().alerts.mail_to) + config().alerts.apprise_env
+    """Where alerts go: mail, if it has recipients, and each variable with an Apprise URL."""
+    alerts = config().alerts
+    if alerts.mail_to:
+        return [MAIL, *alerts.apprise_env]
+    return list(alerts.apprise_env)
 
 
 def latest(channel: str) -> Delivery | None:
@@ -43,54 +50,75 @@ def latest(channel: str) -> Delivery | None:
 
 
 def failing() -> list[Delivery]:
+    """The latest try of each channel, where it failed. Mail always counts, for reports."""
     last = (latest(channel) for channel in dict.fromkeys([MAIL, *channels()]))
     return [delivery for delivery in last if delivery and delivery.error]
 
 
 def check() -> None:
+    """Raise a ConfigError for a channel whose URL Apprise cannot use."""
     for variable in config().alerts.apprise_env:
         if not _apprise(variable):
             raise ConfigError(f"alerts.apprise_env: {variable} must hold a URL that Apprise knows")
 
 
 def send_due() -> None:
-    """Side by side, so that a channel that hangs holds up no other."""
+    """Send what is due. Channels go side by side, so that one that hangs holds up no other."""
     due = Delivery.objects.filter(due_at__lte=timezone.now()).order_by()
-    with ThreadPoolExecutor(8) as pool:
+    with ThreadPoolExecutor(CHANNELS_AT_ONCE) as pool:
         list(pool.map(_drain, due.values_list("channel", flat=True).distinct()))
 
 
 def send(delivery: Delivery) -> None:
     """One try, on record first: a crash neither loses an alert nor doubles a report."""
-    once = delivery.kind == Delivery.Kind.REPORT
-    mine = Delivery.objects.filter(pk=delivery.pk, tries=delivery.tries, sent_at=None)
-    delivery.tries += 1
-    again = None if once else timezone.now() + timedelta(seconds=3 * TIMEOUT)
-    if not mine.update(tries=delivery.tries, due_at=again):
+    if not _begin_try(delivery):
         return
-    try:
-        receipt = _by_mail(delivery) if delivery.channel == MAIL else _by_apprise(delivery)
-    except ToolError as error:
-        receipt = error.receipt
-    except Exception as error:
-        receipt = unexpected(error)
-    now = delivery.tried_at = timezone.now()
-    delivery.due_at, delivery.error = None, safe_text(receipt.message, 500)
+    receipt = _transmit(delivery)
+    now = timezone.now()
+    delivery.tried_at = now
+    delivery.error = safe_text(receipt.message, 500)
+    delivery.due_at = None
     if receipt.outcome == Outcome.ACCEPTED:
         delivery.sent_at = now
-    elif now - delivery.created_at < GIVE_UP_AFTER and not (
-        once and receipt.outcome == Outcome.UNKNOWN
-    ):
+    elif _may_try_again(delivery, receipt):
         delivery.due_at = now + timedelta(seconds=min(2**delivery.tries, LONGEST_PAUSE))
     delivery.save(update_fields=["tried_at", "sent_at", "due_at", "error"])
+
+
+def _begin_try(delivery: Delivery) -> bool:
+    """Count the try. False if another process got there first."""
+    unchanged = Delivery.objects.filter(pk=delivery.pk, tries=delivery.tries, sent_at=None)
+    delivery.tries += 1
+    due_after_a_crash = None
+    if delivery.kind != Delivery.Kind.REPORT:
+        due_after_a_crash = timezone.now() + timedelta(seconds=3 * TIMEOUT)
+    return unchanged.update(tries=delivery.tries, due_at=due_after_a_crash) > 0
+
+
+def _transmit(delivery: Delivery) -> Receipt:
+    try:
+        if delivery.channel == MAIL:
+            return _by_mail(delivery)
+        return _by_apprise(delivery)
+    except ToolError as error:
+        return error.receipt
+    except Exception as error:
+        return unexpected(error)
+
+
+def _may_try_again(delivery: Delivery, receipt: Receipt) -> bool:
+    if delivery.kind == Delivery.Kind.REPORT and receipt.outcome == Outcome.UNKNOWN:
+        return False  # it may have arrived
+    return timezone.now() - delivery.created_at < GIVE_UP_AFTER
 
 
 def _drain(channel: str) -> None:
     unsent = Delivery.objects.filter(channel=channel, due_at__isnull=False)
     try:
-        for delivery in unsent.filter(due_at__lte=timezone.now())[:20]:
+        for delivery in unsent.filter(due_at__lte=timezone.now())[:MOST_IN_A_TURN]:
             # "It is over" must not overtake its alert.
-            if not unsent.filter(alert=delivery.alert_id or 0, pk__lt=delivery.pk).exists():
+            earlier = unsent.filter(alert=delivery.alert_id, pk__lt=delivery.pk)
+            if delivery.alert_id is None or not earlier.exists():
                 send(delivery)
     finally:
         connection.close()
@@ -99,31 +127,48 @@ def _drain(channel: str) -> None:
 def _by_mail(delivery: Delivery) -> Receipt:
     if not (server := config().mail):
         return Receipt(Outcome.RETRYABLE, message="nixie.toml has no [mail] table.")
-    title = "".join(c if c.isprintable() else " " for c in delivery.title).replace("=?", "= ?")
-    subject = storable_text(f"[Nixie] {_PREFIXES.get(delivery.kind, '')}{mask_text(title)}", 200)
-    text, html, tables = (
-        reports.as_mail(delivery.report) if delivery.report else (delivery.text, None, None)
+    text = delivery.text
+    html = None
+    tables = None
+    if delivery.report:
+        text, html, tables = reports.as_mail(delivery.report)
+    mail = Mail(to=delivery.recipients, subject=_subject(delivery), body=mask_text(text), html=html)
+    key = f"nixie-{digest([delivery.pk, delivery.created_at.timestamp()])[:24]}"
+    call = Call(
+        key=key,
+        attempt=delivery.tries,
+        run_id="",
+        step_id="",
+        reference=key,
+        deadline=time.monotonic() + server.timeout,
     )
-    mail = Mail(to=delivery.recipients, subject=subject, body=mask_text(text), html=html)
-    name = f"nixie-{digest([delivery.pk, delivery.created_at.timestamp()])[:24]}"
-    call = Call(name, delivery.tries, "", "", name, time.monotonic() + server.timeout)
     return server.send(mail, call, tables)
 
 
+def _subject(delivery: Delivery) -> str:
+    """One line, with nothing that a mail program would decode."""
+    title = "".join(char if char.isprintable() else " " for char in delivery.title)
+    title = title.replace("=?", "= ?")
+    prefix = _PREFIXES.get(delivery.kind, "")
+    return storable_text(f"[Nixie] {prefix}{mask_text(title)}", 200)
+
+
 def _by_apprise(delivery: Delivery) -> Receipt:
-    said: list[str] = []
+    warnings: list[str] = []
     sent = _apprise(delivery.channel).notify(
         title=mask_text(f"Nixie: {delivery.title}").translate(_DEFUSED),
         body=mask_text(delivery.text).translate(_DEFUSED),
         body_format="text",
-        notify_type={"over": "success", "test": "info"}.get(delivery.kind, "failure"),
+        notify_type=_APPRISE_TYPES.get(delivery.kind, "failure"),
         timeout=TIMEOUT,
-        log_callback=lambda entry, _: said.append(entry.message),
+        log_callback=lambda entry, _: warnings.append(entry.message),
         log_level=logging.WARNING,
     )
     if sent:
         return Receipt(Outcome.ACCEPTED)
-    return Receipt(Outcome.RETRYABLE, message=said[-1] if said else "The service did not take it.")
+    return Receipt(
+        Outcome.RETRYABLE, message=warnings[-1] if warnings else "The service did not take it."
+    )
 
 
 def _apprise(variable: str) -> Any:

@@ -1,5 +1,7 @@
-"""When reports are made. A report and the end of its period are stored in one transaction, so
-each period is reported once, whatever happens to schedulers and clocks."""
+"""When reports are made.
+
+A report and the end of its period are stored in one transaction, so each period is reported once,
+whatever happens to schedulers and clocks."""
 
 from collections import deque
 from collections.abc import Iterator
@@ -27,6 +29,7 @@ MOST_MISSED = 7  # periods caught up one by one; earlier ones join the first of 
 
 @transaction.atomic
 def save(schedule: Schedule, *, actor: Actor) -> None:
+    """Check and store a new or changed schedule, on record."""
     actor.require("settle letters")
     if schedule.zone not in available_timezones():
         raise Invalid("zone", "not a time zone; write it like Europe/Madrid")
@@ -36,38 +39,49 @@ def save(schedule: Schedule, *, actor: Actor) -> None:
     except CronSimError as error:
         raise Invalid("cron", f"not a cron schedule such as 0 8 * * *: {error}") from None
     schedule.recipients = ", ".join(recipients(schedule))
-    action = "schedule.change" if schedule.pk else "schedule.add"
-    schedule.save(update_fields=SETTINGS if schedule.pk else None)
-    audit.record(actor, action, target=schedule, **{n: vars(schedule)[n] for n in SETTINGS})
+    if schedule.pk:
+        action = "schedule.change"
+        schedule.save(update_fields=SETTINGS)  # `reported_until` is the scheduler's to move
+    else:
+        action = "schedule.add"
+        schedule.save()
+    settings = {name: getattr(schedule, name) for name in SETTINGS}
+    audit.record(actor, action, target=schedule.audit_target, **settings)
 
 
 @transaction.atomic
 def remove(schedule: Schedule, *, actor: Actor) -> None:
+    """Delete a schedule, on record. Its reports stay."""
     actor.require("settle letters")
     Schedule.objects.filter(pk=schedule.pk).delete()
-    audit.record(actor, "schedule.remove", target=schedule, name=schedule.name)
+    audit.record(actor, "schedule.remove", target=schedule.audit_target, name=schedule.name)
 
 
 def recipients(schedule: Schedule) -> list[str]:
+    """The schedule's addresses. Raises Invalid, naming the first bad one."""
     given = schedule.recipients.replace(",", " ").replace(";", " ").split()
     if len(given) > MAX_RECIPIENTS:
         raise Invalid("recipients", f"give at most {MAX_RECIPIENTS}")
     try:
         return TypeAdapter(list[Mailbox]).validate_python(given)
     except ValidationError as error:
-        wrong = given[int(error.errors()[0]["loc"][0])][:100]
-        raise Invalid("recipients", f"{wrong}: {problems(error).partition(': ')[2]}") from None
+        position = int(error.errors()[0]["loc"][0])
+        _, _, problem = problems(error).partition(": ")  # without the position
+        raise Invalid("recipients", f"{given[position][:100]}: {problem}") from None
 
 
 def next_ends(schedule: Schedule) -> list[datetime]:
+    """When its next three periods end."""
     return list(islice(_ends(schedule), 3))
 
 
 def preview(schedule: Schedule) -> Report:
-    """A period's length, up to now."""
-    now, ends = timezone.now(), _ends(schedule)
-    first, second = next(ends, now), next(ends, now)
-    return reports.make(schedule, now - (second - first), now)
+    """An unsaved report on a period's length, up to now."""
+    now = timezone.now()
+    ends = _ends(schedule)
+    first = next(ends, now)
+    second = next(ends, now)
+    return reports.make(schedule, since=now - (second - first), until=now)
 
 
 @transaction.atomic
@@ -77,22 +91,29 @@ def send_now(schedule: Schedule, *, actor: Actor) -> Report:
     if not (schedule.recipients and config().mail):
         raise Conflict("Sending needs recipients, and a [mail] table in nixie.toml.")
     report = _issue(preview(schedule), schedule)
-    audit.record(actor, "report.send", target=report, name=schedule.name)
+    audit.record(actor, "report.send", target=report.audit_target, name=schedule.name)
     return report
 
 
 def report_due() -> None:
-    """A period is due once the measures have reached its end."""
-    measured = rolled_up_until()
+    """Make the reports that are due. A period is due once the measures have reached its end."""
+    measured_until = rolled_up_until()
+    if measured_until is None:
+        return
     for pk in Schedule.objects.values_list("pk", flat=True):
-        with transaction.atomic():
-            schedule = Schedule.objects.select_for_update(skip_locked=True).filter(pk=pk).first()
-            if schedule is None or measured is None:
-                continue
-            for end in deque(takewhile(measured.__ge__, _ends(schedule)), MOST_MISSED):
-                _issue(reports.make(schedule, schedule.reported_until, end), schedule)
-                schedule.reported_until = end
-                schedule.save(update_fields=["reported_until"])
+        _catch_up(pk, measured_until)
+
+
+@transaction.atomic
+def _catch_up(pk: int, measured_until: datetime) -> None:
+    schedule = Schedule.objects.select_for_update(skip_locked=True).filter(pk=pk).first()
+    if schedule is None:  # removed, or another worker is at it
+        return
+    due_ends = takewhile(lambda end: end <= measured_until, _ends(schedule))
+    for end in deque(due_ends, maxlen=MOST_MISSED):
+        _issue(reports.make(schedule, since=schedule.reported_until, until=end), schedule)
+        schedule.reported_until = end
+        schedule.save(update_fields=["reported_until"])
 
 
 def _ends(schedule: Schedule) -> Iterator[datetime]:
@@ -103,6 +124,7 @@ def _ends(schedule: Schedule) -> Iterator[datetime]:
 
 
 def _issue(report: Report, schedule: Schedule) -> Report:
+    """Store a report, and queue it for the schedule's recipients."""
     report.save()
     if schedule.recipients:
         facts = report.facts

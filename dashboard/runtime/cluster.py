@@ -36,7 +36,7 @@ class Cluster:
         self._server: subprocess.Popen[bytes] | None = None
 
     @contextmanager
-    def held(self) -> Iterator[None]:
+    def in_use(self) -> Iterator[None]:
         holder = os.getpid()
         with files.locked(self.home / "database-users.lock", fcntl.LOCK_SH) as share:
             try:

@@ -19,7 +19,7 @@ _SCHEMA_LOCK = 0x4E495853  # "NIXS"
 def running() -> Iterator[Cluster | None]:
     """Yields the private cluster, if that is the database."""
     cluster = Cluster(home.path()) if home.database_is_private() else None
-    with cluster.held() if cluster else nullcontext():
+    with cluster.in_use() if cluster else nullcontext():
         connect()
         yield cluster
 

@@ -9,6 +9,7 @@ from django.utils import timezone
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import mark_safe
 
+from dashboard.durations import age, lasting
 from deadletters.plans import Line
 from evidence.masking import mask_text
 from evidence.values import storable_text
@@ -54,17 +55,8 @@ def exact(moment: datetime | None) -> str:
     return format_html('<time datetime="{}">{}</time>', local.isoformat(timespec="seconds"), shown)
 
 
-@register.filter
-def age(moment: datetime) -> str:
-    return lasting(abs((timezone.now() - moment).total_seconds()))
-
-
-@register.filter
-def lasting(seconds: float) -> str:
-    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
-        if seconds >= size * (2 if unit != "min" else 1):
-            return f"{seconds // size:.0f}\u00a0{unit}"
-    return f"{seconds:.0f}\u00a0s"
+register.filter(age)
+register.filter(lasting)
 
 
 @register.filter

@@ -1,4 +1,17 @@
-"""The broker: NIXIE_BROKER_URL, or else kombu's PGMQ transport in Nixie's own database."""
+"""The broker: NIXIE_BROKER_URL, or else kombu's PGMQ transport in Nixie's own database.
+
+The transport has no public hook for the changes below, so they use private names. For that reason
+pyproject.toml bounds the versions of kombu and pgmq; check each name before raising a bound.
+
+- `Channel._new_queue` and `_put`, which every virtual transport of kombu implements: to declare a
+  queue under a lock, and to drop stale messages.
+- `Channel._maybe_enable_notify` and `Transport._register_notify_queue`: so that only consumers
+  listen, and listening does not replace the queue's trigger.
+- `_NotifyWaiter`, `Transport._get_notify_waiter` and `_notify_waiter`: to hear of a message before
+  Celery has fetched it.
+- `Transport._get_pgmq_client` and `_create_pgmq_client`, and pgmq's `PGMQueue._init_pool`: for one
+  pool among all threads, with Django's connection settings and short timeouts.
+"""
 
 import threading
 from typing import Any
@@ -30,10 +43,13 @@ class DjangoDatabase(PGMQConfig):
 
     @property
     def dsn(self) -> str:
+        """The connection string of Django's database."""
         return make_conninfo(**parameters())
 
 
 class Client(PGMQueue):
+    """pgmq's client, on Django's database."""
+
     def _init_pool(self) -> None:
         """A pool that gives up early, since its own pauses between tries grow to minutes."""
         self.config = DjangoDatabase(conn_string=None, init_extension=False)
@@ -49,11 +65,13 @@ class Client(PGMQueue):
 
 
 class Channel(transport.Channel):
+    """A channel that many processes can use at once, and that keeps its queue short."""
+
     pgmq: Any
 
     def _new_queue(self, queue: str, **_: Any) -> None:
         """Kombu replaces a trigger at every declaration, and two at once deadlock or collide."""
-        name = self._queue_name(queue)
+        name = self.canonical_queue_name(queue)
         with self.pgmq.pool.connection() as database, database.transaction():
             database.execute("SELECT pgmq.acquire_queue_lock(%s)", [name])
             if not database.execute(IS_DECLARED, [name]).rowcount:
@@ -63,25 +81,31 @@ class Channel(transport.Channel):
     def _maybe_enable_notify(self, queue: str, queue_name: str | None = None) -> None:
         """Only a consumer comes here. A publisher that listened would never read its notices."""
         self._new_queue(queue)
-        self.connection._register_notify_queue(self._queue_name(queue))
+        self.connection._register_notify_queue(self.canonical_queue_name(queue))
 
     def _put(self, queue: str, message: Any, **options: Any) -> None:
         """While no worker runs, messages must not pile up: the next one says all that they do."""
         super()._put(queue, message, **options)
         with self.pgmq.pool.connection() as database:
-            table = sql.Identifier("pgmq", f"q_{self._queue_name(queue)}")
+            table = sql.Identifier("pgmq", f"q_{self.canonical_queue_name(queue)}")
             database.execute(DROP_STALE.format(table))
 
 
 class Waiter(transport._NotifyWaiter):
+    """Listens for PostgreSQL's notice of a new message."""
+
     def wait(self, timeout: float | None) -> bool:
+        """Whether a notice came in time. If so, `noticed` is sent."""
         if came := super().wait(timeout):
             noticed.send(Waiter)
         return came
 
 
 class Transport(transport.Transport):
+    """Kombu's PGMQ transport, with the channel, waiter and client above."""
+
     Channel = Channel
+    _notify_waiter: Waiter | None
     _building = threading.Lock()
 
     def _get_pgmq_client(self) -> PGMQueue:
@@ -89,7 +113,8 @@ class Transport(transport.Transport):
             return super()._get_pgmq_client()
 
     def _get_notify_waiter(self) -> Waiter:
-        self._notify_waiter: Any = self._notify_waiter or Waiter(self._get_pgmq_client().config.dsn)
+        if self._notify_waiter is None:
+            self._notify_waiter = Waiter(self._get_pgmq_client().config.dsn)
         return self._notify_waiter
 
     def _create_pgmq_client(self) -> PGMQueue:
@@ -97,13 +122,16 @@ class Transport(transport.Transport):
 
 
 class Connection(kombu.Connection):
+    """A connection to any broker, which is quick to come back after a loss."""
+
     def ensure_connection(self, *args: Any, **options: Any) -> Any:
-        """Celery's pauses would grow to half a minute, and chores would wait that long."""
+        """Celery's pauses would grow to half a minute, and periodic jobs would wait that long."""
         pauses = {"interval_start": 0.25, "interval_step": 0.25, "interval_max": 2}
         return super().ensure_connection(*args, **options | pauses)
 
 
 def celery_settings() -> dict[str, Any]:
+    """The part of Celery's configuration that names the broker."""
     # These two, because another project's CELERY_BROKER_URL would override `broker_url`.
     url = settings.BROKER_URL or "pgmq://database"
     urls = {"broker_read_url": url, "broker_write_url": url}
@@ -121,19 +149,24 @@ def celery_settings() -> dict[str, Any]:
 
 def check() -> None:
     """A broker that is down only delays work, so this asks no more than that it could be used."""
-    if settings.BROKER_URL:
-        try:
-            if "://" not in settings.BROKER_URL:
-                raise ValueError
-            _ = kombu.Connection(settings.BROKER_URL).transport
-        except Exception:  # its message may quote the password
-            raise ConfigError(
-                "NIXIE_BROKER_URL must be an amqp:// URL, or a redis:// URL with the redis "
-                "package installed"
-            ) from None
+    if settings.BROKER_URL and not _has_transport(settings.BROKER_URL):
+        raise ConfigError(
+            "NIXIE_BROKER_URL must be an amqp:// URL, or a redis:// URL with the redis "
+            "package installed"
+        )
+
+
+def _has_transport(url: str) -> bool:
+    if "://" not in url:
+        return False
+    try:
+        return kombu.Connection(url).transport is not None
+    except Exception:  # its message may quote the password, so it is not passed on
+        return False
 
 
 def reach() -> None:
+    """Raise a ConfigError unless the broker of NIXIE_BROKER_URL, if there is one, answers."""
     check()
     if settings.BROKER_URL:
         try:

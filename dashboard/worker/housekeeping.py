@@ -13,6 +13,7 @@ KEPT = timedelta(days=90)
 
 
 def tidy() -> None:
+    """Remove fine-grained rollups, sessions, alerts and stray events that have had their time."""
     now = timezone.now()
     rollups.thin_out()
     Session.objects.filter(expire_date__lt=now).delete()

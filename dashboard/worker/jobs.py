@@ -1,8 +1,11 @@
 """The periodic work, and when it is worth waking a worker for it."""
 
+import logging
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
+
+from django.db import InterfaceError, OperationalError, connection
 
 from dashboard.measures import rollups
 from dashboard.models import Schedule
@@ -14,26 +17,48 @@ from deadletters.outside import handback
 from evidence import proof, providers
 from evidence.engine import statements
 
+logger = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
-class Chore:
+class PeriodicJob:
+    """Something to do again and again."""
+
     do: Callable[[], None]
     every: float  # seconds
     wanted: Callable[[], object] = lambda: True  # cheap; the scheduler asks it first
-    turn: threading.Lock = field(default_factory=threading.Lock)
+    running: threading.Lock = field(default_factory=threading.Lock)
 
 
+# Messages in a broker carry these names, so they must not change.
 FOR_WORKERS = {
-    "batches": Chore(waves.advance, 1, waves.active),
-    "doubts": Chore(proof.sweep, 2, proof.has_work),
-    "deadlines": Chore(providers.release_expired, 5, statements.has_lanes),
-    "sources": Chore(handback.sweep, 10, lambda: handback.overdue().exists()),
-    "rules": Chore(rules.apply, 5, Rule.objects.filter(enabled=True).exists),
-    "measures": Chore(rollups.roll_up, 15),
-    "reports": Chore(schedules.report_due, 15, Schedule.objects.exists),
-    "retention": Chore(retention.sweep, 60, retention.jobs),
-    "leftovers": Chore(housekeeping.tidy, 3600),
+    "batches": PeriodicJob(waves.advance, every=1, wanted=waves.active),
+    "doubts": PeriodicJob(proof.sweep, every=2, wanted=proof.has_work),
+    "deadlines": PeriodicJob(providers.release_expired, every=5, wanted=statements.has_lanes),
+    "sources": PeriodicJob(handback.sweep, every=10, wanted=lambda: handback.overdue().exists()),
+    "rules": PeriodicJob(rules.apply, every=5, wanted=Rule.objects.filter(enabled=True).exists),
+    "measures": PeriodicJob(rollups.roll_up, every=15),
+    "reports": PeriodicJob(schedules.report_due, every=15, wanted=Schedule.objects.exists),
+    "retention": PeriodicJob(retention.sweep, every=60, wanted=retention.jobs),
+    "leftovers": PeriodicJob(housekeeping.tidy, every=3600),
 }
 
 # The scheduler does these itself, since an alert may be about the workers or their broker.
-FOR_THE_SCHEDULER = {"alerts": Chore(alerts.watch, 10), "outbox": Chore(outbox.send_due, 3)}
+FOR_THE_SCHEDULER = {
+    "alerts": PeriodicJob(alerts.watch, every=10),
+    "outbox": PeriodicJob(outbox.send_due, every=3),
+}
+
+
+def run_in_worker(name: str) -> None:
+    """Do a job, unless this worker is at it already: a slow one must not crowd out the others."""
+    job = FOR_WORKERS.get(name)
+    if job is None or not job.running.acquire(blocking=False):
+        return
+    try:
+        job.do()
+    except (OperationalError, InterfaceError) as error:
+        logger.warning("The database did not answer %s: %s", name, error)
+    finally:
+        connection.close()  # back to the pool
+        job.running.release()

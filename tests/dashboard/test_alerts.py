@@ -180,3 +180,14 @@ def test_a_channel_that_apprise_does_not_know_is_refused_at_the_start(configure,
     configure('alerts.apprise_env = ["HOOK"]')
     with pytest.raises(ConfigError, match="HOOK must hold a URL"):
         outbox.check()
+
+
+def test_alerts_keep_the_keys_that_earlier_releases_stored(world, told, clock):
+    world.fail("r", "mail", how=NO)
+    cause = Letter.objects.get().cause
+    world.outage(3, "reserve", how=Retryable("busy"))
+    Heartbeat.objects.all().delete()
+    clock(hours=5)
+    told()
+    keys = set(Alert.objects.values_list("key", flat=True))
+    assert keys == {f"cause {cause.pk}", "provider reserve", "old letters", "workers"}

@@ -48,7 +48,7 @@ def sql(statement):
         return cursor.fetchall() if cursor.description else None
 
 
-def test_a_run_sent_to_the_api_is_carried_out_and_chores_are_done(stack, api):
+def test_a_run_sent_to_the_api_is_carried_out_and_periodic_jobs_are_done(stack, api):
     start(stack, "web", "worker", "scheduler")
     answer = httpx.post(
         f"{stack.url}/api/v1/runs",

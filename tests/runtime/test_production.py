@@ -42,7 +42,7 @@ class OverTls(Cluster):
     def prepare(self):
         self.port, authority = web.free_port(), trustme.CA()
         authority.cert_pem.write_to_path(self.home / "ca.pem")
-        with self.held(), self.admin() as database:
+        with self.in_use(), self.admin() as database:
             name = psycopg.sql.SQL("CREATE USER app PASSWORD {}").format(PASSWORD)
             database.execute(name)
             database.execute("CREATE DATABASE app OWNER app")
@@ -83,7 +83,7 @@ def test_pgmq_over_tls_with_an_odd_password_outlasts_a_restart(
             with psycopg.connect(url) as database:
                 return database.execute("DELETE FROM dashboard_rollup").rowcount
 
-        with cluster.held(), Stack(tmp_path, url) as stack:
+        with cluster.in_use(), Stack(tmp_path, url) as stack:
             assert stack.run("migrate").returncode == 0
             token = stack.run("token", "add", "shop", "--role=agent").stdout.strip()
             stack.start(tools(web_server, "charge"), parts=["web", *["worker", "scheduler"] * 2])
@@ -122,7 +122,7 @@ def test_redis_may_be_away_and_come_back(stack, web_server, redis_server, config
     Rollup.objects.all().delete()
     redis_server.__enter__()
     carry_out("after")
-    until(Rollup.objects.exists, 60)  # a chore has come through the broker
+    until(Rollup.objects.exists, 60)  # a periodic job has come through the broker
     assert len(keys(web_server)) == len(set(keys(web_server))) == 60
     assert all(process.poll() is None for process in stack.processes)
 

@@ -1,3 +1,5 @@
+"""`nixie audit`: checks that the audit log has not been altered."""
+
 from argparse import ArgumentParser
 from typing import Any
 
@@ -8,10 +10,13 @@ from evidence.errors import Conflict
 
 
 class Command(BaseCommand):
+    """Walks the whole chain."""
+
     help = "Verify the audit log's chain of hashes."
     requires_system_checks = []
 
     def add_arguments(self, parser: ArgumentParser) -> None:
+        """The one action, `verify`."""
         actions = parser.add_subparsers(dest="action", required=True)
         verify = actions.add_parser("verify", help="check every entry and print the head")
         verify.add_argument(
@@ -19,7 +24,12 @@ class Command(BaseCommand):
         )
 
     def handle(self, *, head: str | None, **_: Any) -> None:
-        found = audit.verify(head and head.strip().lower())
-        if found.problem:
-            raise Conflict(found.problem)
-        self.stdout.write(f"The audit log is intact. Entries: {found.entries}. Head: {found.head}")
+        """Print the head, or fail with the first problem."""
+        if head:
+            head = head.strip().lower()
+        result = audit.verify(head)
+        if result.problem:
+            raise Conflict(result.problem)
+        self.stdout.write(
+            f"The audit log is intact. Entries: {result.entries}. Head: {result.head}"
+        )

@@ -1,3 +1,5 @@
+"""`nixie check`: finds mistakes in a deployment."""
+
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +10,7 @@ from django.utils import timezone
 from dashboard.notices import outbox
 from dashboard.runtime import database, home
 from dashboard.worker import broker
-from dashboard.worker.app import worker_settings
+from dashboard.worker.engine import worker_settings
 from evidence.catalog import catalog
 from evidence.config import config_path
 from evidence.errors import ConfigError
@@ -17,34 +19,46 @@ MOST_SKEW = 5  # seconds
 
 
 class Command(check.Command):
+    """Nixie's own checks, and then Django's."""
+
     help = "Say what is wrong with nixie.toml, the environment, the database or the broker."
 
     def handle(self, *args: Any, **options: Any) -> None:
-        known, problems = catalog(), []
-        checks: list[Callable[[], object]] = [
-            known.check_secrets,
-            outbox.check,
-            worker_settings,
-            broker.reach,
-            _database,
-        ]
-        for one in checks:
-            try:
-                one()
-            except ConfigError as error:
-                problems.append(str(error))
-        for problem in problems[:-1]:
-            self.stderr.write(f"nixie: {problem}")
-        if problems:
-            raise ConfigError(problems[-1])
+        """Name every problem, or else sum up the configuration."""
+        known = catalog()
+        if problems := _problems():
+            for problem in problems[:-1]:
+                self.stderr.write(f"nixie: {problem}")
+            raise ConfigError(problems[-1])  # printed like the others, and sets the exit status
         super().handle(*args, **options)
         self.stdout.write(f"Configuration: {config_path() if config_path().exists() else 'none'}")
-        self.stdout.write(f"Tools: {', '.join(sorted(known.tools)) or 'none'}")
-        self.stdout.write(f"Python workflows: {', '.join(sorted(known.workflows)) or 'none'}")
-        self.stdout.write(f"Alert channels: {', '.join(outbox.channels()) or 'none'}")
+        self.stdout.write(f"Tools: {_listed(sorted(known.tools))}")
+        self.stdout.write(f"Python workflows: {_listed(sorted(known.workflows))}")
+        self.stdout.write(f"Alert channels: {_listed(outbox.channels())}")
 
 
-def _database() -> None:
+def _listed(names: list[str]) -> str:
+    return ", ".join(names) or "none"
+
+
+def _problems() -> list[str]:
+    checks: list[Callable[[], object]] = [
+        catalog().check_secrets,
+        outbox.check,
+        worker_settings,
+        broker.reach,
+        _check_database,
+    ]
+    problems = []
+    for run_check in checks:
+        try:
+            run_check()
+        except ConfigError as error:
+            problems.append(str(error))
+    return problems
+
+
+def _check_database() -> None:
     if home.database_is_private():
         return
     database.connect()
@@ -53,8 +67,8 @@ def _database() -> None:
         cursor.execute(
             "SELECT now(), current_setting('fsync'), current_setting('synchronous_commit')"
         )
-        now, *durable = cursor.fetchone()
-    if "off" in durable:
+        now, fsync, synchronous_commit = cursor.fetchone()
+    if "off" in (fsync, synchronous_commit):
         raise ConfigError(
             "PostgreSQL has fsync or synchronous_commit off: a crash could repeat an effect"
         )

@@ -1,3 +1,5 @@
+"""`nixie hold`: stops all work after the database was put back to an earlier time."""
+
 from typing import Any
 
 from django.core.management import BaseCommand
@@ -8,10 +10,13 @@ from evidence import recovery
 
 
 class Command(BaseCommand):
+    """For a restore that was made without `nixie restore`."""
+
     help = "After a restore: pause every provider, and treat unfinished effects as doubt."
     requires_system_checks = []
 
     def handle(self, **_: Any) -> None:
+        """Hold everything, and say what a person must resume."""
         runs = desk.hold(actor=COMMAND_LINE, reason="The database was restored from a backup.")
         self.stdout.write(f"Runs that may have gone on since the backup: {runs:,}.")
         self.stdout.write(f"Paused: {', '.join(recovery.providers_to_pause())}, and all batches.")

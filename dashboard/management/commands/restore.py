@@ -1,3 +1,5 @@
+"""`nixie restore`: loads what `nixie backup` wrote."""
+
 from argparse import ArgumentParser
 from pathlib import Path
 from typing import Any
@@ -9,16 +11,20 @@ from evidence import recovery
 
 
 class Command(BaseCommand):
+    """Loads, migrates and holds."""
+
     help = "Fill an empty database from a backup, and hold everything."
     requires_system_checks = []
 
     def add_arguments(self, parser: ArgumentParser) -> None:
+        """The file, and --complete."""
         parser.add_argument("file", type=Path)
         parser.add_argument(
             "--complete", action="store_true", help="nothing ran after the backup, so do not hold"
         )
 
     def handle(self, *, file: Path, complete: bool, **_: Any) -> None:
+        """Restore, and hold unless the backup is known to be complete."""
         if not complete:
             recovery.providers_to_pause()  # refuse now, and not with the database filled
         backups.load(file)

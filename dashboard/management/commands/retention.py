@@ -1,3 +1,5 @@
+"""`nixie retention`: removes old runs, or test runs."""
+
 from argparse import ArgumentParser
 from typing import Any
 
@@ -10,19 +12,24 @@ LABELS = {"remove": "Runs", "empty": "Runs' payloads", "purge": "Test runs"}
 
 
 class Command(BaseCommand):
+    """Does at once what the workers do bit by bit."""
+
     help = "Apply the [retention] ages now, or purge test runs."
     requires_system_checks = []
 
     def add_arguments(self, parser: ArgumentParser) -> None:
+        """--dry-run and --tests."""
         parser.add_argument("--dry-run", action="store_true", help="only count")
         parser.add_argument("--tests", action="store_true", help="remove finished test runs")
 
     def handle(self, *, dry_run: bool, tests: bool, **_: Any) -> None:
+        """Carry out or count each job, with a line for each."""
         jobs = [retention.purge()] if tests else retention.jobs()
         for job in jobs:
-            count = job.runs.count() if dry_run else sum(retention.carry_out(job, COMMAND_LINE))
-            self.stdout.write(
-                f"{LABELS[job.name]} {'to remove' if dry_run else 'removed'}: {count:,}"
-            )
+            if dry_run:
+                self.stdout.write(f"{LABELS[job.name]} to remove: {job.runs.count():,}")
+            else:
+                removed = sum(retention.carry_out(job, COMMAND_LINE))
+                self.stdout.write(f"{LABELS[job.name]} removed: {removed:,}")
         if not jobs:
             self.stdout.write("nixie.toml sets no [retention] age, so everything is kept.")

@@ -1,3 +1,5 @@
+"""`nixie scheduler`: the process that keeps the time."""
+
 from typing import Any
 
 from django.core.management import BaseCommand
@@ -9,11 +11,14 @@ from evidence.catalog import catalog
 
 
 class Command(BaseCommand):
-    help = "Send alerts, and have the workers do the periodic chores: batches, rules, reports."
+    """Runs Celery beat."""
+
+    help = "Send alerts, and have the workers do the periodic jobs: batches, rules, reports."
     requires_system_checks = []
 
     def handle(self, **_: Any) -> None:
-        catalog()
+        """Check the configuration, then run until stopped."""
+        catalog()  # refuses a bad nixie.toml now
         outbox.check()
         broker.check()
         app.Beat(quiet=True, redirect_stdouts=False).run()

@@ -1,3 +1,5 @@
+"""`nixie token`: manages API tokens."""
+
 from argparse import ArgumentParser
 from typing import Any
 
@@ -5,17 +7,19 @@ from django.core.management import BaseCommand
 
 from dashboard.access import accounts
 from dashboard.access.accounts import COMMAND_LINE
-from dashboard.management.commands.user import find_user
 from dashboard.models import TOKEN_ROLES, Token
 from evidence.errors import NotFound
 from evidence.values import storable_text
 
 
 class Command(BaseCommand):
+    """Every change is on record."""
+
     help = "Add, list and revoke API tokens."
     requires_system_checks = []
 
     def add_arguments(self, parser: ArgumentParser) -> None:
+        """The actions `add`, `list` and `revoke`."""
         actions = parser.add_subparsers(dest="action", required=True)
         add = actions.add_parser("add", help="add a token and print it, this once")
         add.add_argument("name")
@@ -24,18 +28,29 @@ class Command(BaseCommand):
         actions.add_parser("list", help="list the tokens in use")
         actions.add_parser("revoke", help="revoke a token").add_argument("name")
 
-    def handle(self, *, action: str, name: str = "", **options: Any) -> None:
-        live = Token.objects.filter(revoked_at=None).select_related("user").order_by("name")
+    def handle(self, *, action: str, **options: Any) -> None:
+        """Carry out the chosen action."""
         if action == "add":
-            user = None if options["user"] is None else find_user(options["user"])
-            new = Token(name=name, role=options["role"], user=user)
-            self.stdout.write(accounts.add_token(actor=COMMAND_LINE, token=new))
+            self._add(options["name"], role=options["role"], username=options["user"])
         elif action == "revoke":
-            if not (token := live.filter(name=storable_text(name)).first()):
-                raise NotFound(f"No token named {name!r} is in use.")
-            accounts.revoke_token(actor=COMMAND_LINE, token=token)
-            self.stdout.write(f"Revoked {name}.")
+            self._revoke(options["name"])
         else:
-            for token in live:
-                made = token.created_at.date()
-                self.stdout.write(f"{token.name}\t{token.role}\t{token.user or '-'}\t{made}")
+            self._list()
+
+    def _add(self, name: str, *, role: str, username: str | None) -> None:
+        token = Token(name=name, role=role)
+        if username is not None:
+            token.user = accounts.find_user(username)
+        self.stdout.write(accounts.add_token(actor=COMMAND_LINE, token=token))
+
+    def _revoke(self, name: str) -> None:
+        token = Token.objects.filter(revoked_at=None, name=storable_text(name)).first()
+        if token is None:
+            raise NotFound(f"No token named {name!r} is in use.")
+        accounts.revoke_token(actor=COMMAND_LINE, token=token)
+        self.stdout.write(f"Revoked {name}.")
+
+    def _list(self) -> None:
+        for token in Token.objects.filter(revoked_at=None).select_related("user").order_by("name"):
+            made = token.created_at.date()
+            self.stdout.write(f"{token.name}\t{token.role}\t{token.user or '-'}\t{made}")

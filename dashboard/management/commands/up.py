@@ -1,3 +1,5 @@
+"""`nixie up`: all of Nixie on one machine."""
+
 import fcntl
 import os
 from argparse import ArgumentParser
@@ -19,22 +21,21 @@ from evidence.errors import ConfigError
 
 
 class Command(BaseCommand):
+    """Supervises the parts. The demo overrides `configure`, `prepare` and `parts`."""
+
     help = "Run everything: database, migrations, web server, worker and scheduler."
     requires_system_checks = []
 
     def add_arguments(self, parser: ArgumentParser) -> None:
+        """--host and --port."""
         web.add_address(parser)
 
     def handle(self, *, host: str, port: int, **_: Any) -> None:
+        """Get the database ready, then keep the parts running until a signal comes."""
         url = web.local_url(host, port)
         os.environ["NIXIE_URL"] = settings.PUBLIC_URL or url  # for the parts' links
         with ExitStack() as stack:
-            try:
-                stack.enter_context(
-                    files.locked(home.path() / "up.lock", fcntl.LOCK_EX | fcntl.LOCK_NB)
-                )
-            except BlockingIOError:
-                raise ConfigError(f"Nixie is already running in {home.path()}") from None
+            _lock_the_home(stack)
             with web.listen(host, port):  # held meanwhile, so that nothing else is given it
                 self.configure()
                 web.ensure_secret_key()
@@ -43,13 +44,18 @@ class Command(BaseCommand):
                 broker.check()
                 advice = self.prepare()
                 connection.close()
-            lines = [f"Nixie is running at {settings.PUBLIC_URL or url}/", *advice]
-            lines.append(f"Its files are in {home.path()}. Ctrl-C stops it.")
-            Supervisor(self.parts(host, port), cluster).run(
+            lines = [
+                f"Nixie is running at {settings.PUBLIC_URL or url}/",
+                *advice,
+                f"Its files are in {home.path()}. Ctrl-C stops it.",
+            ]
+            supervisor = Supervisor(self.parts(host, port), cluster)
+            supervisor.run(
                 is_ready=lambda: _answers(url), announce=lambda: print(*lines, sep="\n", flush=True)
             )
 
     def configure(self) -> None:
+        """Runs before the database starts, to refuse a bad configuration early."""
         catalog().check_secrets()
         outbox.check()
 
@@ -60,7 +66,15 @@ class Command(BaseCommand):
         return ["To sign in, first make an account: nixie user add NAME --role admin"]
 
     def parts(self, host: str, port: int) -> list[Part]:
+        """The processes to keep running."""
         return [Part("web", f"--host={host}", f"--port={port}"), Part("worker"), Part("scheduler")]
+
+
+def _lock_the_home(stack: ExitStack) -> None:
+    try:
+        stack.enter_context(files.locked(home.path() / "up.lock", fcntl.LOCK_EX | fcntl.LOCK_NB))
+    except BlockingIOError:
+        raise ConfigError(f"Nixie is already running in {home.path()}") from None
 
 
 def _answers(url: str) -> bool:

@@ -1,3 +1,5 @@
+"""`nixie web`: the web server's process."""
+
 from argparse import ArgumentParser
 from typing import Any
 
@@ -8,12 +10,16 @@ from evidence.catalog import catalog
 
 
 class Command(BaseCommand):
+    """Runs gunicorn."""
+
     help = "Serve the pages and the API."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
+        """--host and --port."""
         web.add_address(parser)
 
     def handle(self, *, host: str, port: int, **_: Any) -> None:
+        """Check the configuration, then serve until stopped."""
         catalog().check_secrets()
         web.ensure_secret_key()
         web.Server(web.listen(host, port)).run()

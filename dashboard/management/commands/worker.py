@@ -1,3 +1,5 @@
+"""`nixie worker`: the process that makes the calls."""
+
 import os
 import warnings
 from argparse import ArgumentParser
@@ -8,15 +10,19 @@ from celery.exceptions import SecurityWarning
 from django.core.management import BaseCommand
 
 from dashboard.worker import broker
-from dashboard.worker.app import DEFAULT_CONCURRENCY, app, worker_settings
+from dashboard.worker.app import app
+from dashboard.worker.engine import DEFAULT_CONCURRENCY, worker_settings
 from evidence.catalog import catalog
 
 
 class Command(BaseCommand):
+    """Runs a Celery worker with the engine inside it."""
+
     help = "Carry out runs. SIGTERM stops new calls and lets those in flight finish."
     requires_system_checks = []
 
     def add_arguments(self, parser: ArgumentParser) -> None:
+        """Flags that override NIXIE_CONCURRENCY, NIXIE_TOOLS and NIXIE_WORKFLOWS."""
         parser.add_argument(
             "--concurrency",
             metavar="N",
@@ -26,8 +32,10 @@ class Command(BaseCommand):
         parser.add_argument("--workflows", metavar="A,B", help="take only runs of these")
 
     def handle(self, **options: Any) -> None:
-        for name in filter(options.get, ("concurrency", "tools", "workflows")):
-            os.environ[f"NIXIE_{name.upper()}"] = options[name]
+        """Check the configuration, then work until stopped."""
+        for name in ("concurrency", "tools", "workflows"):
+            if options[name]:
+                os.environ[f"NIXIE_{name.upper()}"] = options[name]
         catalog().check_secrets(worker_settings()["tools"])
         broker.check()
         with suppress(AttributeError, OSError):
@@ -35,7 +43,12 @@ class Command(BaseCommand):
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         # Celery warns root because of pickled messages, and only JSON is accepted here.
         warnings.simplefilter("ignore", SecurityWarning)
-        alone = {"without_gossip": True, "without_mingle": True, "without_heartbeat": True}
-        worker = app.Worker(quiet=True, redirect_stdouts=False, **alone)
+        worker = app.Worker(
+            quiet=True,
+            redirect_stdouts=False,
+            without_gossip=True,
+            without_mingle=True,
+            without_heartbeat=True,
+        )
         worker.start()
         raise SystemExit(worker.exitcode)

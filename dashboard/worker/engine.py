@@ -1,0 +1,66 @@
+"""Starts and stops the engine with the Celery worker, and reads the worker's settings."""
+
+import gc
+import os
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from celery import bootsteps, signals
+
+from dashboard.worker import broker
+from evidence.catalog import catalog
+from evidence.errors import ConfigError
+
+DEFAULT_CONCURRENCY = 64
+
+
+def worker_settings() -> dict[str, Any]:
+    """The engine's arguments, from the environment. None stands for all tools or workflows."""
+    concurrency = os.environ.get("NIXIE_CONCURRENCY") or str(DEFAULT_CONCURRENCY)
+    if not concurrency.isdecimal() or int(concurrency) < 1:
+        raise ConfigError(f"The concurrency must be a whole number above 0, not {concurrency!r}")
+    tools = _names_in("NIXIE_TOOLS")
+    if unknown := set(tools) - catalog().tools.keys():
+        raise ConfigError(f"The worker's tools: there is no tool named {min(unknown)!r}")
+    return {
+        "concurrency": int(concurrency),
+        "tools": tools or None,
+        "workflows": _names_in("NIXIE_WORKFLOWS") or None,
+    }
+
+
+def _names_in(variable: str) -> list[str]:
+    return os.environ.get(variable, "").replace(",", " ").split()
+
+
+class Engine(bootsteps.StartStopStep):
+    """Runs the draining loop for as long as the Celery worker lives."""
+
+    wake: Callable[[], None] = staticmethod(lambda: None)  # until the loop is made
+
+    def create(self, parent: Any) -> Any:
+        """Make the loop. Celery keeps it as `self.obj`, and calls its `start` and `stop`."""
+        from evidence.engine.database import use_pool
+        from evidence.engine.worker import Worker
+
+        use_pool()
+        gc.freeze()  # the collector need not look through the loaded modules again and again
+        worker = Worker(**worker_settings())
+        Engine.wake = worker.wake
+        broker.noticed.connect(lambda **_: worker.wake(), weak=False)
+        signals.worker_shutting_down.connect(self.drain, weak=False)
+        return worker
+
+    def drain(self, **_: Any) -> None:
+        """Begin to stop. Runs in the signal's handler: Celery takes seconds to reach `stop`."""
+
+        def stop() -> None:
+            with suppress(RuntimeError):  # not started yet
+                self.obj.stop()
+
+        threading.Thread(target=stop, daemon=True).start()
+
+    def terminate(self, parent: Any) -> None:
+        """A cold shutdown does not wait for calls in flight."""
