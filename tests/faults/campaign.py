@@ -3,6 +3,7 @@
 from tests.deployment import client, deployed  # isort: skip
 
 import argparse
+import re
 import sys
 import threading
 import time
@@ -17,13 +18,18 @@ from tests.faults.providers import Providers
 
 SECONDS_TO_SETTLE = 180
 ROUND = 2.5  # seconds over which one strike's share of the runs is sent
+ENGINE_FAILED = re.compile("The engine failed|The draining loop failed")
 
 
-def campaign(runs, kills, seed, guard_off):
+def campaign(runs, kills, seed, guard_off, engine_bug):
     started, over = time.monotonic(), threading.Event()
     with Providers(seed) as providers, deployed() as (cluster, stack), ThreadPoolExecutor() as pool:
-        guard = {"CAMPAIGN_GUARD_OFF": "1"} if guard_off else {}
-        stack.start(providers.config(), env=guard, parts=["web", "scheduler"])
+        sabotage = {}
+        if guard_off:
+            sabotage["CAMPAIGN_GUARD_OFF"] = "1"
+        if engine_bug:
+            sabotage["CAMPAIGN_ENGINE_BUG"] = "1"
+        stack.start(providers.config(), env=sabotage, parts=["web", "scheduler"])
         chaos, agent = Chaos(cluster, stack, providers, seed), client(stack, "agent", "agent")
         team = [Operator(client(stack, n, "operator"), providers, f"{seed}{n}") for n in "ab"]
         shifts = [pool.submit(operator.work, over, 2) for operator in team]
@@ -60,20 +66,23 @@ def campaign(runs, kills, seed, guard_off):
             "runs at the end": dict(Counter(Run.objects.values_list("status", flat=True))),
             "seconds": round(time.monotonic() - started),
         }
-        return report(facts, judge.doubts(), judge.violations(run_ids, providers.ledger), stack)
+        violations = judge.violations(run_ids, providers.ledger)
+        violations["failures of the engine"] = engine_failures(stack.log())
+        return report(facts, judge.doubts(), violations)
 
 
-def report(facts, doubts, violations, stack):
+def engine_failures(log):
+    """A run recovers from a bug in the engine as from a crash, so only the log shows one."""
+    return [log[match.start() :][:3000] for match in ENGINE_FAILED.finditer(log)]
+
+
+def report(facts, doubts, violations):
     print("", *(f"{name}: {value}" for name, value in facts.items()), sep="\n")
     for tool, (doubted, did, did_not) in doubts.items():
         verdicts = f"{did + did_not} needed a person ({did} had happened, {did_not} had not)"
         print(f"{tool}: {doubted} steps were in doubt; {verdicts}")
     for name, found in violations.items():
         print(f"{name}: {len(found)}", *found[:5])
-    if crashes := stack.log().count("The engine failed"):
-        print(
-            f"The engine failed {crashes} times:", stack.log().split("The engine failed")[1][:3000]
-        )
     return any(violations.values())
 
 
@@ -83,4 +92,5 @@ if __name__ == "__main__":
     parser.add_argument("--kills", type=int, default=100)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--guard-off", action="store_true", help="resend steps that are in doubt")
+    parser.add_argument("--engine-bug", action="store_true", help="raise an error in the engine")
     sys.exit(campaign(**vars(parser.parse_args())))

@@ -3,12 +3,21 @@
 import os
 
 from evidence import workflow
-from evidence.engine import policy
+from evidence.engine import policy, worker
 
 STEPS = ["reserve", "charge", "mail"]
 
 if os.environ.get("CAMPAIGN_GUARD_OFF"):  # resend whatever may have happened, as a plain queue does
     policy.may_send = lambda *_: True
+
+if os.environ.get("CAMPAIGN_ENGINE_BUG"):  # it harms no run, so the ledger cannot show it
+    real_fly = worker.fly
+
+    def fly_and_fail(flight):
+        real_fly(flight)
+        raise RuntimeError("A bug in the engine")
+
+    worker.fly = fly_and_fail
 
 
 def payload(step, run_id):

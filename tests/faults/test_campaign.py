@@ -31,3 +31,9 @@ def test_nothing_repeats_or_vanishes_under_faults(campaign):
 def test_the_campaign_fails_with_a_guard_off(campaign):
     status, counts = campaign("--runs=40", "--kills=0", "--guard-off")
     assert status == 1 and counts["repeated effects"]
+
+
+def test_the_campaign_fails_when_the_engine_does_though_no_run_is_harmed(campaign):
+    status, counts = campaign("--runs=2", "--kills=0", "--engine-bug")
+    assert status == 1 and counts["failures of the engine"]
+    assert counts["repeated effects"] == counts["acknowledged runs unaccounted for"] == 0
