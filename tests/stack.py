@@ -30,12 +30,13 @@ NIXIE = [sys.executable, str(Path(__file__).parent.parent / "manage.py")]
 SECONDS_TO_START = 60
 
 
-def current_database_url():
+def current_database_url(name=None):
+    """Of the database that Django is connected to, or of another on its server."""
     found = connection.settings_dict
     user = ":".join(quote(found[key], safe="") for key in ("USER", "PASSWORD"))
     place = f"{quote(found['HOST'], safe='')}:{found['PORT'] or 5432}"
     options = urlencode(found["OPTIONS"], quote_via=quote)
-    return f"postgresql://{user}@{place}/{quote(found['NAME'])}?{options}"
+    return f"postgresql://{user}@{place}/{quote(name or found['NAME'])}?{options}"
 
 
 def clean_environment():

@@ -1,0 +1,1 @@
+"""What the first release, commit aeb7c0d, stored and offered must keep working."""
