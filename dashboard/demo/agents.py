@@ -14,6 +14,7 @@ _import_tries: dict[str, int] = {}
 
 @workflow("support")
 def support(run: WorkflowRun, ticket: dict[str, Any]) -> None:
+    """Answer a ticket with the tool that a model chooses."""
     choice = run.step("decide", "route", ticket, intent="Decide how to answer the ticket")
     run.step(
         "reply",
@@ -27,6 +28,7 @@ def support(run: WorkflowRun, ticket: dict[str, Any]) -> None:
 
 @workflow("renewal")
 def renewal(run: WorkflowRun, order: dict[str, Any]) -> None:
+    """Charge for another month, and tell the customer."""
     draft = run.step("draft", "write", order, intent="Write the renewal notice")
     charge = {
         "customer": order["email"],
@@ -43,6 +45,7 @@ def renewal(run: WorkflowRun, order: dict[str, Any]) -> None:
 
 @workflow("onboarding")
 def onboarding(run: WorkflowRun, signup: dict[str, Any]) -> None:
+    """Open an account, and welcome the customer."""
     customer = {"customer": signup["email"], "number": signup["number"]}
     run.step("account", "open_account", customer, intent="Open the customer's account")
     if signup.get("contacts"):
@@ -61,4 +64,5 @@ def onboarding(run: WorkflowRun, signup: dict[str, Any]) -> None:
 def _import_contacts(run_id: str) -> None:
     """Hangs the first two times, so that the run loses its worker twice."""
     _import_tries[run_id] = _import_tries.get(run_id, 0) + 1
-    time.sleep(60 if _import_tries[run_id] <= 2 else 0)
+    if _import_tries[run_id] <= 2:
+        time.sleep(60)

@@ -13,6 +13,8 @@ Entry = dict[str, Any]
 
 
 class Ledger:
+    """The effects so far. Hold `lock` to look one up and add it in one go."""
+
     def __init__(self, file: Path) -> None:
         self.lock = threading.RLock()
         self._file = file
@@ -24,7 +26,7 @@ class Ledger:
             self._keep(json.loads(line))
 
     def add(self, kind: str, summary: str, *, id: str = "", key: str = "", note: str = "") -> Entry:
-        """A second effect with the same summary is a duplicate, whatever its key or amount."""
+        """Note an effect. One with the same summary is a duplicate, whatever its key or amount."""
         with self.lock, self._file.open("a") as file:
             entry = {"kind": kind, "summary": summary, "key": key, "note": note}
             entry["id"] = id or f"{kind[:2].lower()}_{len(self._entries) + 7000}"
@@ -33,13 +35,15 @@ class Ledger:
             return self._keep(entry)
 
     def under(self, key: str) -> Entry | None:
+        """The latest effect with this idempotency key."""
         return self._by_key.get(key)
 
     def report(self, query: str) -> dict[str, Any]:
+        """The newest entries that contain `query`, and the totals of all."""
         with self.lock:
-            found = [e for e in self._entries if query.lower() in str([*e.values()]).lower()]
+            matches = [entry for entry in reversed(self._entries) if _contains(entry, query)]
             return {
-                "entries": found[::-1][:SHOWN],
+                "entries": matches[:SHOWN],
                 "totals": Counter(sorted(entry["kind"] for entry in self._entries)),
                 "duplicates": len(self._entries) - len(self._copies),
             }
@@ -51,3 +55,7 @@ class Ledger:
         self._entries.append(entry)
         self._by_key[entry["key"]] = entry
         return entry
+
+
+def _contains(entry: Entry, query: str) -> bool:
+    return query.lower() in str(list(entry.values())).lower()

@@ -18,7 +18,8 @@ from deadletters.models import Rule
 
 
 @transaction.atomic
-def furnish() -> None:
+def seed() -> None:
+    """Store a day of history for the charts, a rule and a schedule."""
     rollups.add(_history())
     rules.save(Rule(name="Replay when mail is back", provider="mail"), actor=COMMAND_LINE)
     schedules.save(Schedule(name="Morning handover", recipients=OPERATORS), actor=COMMAND_LINE)
@@ -26,10 +27,11 @@ def furnish() -> None:
 
 def _history() -> Iterator[Rollup]:
     """A made-up day for the charts, which label it as demo data."""
-    dice, now = random.Random(1), timezone.now()
-    for back in [*range(1, 60), *range(60, 24 * 60, 5)]:
-        usual = {"start": now - timedelta(minutes=back), "sample_data": True}
-        bump = math.exp(-(((back % 300 - 28) / 5) ** 2))  # a slow spell every five hours
+    dice = random.Random(1)
+    now = timezone.now()
+    for minutes_ago in [*range(1, 60), *range(60, 24 * 60, 5)]:
+        usual = {"start": now - timedelta(minutes=minutes_ago), "sample_data": True}
+        bump = math.exp(-(((minutes_ago % 300 - 28) / 5) ** 2))  # a slow spell every five hours
         age = dice.uniform(0.4, 2) + 24 * bump
         yield Rollup(measure=rollups.SAMPLES, count=1, **usual)
         yield Rollup(measure="queue_age", count=1, total=age, peak=age, **usual)

@@ -1,3 +1,5 @@
+"""The usual settings, with the demo's commands and pages added."""
+
 from dashboard.settings import *  # noqa: F403
 from dashboard.settings import ASSETS, INSTALLED_APPS, PACKAGE, TEMPLATES
 

@@ -20,41 +20,58 @@ FAILED_LATE = "Answered 500"  # the effect happens, and the answer is an error
 OPERATORS = "ops@larkspur.example"  # they get Nixie's own mail, even in an outage
 BUSY = 0.06  # the share of calls that get a 429
 
-Answer = tuple[int, dict[str, Any]] | None
+Answer = tuple[int, dict[str, Any]] | None  # a status and a body; None closes the connection
+# By path: the kind of effect, and its summary for the ledger.
 EFFECTS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "/charges": (
         "Charge",
-        lambda b: f"{b['cents'] / 100:.2f} from {b['customer']} (#{b['invoice']})",
+        lambda body: f"{body['cents'] / 100:.2f} from {body['customer']} (#{body['invoice']})",
     ),
-    "/refunds": ("Refund", lambda b: f"of {b['result']['id']} to {b['payload']['customer']}"),
-    "/accounts": ("Account", lambda b: f"for {b['customer']} (#{b['number']})"),
+    "/refunds": (
+        "Refund",
+        lambda body: f"of {body['result']['id']} to {body['payload']['customer']}",
+    ),
+    "/accounts": ("Account", lambda body: f"for {body['customer']} (#{body['number']})"),
     "/closures": (
         "Closure",
-        lambda b: f"for {b['payload']['customer']} (#{b['payload']['number']})",
+        lambda body: f"for {body['payload']['customer']} (#{body['payload']['number']})",
     ),
-    "/billing": ("Invoice", lambda b: f"{b['type']} of {b['taskId']}"),
-    "/texts": ("Text", lambda b: f"to {b['phone']} (#{b['number']})"),
+    "/billing": ("Invoice", lambda body: f"{body['type']} of {body['taskId']}"),
+    "/texts": ("Text", lambda body: f"to {body['phone']} (#{body['number']})"),
 }
+IDEMPOTENT = ("/charges", "/refunds")  # these drop the repeats of a key
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 256
 
 
 class StandIns:
+    """All the providers. They work, but for an outage, a few 429s and the planned mishaps."""
+
     def __init__(self, ledger: Ledger, token: str) -> None:
         self.ledger = ledger
         self.token = token
         self.outage = False
-        self.wants_trouble = False
+        self.wants_failures = False
         self._mishaps: dict[tuple[str, int], deque[Any]] = defaultdict(deque)
 
-    def serve(self, smtp_port: int, http_port: int) -> ThreadingHTTPServer:
+    def serve(self, *, smtp_port: int, http_port: int) -> ThreadingHTTPServer:
+        """Start the mail server. Returns the HTTP server, for the caller to run."""
+
+        class Handler(_Handler):
+            stand_ins = self
+
         Controller(
             self, hostname="127.0.0.1", port=smtp_port, server_hostname="mail.example"
         ).start()
-        handler = type("Handler", (_Handler,), {"stand_ins": self})
-        server = type("Server", (ThreadingHTTPServer,), {"request_queue_size": 256})
-        return server(("127.0.0.1", http_port), handler)
+        return _Server(("127.0.0.1", http_port), Handler)
 
     def plan(self, where: str, number: int, *mishaps: Any) -> None:
-        """What the next calls about this order, ticket or sign-up meet with."""
+        """Say what the next calls about this order, ticket or sign-up meet with.
+
+        `where` is "mail", "model" or a path. A mishap is LOST, FAILED_LATE, an SMTP reply, the
+        arguments of `refusal`, or a function that spoils what the model says."""
         self._mishaps[where, number].extend(mishaps)
 
     def _next(self, where: str, number: Any) -> Any:
@@ -62,15 +79,18 @@ class StandIns:
         return planned.popleft() if planned else None
 
     async def handle_DATA(self, server: SMTP, _: object, envelope: Envelope) -> str:
+        """Take or refuse a mail. aiosmtpd calls this by name."""
         message = message_from_bytes(envelope.original_content or b"", policy=policy.default)
-        subject, to = str(message["Subject"]), ", ".join(envelope.rcpt_tos)
-        number = re.search(r"#(\d+)", subject)
+        subject = str(message["Subject"])
+        to = ", ".join(envelope.rcpt_tos)
         if to == OPERATORS:
             self.ledger.add("Notice", f"{subject} ({message['Date']})", id=message["Message-ID"])
             return "250 2.0.0 Queued"
         if self.outage:
             return "421 4.3.2 Service not available, try again later"
-        mishap = self._next("mail", number and int(number[1]))
+        mishap = None
+        if number := re.search(r"#(\d+)", subject):
+            mishap = self._next("mail", int(number[1]))
         if mishap not in (None, LOST):
             return mishap.format(to=to)
         self.ledger.add("Mail", f"to {to}: {subject}", id=message["Message-ID"], note=mishap or "")
@@ -79,16 +99,25 @@ class StandIns:
         return f"250 2.0.0 Queued as {random.getrandbits(40):X}"
 
     def answer(self, path: str, key: str, body: Any) -> Answer:
+        """Answer an HTTP request. `key` is its idempotency key."""
         if path.startswith("/accounts?key="):
-            found = self.ledger.under(unquote(path.partition("=")[2]))
-            return (200, {"id": found["id"]}) if found else (404, {})
+            return self._look_up(unquote(path.removeprefix("/accounts?key=")))
         if path == "/ledger":
             return 200, self.ledger.report(body["q"]) | {"outage": self.outage}
-        if path in ("/outage_on", "/outage_off", "/trouble"):
-            self.wants_trouble |= path == "/trouble"
-            self.outage = {"/outage_on": True, "/outage_off": False}.get(path, self.outage)
+        if path in ("/outage_on", "/outage_off"):
+            self.outage = path == "/outage_on"
             return 200, {}
-        return self._effect(path, key, body) if path in EFFECTS else self._model(body)
+        if path == "/trouble":
+            self.wants_failures = True
+            return 200, {}
+        if path in EFFECTS:
+            return self._effect(path, key, body)
+        return self._model(body)
+
+    def _look_up(self, key: str) -> Answer:
+        if entry := self.ledger.under(key):
+            return 200, {"id": entry["id"]}
+        return 404, {}
 
     def _effect(self, path: str, key: str, body: Any) -> Answer:
         kind, summarise = EFFECTS[path]
@@ -98,11 +127,14 @@ class StandIns:
         if path == "/charges" and not mishap and random.random() < BUSY:
             return refusal(429, "rate_limit", "Too many requests.")
         with self.ledger.lock:
-            entry = self.ledger.under(key) if path in ("/charges", "/refunds") else None
-            entry = entry or self.ledger.add(kind, summarise(body), key=key, note=mishap or "")
+            entry = self.ledger.under(key) if path in IDEMPOTENT else None
+            if entry is None:
+                entry = self.ledger.add(kind, summarise(body), key=key, note=mishap or "")
         if mishap == FAILED_LATE:
             return refusal(500, "api_error", "Something went wrong on our side.")
-        return None if mishap else (200, {"id": entry["id"]})
+        if mishap == LOST:
+            return None
+        return 200, {"id": entry["id"]}
 
     def _model(self, request: Any) -> Answer:
         asked = json.loads(request["messages"][-1]["content"])
@@ -117,13 +149,15 @@ class StandIns:
             subject = f"Re: {asked['question']} (#{asked['number']})"
             mail = {"to": asked["email"], "subject": subject, "body": text}
             said = {"tool": "mail", "payload": mail, "why": "The help pages answer this."}
-        said = mishap(said) if mishap else said
+        if mishap:
+            said = mishap(said)
         content = said if isinstance(said, str) else json.dumps(said)
         usage = {"prompt_tokens": len(str(request)) // 4, "completion_tokens": len(content) // 4}
         return 200, {"choices": [{"message": {"content": content}}], "usage": usage}
 
 
 def refusal(status: int, code: str, message: str) -> Answer:
+    """An error, in the shape that Stripe and OpenAI give theirs."""
     return status, {"error": {"code": code, "message": message}}
 
 
@@ -140,12 +174,13 @@ class _Handler(BaseHTTPRequestHandler):
             except (LookupError, TypeError, ValueError) as error:
                 answer = refusal(400, "invalid_request", f"The stand-in cannot use this: {error!r}")
         if answer:
-            self.send_response(answer[0])
+            status, reply = answer
+            self.send_response(status)
             self.send_header("Content-Type", "application/json")
-            if answer[0] == 500:
+            if status == 500:
                 self.send_header("Stripe-Should-Retry", "false")
             self.end_headers()
-            self.wfile.write(json.dumps(answer[1]).encode())
+            self.wfile.write(json.dumps(reply).encode())
 
     do_GET = do_POST
 

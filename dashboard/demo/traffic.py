@@ -25,19 +25,25 @@ OUTAGE_RUNS = 400  # the rush that an outage meets with; after it, the usual flo
 
 
 class Traffic:
+    """Starts runs, and tells the stand-ins how each should fare."""
+
     def __init__(self, stand_ins: StandIns) -> None:
         self._stand_ins = stand_ins
         self._numbers = count(1001 + Run.objects.count())
 
     def flow(self) -> None:
-        self._stand_ins.wants_trouble = not Run.objects.exists()
+        """Start a run every two seconds, for ever. A new demo begins with a round of failures."""
+        self._stand_ins.wants_failures = not Run.objects.exists()
         rush = 0
         for tick in count():
-            rush = rush + 1 if self._stand_ins.outage else 0
+            if self._stand_ins.outage:
+                rush += 1
+            else:
+                rush = 0
             try:
-                if self._stand_ins.wants_trouble:
-                    self._stand_ins.wants_trouble = False
-                    self.trouble()
+                if self._stand_ins.wants_failures:
+                    self._stand_ins.wants_failures = False
+                    self.start_failures()
                 if 0 < rush <= OUTAGE_RUNS:
                     self.start("renewal")
                 elif tick % 20 == 0:
@@ -47,7 +53,8 @@ class Traffic:
                 connection.close()
             time.sleep(0.1)
 
-    def trouble(self) -> None:
+    def start_failures(self) -> None:
+        """Start runs that between them fail in every way."""
         greylisted = ["451 4.7.1 Greylisted, please try again later"] * 3
         full = "552 5.2.2 <{to}>: mailbox is full"
         declined = (402, "card_declined", "The card was declined.")
@@ -60,7 +67,8 @@ class Traffic:
         def invent_tool(said: Any) -> Any:
             return said | {"tool": "issue_credit", "why": "A credit would calm the customer."}
 
-        troubles: list[tuple[int, str, str, list[Any]]] = [
+        # How many runs, of which workflow, meet where with which mishaps.
+        failures: list[tuple[int, str, str, list[Any]]] = [
             (4, "renewal", "mail", [full]),
             (2, "renewal", "mail", [LOST]),
             (1, "renewal", "/charges", [FAILED_LATE]),
@@ -73,7 +81,7 @@ class Traffic:
             (1, "support", "model", [invent_tool]),
             (1, "support", "model", [no_quota]),
         ]
-        for times, workflow, where, mishaps in troubles:
+        for times, workflow, where, mishaps in failures:
             for _ in range(times):
                 self.start(workflow, where, *mishaps)
         for number in range(2):
@@ -89,8 +97,10 @@ class Traffic:
     def start(
         self, workflow: str, where: str = "", *mishaps: Any, expires_in: int = 0, **more: Any
     ) -> None:
+        """Start a run for a new customer. `more` adds to its input, or with None takes away."""
         about = self._customer()
-        about |= {"question": random.choice(QUESTIONS)} if workflow == "support" else {}
+        if workflow == "support":
+            about["question"] = random.choice(QUESTIONS)
         if mishaps:
             self._stand_ins.plan(where, about["number"], *mishaps)
         start_run(

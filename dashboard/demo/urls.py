@@ -1,3 +1,5 @@
+"""The usual routes, and the stand-ins' page."""
+
 from django.urls import path
 
 from dashboard import urls

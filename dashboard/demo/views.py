@@ -23,6 +23,7 @@ SWITCHES = {
 
 @require_safe
 def ledger(request: HttpRequest) -> HttpResponse:
+    """The effects that really happened, to compare with what Nixie says."""
     query = storable_text(request.GET.get("q", "").strip(), 200)
     context = _ask("ledger", {"q": query})
     for entry in context["entries"]:
@@ -32,6 +33,7 @@ def ledger(request: HttpRequest) -> HttpResponse:
 
 @require_POST
 def switch(request: HttpRequest) -> HttpResponse:
+    """Begin or end an outage, or ask for another round of failures."""
     operator(request)
     if (name := request.POST.get("switch", "")) not in SWITCHES:
         raise Invalid("switch", f"must be one of {', '.join(SWITCHES)}")

@@ -9,71 +9,112 @@ from urllib.parse import urlencode
 from django.utils import timezone
 
 from dashboard.measures.definitions import MEASURES, Kind
-from dashboard.measures.series import Series, Span, series
+from dashboard.measures.series import Line, Series, Span, series
 from evidence.values import dumps, storable_text
 
 
 @dataclass(frozen=True)
 class Chart:
+    """What a page needs to show one series."""
+
     series: Series
 
     @property
     def address(self) -> str:
-        """Of the measure's own page, for the same span."""
+        """The address of the measure's own page, for the same span."""
         span = self.series.span
         return self._link(since=span.since.isoformat(), until=span.until.isoformat())
 
     @property
     def table(self) -> list[tuple[datetime, list[tuple[float | None, str]]]]:
         """Newest first: the time, and each line's value and link."""
-        return [
-            (time, [(line.values[at], self._point(time, line.key)) for line in self.series.lines])
-            for at, time in reversed(list(enumerate(self.series.span.times)))
-        ]
+        rows = []
+        for index, time in enumerate(self.series.span.times):
+            cells = [
+                (line.values[index], self._point(time, line.key)) for line in self.series.lines
+            ]
+            rows.append((time, cells))
+        rows.reverse()
+        return rows
 
     @property
     def figure(self) -> str:
-        """Plain data: building it from plotly's classes would take most of the page's time."""
-        measure, span, lines = self.series.measure, self.series.span, self.series.lines
-        times = [_wall(time) for time in span.times]
-        style: dict[str, Any] = {"type": "bar"}
-        if measure.kind not in (Kind.COUNT, Kind.LEVEL):
-            style = {"mode": "lines+markers", "marker": {"size": 4}, "line": {"width": 1.75}}
-        data = [
-            {
-                "x": times,
-                "y": [value and round(value, 3) for value in line.values],
-                "name": escape(storable_text(line.name, 48), quote=False),  # plotly reads some HTML
-                "meta": urlencode({"line": line.key}),
-                **style,
-            }
-            for line in lines
-        ]
-        layout: dict[str, Any] = {
-            "margin": dict.fromkeys("lrtb", 8),
+        """Plotly's JSON. Building it from plotly's classes would take most of the page's time."""
+        times = [_wall(time) for time in self.series.span.times]
+        traces = [self._trace(line, times) for line in self.series.lines]
+        return dumps({"data": traces, "layout": self._layout()})
+
+    def _trace(self, line: Line, times: list[str]) -> dict[str, Any]:
+        trace = {
+            "x": times,
+            "y": [None if value is None else round(value, 3) for value in line.values],
+            "name": escape(storable_text(line.name, 48), quote=False),  # plotly reads some HTML
+            "meta": urlencode({"line": line.key}),
+        }
+        if self.series.measure.kind in (Kind.COUNT, Kind.LEVEL):
+            return {**trace, "type": "bar"}
+        return {**trace, "mode": "lines+markers", "marker": {"size": 4}, "line": {"width": 1.75}}
+
+    def _layout(self) -> dict[str, Any]:
+        lines = self.series.lines
+        layout = {
+            "margin": {"l": 8, "r": 8, "t": 8, "b": 8},
             "barmode": "stack",
             "showlegend": lines[0].key != "" or len(lines) > 1,
             "legend": {"orientation": "h", "y": -0.14, "yanchor": "top", "traceorder": "normal"},
-            "xaxis": {"type": "date", "showgrid": False, "automargin": True},
-            "yaxis": {"rangemode": "nonnegative", "ticksuffix": measure.unit, "automargin": True},
-            "meta": [self._point(time) for time in span.times],
+            "xaxis": self._time_axis(),
+            "yaxis": self._value_axis(),
+            "meta": [self._point(time) for time in self.series.span.times],
         }
-        half = timedelta(seconds=span.step / 2)
-        layout["xaxis"]["range"] = [_wall(span.since - half), _wall(span.times[-1] + half)]
-        short = span.until - span.since <= timedelta(days=1)
-        layout["xaxis"]["tickformat"] = "%H:%M" if short else "%e %b"
-        layout["xaxis"]["hoverformat"] = "%e %b %H:%M"
-        layout["yaxis"]["autorangeoptions"] = {"include": [0, 0.01 if measure.unit == " s" else 1]}
         if self.series.sample_until:
-            shade = {"type": "rect", "yref": "paper", "y0": 0, "y1": 1, "layer": "below"}
-            shade |= {"x0": _wall(span.since - half), "x1": _wall(self.series.sample_until + half)}
-            shade |= {"fillcolor": "rgba(128,128,128,0.1)", "line": {"width": 0}}
-            layout["shapes"] = [
-                shade | {"label": {"text": "Demo data", "textposition": "top left"}}
-            ]
-        return dumps({"data": data, "layout": layout})
+            layout["shapes"] = [self._demo_shade(self.series.sample_until)]
+        return layout
+
+    def _time_axis(self) -> dict[str, Any]:
+        span = self.series.span
+        within_a_day = span.until - span.since <= timedelta(days=1)
+        return {
+            "type": "date",
+            "showgrid": False,
+            "automargin": True,
+            "range": self._edges(span.times[-1]),
+            "tickformat": "%H:%M" if within_a_day else "%e %b",
+            "hoverformat": "%e %b %H:%M",
+        }
+
+    def _value_axis(self) -> dict[str, Any]:
+        measure = self.series.measure
+        lowest_top = 0.01 if measure.in_seconds else 1
+        return {
+            "rangemode": "nonnegative",
+            "ticksuffix": measure.unit,
+            "automargin": True,
+            "autorangeoptions": {"include": [0, lowest_top]},
+        }
+
+    def _demo_shade(self, last_point: datetime) -> dict[str, Any]:
+        left, right = self._edges(last_point)
+        return {
+            "type": "rect",
+            "yref": "paper",
+            "y0": 0,
+            "y1": 1,
+            "layer": "below",
+            "x0": left,
+            "x1": right,
+            "fillcolor": "rgba(128,128,128,0.1)",
+            "line": {"width": 0},
+            "label": {"text": "Demo data", "textposition": "top left"},
+        }
+
+    def _edges(self, last_point: datetime) -> list[str]:
+        """From the first point to this one, and half a step beyond: bars are centred on points."""
+        span = self.series.span
+        half = timedelta(seconds=span.step / 2)
+        return [_wall(span.since - half), _wall(last_point + half)]
 
     def _point(self, time: datetime, line: str = "") -> str:
+        """The address of the rows behind one point."""
         until = time + timedelta(seconds=self.series.span.step)
         return self._link("rows/", since=time.isoformat(), until=until.isoformat(), line=line)
 
@@ -84,6 +125,7 @@ class Chart:
 
 
 def charts(span: Span, *names: str) -> list[Chart]:
+    """The charts of the named measures, or of all."""
     return [Chart(series(MEASURES[name], span)) for name in names or MEASURES]
 
 

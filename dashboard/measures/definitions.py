@@ -29,6 +29,8 @@ OLDER = "Older"
 
 
 class Kind(StrEnum):
+    """How a measure's rows become one figure."""
+
     # Of things that happen, each counted once:
     DURATION = "duration"  # their mean, and the longest
     SHARE = "share"  # the percentage with the value 1
@@ -40,6 +42,8 @@ class Kind(StrEnum):
 
 @dataclass(frozen=True)
 class Measure:
+    """One thing that is charted, reported and exported."""
+
     name: str
     title: str
     about: str
@@ -49,40 +53,59 @@ class Measure:
 
     @property
     def sampled(self) -> bool:
+        """Whether its rows are a state that is looked at now and then, not things that happen."""
         return self.kind in (Kind.OLDEST, Kind.LEVEL)
 
     @property
+    def in_seconds(self) -> bool:
+        """Whether its figures are lengths of time."""
+        return self.kind in (Kind.DURATION, Kind.OLDEST)
+
+    @property
     def unit(self) -> str:
-        return {Kind.DURATION: " s", Kind.OLDEST: " s", Kind.SHARE: "%"}.get(self.kind, "")
+        """What follows a figure, with any space before it."""
+        if self.in_seconds:
+            return " s"
+        if self.kind == Kind.SHARE:
+            return "%"
+        return ""
 
 
 MEASURES: dict[str, Measure] = {}
 
 
-def measure(title: str, kind: Kind, about: str, line: str = "") -> Callable[[Any], Measure]:
+def measure(title: str, kind: Kind, about: str, *, line: str = "") -> Callable[[Any], Measure]:
+    """Register a function's rows as a measure. Its name is stored in rollups and is a metric's."""
+
     def register(rows: Callable[[datetime], Any]) -> Measure:
-        MEASURES[rows.__name__] = Measure(rows.__name__, title, about, kind, rows, line)
-        return MEASURES[rows.__name__]
+        name = rows.__name__
+        MEASURES[name] = Measure(
+            name=name, title=title, about=about, kind=kind, rows=rows, line=line
+        )
+        return MEASURES[name]
 
     return register
 
 
 @measure("Decision to enqueue", Kind.DURATION, "From an agent's decision until Nixie had the step.")
 def enqueue_time(now: datetime) -> Any:
+    """Steps whose agent said when it decided. A later copy of a step does not count again."""
     steps = Step.objects.filter(decided_at__isnull=False, generation=1)
     took = _seconds(F("created_at") - F("decided_at"))
-    return _rows(steps, "run__", "created_at", F("provider"), value=took)
+    return _rows(steps, to_run="run__", dated_by="created_at", provider=F("provider"), value=took)
 
 
 @measure("Time to close evidence", Kind.DURATION, "From a step's first call to a certain outcome.")
 def evidence_time(now: datetime) -> Any:
+    """Steps that were called, dated by when their outcome became certain."""
     took = _seconds(F("closed_at") - F("first_called_at"))
     steps = Step.objects.filter(first_called_at__isnull=False)
-    return _rows(steps, "run__", "closed_at", F("provider"), value=took)
+    return _rows(steps, to_run="run__", dated_by="closed_at", provider=F("provider"), value=took)
 
 
 @measure("Queue age", Kind.OLDEST, "How long the oldest waiting step had waited.")
 def queue_age(now: datetime) -> Any:
+    """Waiting runs, valued by how long they have waited."""
     return _waiting(value=_seconds(Value(now) - F("waiting_since")))
 
 
@@ -90,9 +113,10 @@ def queue_age(now: datetime) -> Any:
     "Waiting steps by age",
     Kind.LEVEL,
     "Steps that wait for a worker, a retry or a provider.",
-    "age",
+    line="age",
 )
 def waiting_steps(now: datetime) -> Any:
+    """Waiting runs, each in the first band of ages that it fits."""
     bands = [
         When(waiting_since__gt=now - timedelta(seconds=seconds), then=Value(name))
         for name, seconds in AGES.items()
@@ -100,64 +124,88 @@ def waiting_steps(now: datetime) -> Any:
     return _waiting(line=Case(*bands, default=Value(OLDER)))
 
 
-@measure("Retry rate by provider", Kind.SHARE, "The share of calls that were retries.", "provider")
+@measure(
+    "Retry rate by provider", Kind.SHARE, "The share of calls that were retries.", line="provider"
+)
 def retry_rate(now: datetime) -> Any:
-    return _calls(Q(), line=F("step__provider"), value=_one_if(Q(retry=True)))
+    """Ended calls, valued 1 for a retry."""
+    return _calls(Attempt.objects.all(), line=F("step__provider"), value=_one_if(Q(retry=True)))
 
 
 @measure(
     "Unknown outcomes",
     Kind.SHARE,
     "The share of calls that may or may not have happened.",
-    "provider",
+    line="provider",
 )
 def unknown_share(now: datetime) -> Any:
-    return _calls(Q(), line=F("step__provider"), value=_one_if(Q(outcome=Outcome.UNKNOWN)))
+    """Ended calls, valued 1 for an unknown outcome."""
+    return _calls(
+        Attempt.objects.all(), line=F("step__provider"), value=_one_if(Q(outcome=Outcome.UNKNOWN))
+    )
 
 
 @measure(
     "Invalid actions",
     Kind.COUNT,
     "Steps refused before any call, by tool and prompt version.",
-    "tool",
+    line="tool",
 )
 def invalid_actions(now: datetime) -> Any:
+    """Letters about a step that was refused as invalid."""
     letters = Letter.objects.filter(reason=StopReason.INVALID_ACTION, step__isnull=False)
-    return _rows(letters, "run__", "arrived_at", F("cause__provider"), line=_tool_and_prompt())
+    return _rows(
+        letters,
+        to_run="run__",
+        dated_by="arrived_at",
+        provider=F("cause__provider"),
+        line=_tool_and_prompt(),
+    )
 
 
 @measure(
     "Invalid outputs",
     Kind.COUNT,
     "Replies that broke their schema, by tool and prompt version.",
-    "tool",
+    line="tool",
 )
 def invalid_outputs(now: datetime) -> Any:
-    return _calls(Q(code="schema"), line=_tool_and_prompt())
+    """Calls whose reply broke the tool's output schema."""
+    return _calls(Attempt.objects.filter(code="schema"), line=_tool_and_prompt())
 
 
-@measure("Letters in", Kind.COUNT, "New letters, by cause.", "cause")
+@measure("Letters in", Kind.COUNT, "New letters, by cause.", line="cause")
 def letters_in(now: datetime) -> Any:
-    return _letters(Q(), "arrived_at", line=_CAUSE)
+    """Letters, dated by their arrival."""
+    return _letters(Letter.objects.all(), dated_by="arrived_at", line=_CAUSE)
 
 
-@measure("Letters out", Kind.COUNT, "Letters that were settled, by cause.", "cause")
+@measure("Letters out", Kind.COUNT, "Letters that were settled, by cause.", line="cause")
 def letters_out(now: datetime) -> Any:
-    return _letters(Q(), "settled_at", line=_CAUSE)
+    """Letters, dated by their settling."""
+    return _letters(Letter.objects.all(), dated_by="settled_at", line=_CAUSE)
 
 
-@measure("Backlog", Kind.LEVEL, "Open letters, by cause.", "cause")
+@measure("Backlog", Kind.LEVEL, "Open letters, by cause.", line="cause")
 def backlog(now: datetime) -> Any:
+    """The letters that were open at `now`."""
     still_open = Q(settled_at=None) | Q(settled_at__gt=now)
-    return _letters(still_open & Q(arrived_at__lte=now), "arrived_at", line=_CAUSE)
+    letters = Letter.objects.filter(still_open, arrived_at__lte=now)
+    return _letters(letters, dated_by="arrived_at", line=_CAUSE)
 
 
 @measure("Time to settle a letter", Kind.DURATION, "From a letter's arrival until it was settled.")
 def settle_time(now: datetime) -> Any:
-    return _letters(Q(), "settled_at", value=_seconds(F("settled_at") - F("arrived_at")))
+    """Settled letters, valued by how long they were open."""
+    return _letters(
+        Letter.objects.all(),
+        dated_by="settled_at",
+        value=_seconds(F("settled_at") - F("arrived_at")),
+    )
 
 
 def waiting_runs() -> Any:
+    """Runs that have something to do, and that no worker holds."""
     return Run.objects.filter(due_at__isnull=False, lease=None, waiting_since__isnull=False)
 
 
@@ -165,16 +213,16 @@ _CAUSE = Cast("cause", TextField())
 
 
 def _rows(
-    rows: Any, run: str, at: str, provider: Any, *, line: Any = None, value: Any = None
+    rows: Any, *, to_run: str, dated_by: str, provider: Any, line: Any = None, value: Any = None
 ) -> Any:
-    """`run` is the path from a row to its run, and `at` the field that dates it."""
+    """Give rows of any table the same `its_` columns. `to_run` is the path to a row's run."""
     return (
-        rows.filter(**{f"{run}test": False})
+        rows.filter(**{f"{to_run}test": False})
         .order_by()
         .annotate(
-            its_time=F(at),
-            its_run=F(f"{run}run_id"),
-            its_workflow=F(f"{run}workflow"),
+            its_time=F(dated_by),
+            its_run=F(f"{to_run}run_id"),
+            its_workflow=F(f"{to_run}workflow"),
             its_provider=provider,
             its_line=line or Value(""),
             its_value=value or Value(1.0),
@@ -189,16 +237,17 @@ def _waiting(**parts: Any) -> Any:
     provider = Coalesce(
         NullIf("lane", Value("")), Subquery(to_do.values("provider")[:1]), Value("")
     )
-    return _rows(waiting_runs(), "", "waiting_since", provider, **parts)
+    return _rows(waiting_runs(), to_run="", dated_by="waiting_since", provider=provider, **parts)
 
 
-def _calls(only: Q, **parts: Any) -> Any:
-    calls = Attempt.objects.filter(only)
-    return _rows(calls, "step__run__", "ended_at", F("step__provider"), **parts)
+def _calls(calls: Any, **parts: Any) -> Any:
+    return _rows(
+        calls, to_run="step__run__", dated_by="ended_at", provider=F("step__provider"), **parts
+    )
 
 
-def _letters(only: Q, at: str, **parts: Any) -> Any:
-    return _rows(Letter.objects.filter(only), "run__", at, F("cause__provider"), **parts)
+def _letters(letters: Any, *, dated_by: str, **parts: Any) -> Any:
+    return _rows(letters, to_run="run__", dated_by=dated_by, provider=F("cause__provider"), **parts)
 
 
 def _tool_and_prompt() -> Any:

@@ -17,32 +17,60 @@ from evidence.heartbeats import presence
 
 
 class Measures(Collector):
+    """Reads the database at each scrape, so every web process gives the same figures."""
+
     def collect(self) -> Iterator[Metric]:
+        """A family for each measure, and the numbers of live workers and schedulers."""
         for measure in MEASURES.values():
-            yield _family(measure)
+            if measure.sampled:
+                yield _gauge(measure)
+            elif measure.kind == Kind.COUNT:
+                yield _counter(measure)
+            else:
+                yield _summary(measure)
         for role in ("worker", "scheduler"):
             yield Gauge(f"nixie_{role}s", f"How many {role}s are alive.", presence(role).alive)
 
 
-def _family(measure: Measure) -> Metric:
-    name, about = f"nixie_{measure.name}" + "_seconds" * (measure.unit == " s"), measure.about
-    labels = ["workflow", "provider"]
-    if measure.line not in ("", "provider"):
-        labels.append(measure.line)
-    columns = ["workflow", "provider", "line"][: len(labels)]
-    family: Any
-    if measure.sampled:
-        family = Gauge(name, about, labels=labels)
-        rows = measure.rows(timezone.now()).values_list(*(f"its_{column}" for column in columns))
-        figures = rows.annotate(Max("its_value") if measure.kind == Kind.OLDEST else Count("pk"))
-    else:
-        cells = Rollup.objects.filter(grain=QUARTER_DAY, measure=measure.name, sample_data=False)
-        figures = cells.values_list(*columns).annotate(Sum("count"))
-        if measure.kind == Kind.COUNT:
-            family = Counter(name, about, labels=labels)
-        else:  # the sum divided by the count is the mean, or the share
-            family = SummaryMetricFamily(name, about, labels=labels)
-            figures = figures.annotate(Sum("total"))
-    for row in figures:
-        family.add_metric(row[: len(labels)], *row[len(labels) :])
+def _gauge(measure: Measure) -> Metric:
+    family = Gauge(_name(measure), measure.about, labels=list(_labels(measure)))
+    columns = [f"its_{column}" for column in _labels(measure).values()]
+    figure = Max("its_value") if measure.kind == Kind.OLDEST else Count("pk")
+    for *labels, value in measure.rows(timezone.now()).values_list(*columns).annotate(figure):
+        family.add_metric(labels, value)
     return family
+
+
+def _counter(measure: Measure) -> Metric:
+    family = Counter(_name(measure), measure.about, labels=list(_labels(measure)))
+    for *labels, count in _rollups(measure).annotate(Sum("count")):
+        family.add_metric(labels, count)
+    return family
+
+
+def _summary(measure: Measure) -> Metric:
+    """The sum divided by the count is the mean, or the share."""
+    family = SummaryMetricFamily(_name(measure), measure.about, labels=list(_labels(measure)))
+    for *labels, count, total in _rollups(measure).annotate(Sum("count"), Sum("total")):
+        family.add_metric(labels, count_value=count, sum_value=total)
+    return family
+
+
+def _name(measure: Measure) -> str:
+    if measure.in_seconds:
+        return f"nixie_{measure.name}_seconds"
+    return f"nixie_{measure.name}"
+
+
+def _labels(measure: Measure) -> dict[str, str]:
+    """Each label's name, and the column that holds its value."""
+    labels = {"workflow": "workflow", "provider": "provider"}
+    if measure.line and measure.line not in labels:
+        labels[measure.line] = "line"
+    return labels
+
+
+def _rollups(measure: Measure) -> Any:
+    """The real rollups of the grain that is kept for good, grouped by the labels."""
+    cells = Rollup.objects.filter(grain=QUARTER_DAY, measure=measure.name, sample_data=False)
+    return cells.values_list(*_labels(measure).values())

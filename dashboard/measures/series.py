@@ -1,5 +1,6 @@
 """Reads the rollups. A time without data is None, never zero."""
 
+import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -10,13 +11,12 @@ from django.contrib.postgres.aggregates import BoolOr
 from django.db.models import DateTimeField, F, Func, Max, QuerySet, Sum, Value
 from django.utils import timezone
 
-from dashboard.measures import rollups
+from dashboard.durations import DAY, HOUR, MINUTE
 from dashboard.measures.definitions import AGES, OLDER, Kind, Measure
-from dashboard.measures.rollups import GRAINS, HOUR, KEPT, MINUTE, SAMPLES, floor
+from dashboard.measures.rollups import GRAINS, KEPT, QUARTER_DAY, SAMPLES, floor
 from dashboard.models import Rollup
 from deadletters.models import Cause
 
-DAY = 24 * HOUR
 # Seconds in all, and in one point
 RANGES = {
     "1h": (HOUR, MINUTE),
@@ -26,6 +26,7 @@ RANGES = {
     "30d": (30 * DAY, 12 * HOUR),
 }
 MOST_LINES = 6
+MOST_CHOICES = 200
 OTHERS = "Others"
 
 
@@ -41,6 +42,7 @@ class Span:
 
     @classmethod
     def latest(cls, name: str, **filters: str) -> Self:
+        """One of the RANGES, ending with the step that is under way."""
         length, step = RANGES[name]
         until = floor(timezone.now(), step) + timedelta(seconds=step)
         return cls(until - timedelta(seconds=length), until, step, **filters)
@@ -50,61 +52,99 @@ class Span:
         """In at most so many points, at the finest grain that is still kept."""
         age = timezone.now() - since
         grain = next(grain for grain in GRAINS if age < KEPT.get(grain, timedelta.max))
-        since, until = floor(since, grain), floor(until, grain)
+        since = floor(since, grain)
+        until = floor(until, grain)
         grains = max((until - since) // timedelta(seconds=grain), 1)
-        step = grain * -(-grains // points)
+        step = grain * math.ceil(grains / points)
         return cls(since, since + timedelta(seconds=grain * grains), step, **filters)
 
     @cached_property
     def times(self) -> list[datetime]:
+        """When each point begins."""
         seconds = range(0, int((self.until - self.since).total_seconds()), self.step)
         return [self.since + timedelta(seconds=second) for second in seconds]
 
     @cached_property
     def samples(self) -> dict[datetime, Any]:
+        """For each point at which Nixie was looking, the sums of its samples."""
         return {cell["point"]: cell for cell in self.added_up(self._of(SAMPLES))}
 
+    def samples_at(self, time: datetime) -> int:
+        """How many samples were taken in that point."""
+        if time not in self.samples:
+            return 0
+        return self.samples[time]["n"]
+
     def cells(self, measure: Measure) -> QuerySet[Rollup]:
-        filters = {name: vars(self)[name] for name in ("workflow", "provider") if vars(self)[name]}
-        return self._of(measure.name).filter(**filters)
+        """A measure's rollups that are in the span and pass its filter."""
+        cells = self._of(measure.name)
+        if self.workflow:
+            cells = cells.filter(workflow=self.workflow)
+        if self.provider:
+            cells = cells.filter(provider=self.provider)
+        return cells
 
     def added_up(self, cells: QuerySet[Rollup], *by: str) -> Any:
-        step, start = Value(timedelta(seconds=self.step)), Value(self.since)
-        point = Func(step, F("start"), start, function="date_bin", output_field=DateTimeField())
+        """Rows of sums, for each point and each value of the columns `by`."""
+        step = Value(timedelta(seconds=self.step))
+        origin = Value(self.since)
+        point = Func(step, F("start"), origin, function="date_bin", output_field=DateTimeField())
         return cells.values(*by, point=point).annotate(
             n=Sum("count"), sum=Sum("total"), most=Max("peak"), made_up=BoolOr("sample_data")
         )
 
     def _of(self, measure: str) -> QuerySet[Rollup]:
-        ends = (self.since, self.until)
-        fits = (g for g in GRAINS if self.step % g == 0 and all(floor(t, g) == t for t in ends))
-        period = {"start__gte": self.since, "start__lt": self.until}
-        return Rollup.objects.filter(grain=max(fits), measure=measure, **period)
+        coarsest = max(grain for grain in GRAINS if self._is_made_of(grain))
+        return Rollup.objects.filter(
+            grain=coarsest, measure=measure, start__gte=self.since, start__lt=self.until
+        )
+
+    def _is_made_of(self, grain: int) -> bool:
+        """Whether every step holds only whole cells of that grain."""
+        starts_evenly = floor(self.since, grain) == self.since
+        ends_evenly = floor(self.until, grain) == self.until
+        return self.step % grain == 0 and starts_evenly and ends_evenly
 
 
 @dataclass
 class Sums:
+    """The totals from which one figure is made."""
+
     count: int = 0
     total: float = 0
     peak: float = 0
 
     def add(self, cell: dict[str, Any]) -> None:
-        self.count, self.total = self.count + cell["n"], self.total + cell["sum"]
+        """Take in a row of `Span.added_up`."""
+        self.count += cell["n"]
+        self.total += cell["sum"]
         self.peak = max(self.peak, cell["most"])
 
     def value(self, kind: Kind, samples: int) -> float | None:
-        """With nothing counted, a count or a level is 0 only if Nixie was looking."""
-        if kind in (Kind.DURATION, Kind.SHARE):
-            scale = 100 if kind == Kind.SHARE else 1
-            return scale * self.total / self.count if self.count else None
-        if not (self.count or samples):
+        """The figure. With nothing counted, a count or a level is 0 only if Nixie was looking."""
+        if kind in (Kind.DURATION, Kind.SHARE) and not self.count:
             return None
-        figures = {Kind.OLDEST: self.peak, Kind.LEVEL: self.count / max(samples, 1)}
-        return figures.get(kind, self.count)
+        if not self.count and not samples:
+            return None
+        if kind == Kind.DURATION:
+            return self.total / self.count
+        if kind == Kind.SHARE:
+            return 100 * self.total / self.count
+        if kind == Kind.OLDEST:
+            return self.peak
+        if kind == Kind.LEVEL:
+            return self.count / max(samples, 1)
+        return self.count
+
+    def longest(self) -> float | None:
+        """The largest value, if there was any."""
+        return self.peak if self.count else None
 
 
 @dataclass(frozen=True)
 class Line:
+    """One line or stack of bars, with a value for each of the span's times."""
+
     name: str
     key: str  # as the rollups have it; empty for a line that is not one of theirs
     values: list[float | None]
@@ -112,6 +152,8 @@ class Line:
 
 @dataclass(frozen=True)
 class Series:
+    """What one chart shows."""
+
     measure: Measure
     span: Span
     lines: list[Line] = field(default_factory=list)
@@ -119,22 +161,26 @@ class Series:
 
 
 def series(measure: Measure, span: Span) -> Series:
+    """A measure's lines over a span. With no data at all, there are no lines."""
     cells = list(span.added_up(span.cells(measure), "line"))
-    names = _names(measure, cells)
+    names = _line_names(measure, cells)
     sums: dict[tuple[str, datetime], Sums] = defaultdict(Sums)
     for cell in cells:
-        sums[cell["line"] if cell["line"] in names else "", cell["point"]].add(cell)
+        key = cell["line"] if cell["line"] in names else ""
+        sums[key, cell["point"]].add(cell)
+
     lines = []
     for key, name in names.items():
-        points = [(sums[key, time], span.samples.get(time, {}).get("n", 0)) for time in span.times]
-        lines.append(Line(name, key, [one.value(measure.kind, seen) for one, seen in points]))
+        values = [sums[key, time].value(measure.kind, span.samples_at(time)) for time in span.times]
+        lines.append(Line(name=name, key=key, values=values))
         if measure.kind == Kind.DURATION:
-            lines.append(
-                Line("Longest", "", [one.peak if one.count else None for one, _ in points])
-            )
-    made_up = [cell["point"] for cell in span.samples.values() if cell["made_up"]]
-    known = any(value is not None for line in lines for value in line.values)
-    return Series(measure, span, lines if known else [], max(made_up, default=None))
+            longest = [sums[key, time].longest() for time in span.times]
+            lines.append(Line(name="Longest", key="", values=longest))
+    if all(value is None for line in lines for value in line.values):
+        lines = []
+
+    made_up = [time for time, cell in span.samples.items() if cell["made_up"]]
+    return Series(measure=measure, span=span, lines=lines, sample_until=max(made_up, default=None))
 
 
 def overall(measure: Measure, span: Span) -> float | None:
@@ -149,12 +195,13 @@ def choices(name: str) -> list[str]:
     """The workflows or the providers that the last 30 days know."""
     since = timezone.now() - timedelta(days=30)
     cells = Rollup.objects.filter(
-        grain=rollups.QUARTER_DAY, measure__in=["retry_rate", "letters_in"], start__gte=since
+        grain=QUARTER_DAY, measure__in=["retry_rate", "letters_in"], start__gte=since
     )
-    return list(filter(None, cells.order_by(name).values_list(name, flat=True).distinct()[:200]))
+    values = cells.order_by(name).values_list(name, flat=True).distinct()[:MOST_CHOICES]
+    return [value for value in values if value]
 
 
-def _names(measure: Measure, cells: list[Any]) -> dict[str, str]:
+def _line_names(measure: Measure, cells: list[Any]) -> dict[str, str]:
     """The lines to draw, by key: the largest, and one for the others."""
     if not measure.line:
         return {"": "Mean" if measure.kind == Kind.DURATION else "Oldest"}
@@ -170,4 +217,6 @@ def _names(measure: Measure, cells: list[Any]) -> dict[str, str]:
             names[str(cause.pk)] = f"{cause.place}: {cause.error_code or cause.reason}"
     else:
         names = dict(sorted(names.items()))  # so that a provider keeps its colour
-    return names | ({"": OTHERS} if len(sizes) > len(names) else {}) or {"": "All"}
+    if len(sizes) > len(names):
+        names[""] = OTHERS
+    return names or {"": "All"}

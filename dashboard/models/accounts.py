@@ -1,7 +1,7 @@
 """Accounts and API tokens."""
 
 import hashlib
-from typing import Any, ClassVar
+from typing import Any
 
 from django.contrib.auth.base_user import AbstractBaseUser, BaseUserManager
 from django.contrib.auth.validators import UnicodeUsernameValidator
@@ -24,7 +24,7 @@ class User(AbstractBaseUser):
     role = models.CharField(max_length=20, choices=[(role, role.label) for role in USER_ROLES])
     is_active = models.BooleanField("active", default=True)
 
-    objects: ClassVar[BaseUserManager["User"]] = BaseUserManager()
+    objects = BaseUserManager()
     USERNAME_FIELD = "username"
 
     class Meta:

@@ -13,7 +13,7 @@ from evidence.errors import ConfigError
 
 
 def dump(file: Path) -> None:
-    """Readable by its owner alone, and whole or not there."""
+    """Write a backup. The file is readable by its owner alone, and whole or not there."""
     if not file.resolve().parent.is_dir():
         raise ConfigError(f"There is no folder {file.parent}")
     with NamedTemporaryFile(dir=file.resolve().parent, delete=False) as draft:
@@ -30,6 +30,7 @@ def dump(file: Path) -> None:
 
 
 def load(file: Path) -> None:
+    """Fill an empty database from a backup, in one transaction."""
     if connection.introspection.table_names():
         raise ConfigError(
             "The database is not empty. Restore into a new NIXIE_HOME or DATABASE_URL."
@@ -38,10 +39,13 @@ def load(file: Path) -> None:
 
 
 def _run(program: str, *arguments: str) -> None:
-    folder = binaries.find(home.path(), connection.pg_version // 10000)  # type: ignore[attr-defined]
+    major = connection.pg_version // 10000  # type: ignore[attr-defined]
+    folder = binaries.find(home.path(), major)
     parameters = database.parameters()
-    password = {"PGPASSWORD": parameters.pop("password")} if "password" in parameters else {}
+    environment = dict(os.environ)
+    if "password" in parameters:  # on the command line, every user could read it
+        environment["PGPASSWORD"] = parameters.pop("password")
     command = [str(folder / program), f"--dbname={make_conninfo(**parameters)}", *arguments]
-    ended = subprocess.run(command, env=os.environ | password, capture_output=True, text=True)
-    if ended.returncode:
-        raise ConfigError(ended.stderr[:1000])
+    process = subprocess.run(command, env=environment, capture_output=True, text=True)
+    if process.returncode:
+        raise ConfigError(process.stderr[:1000])

@@ -49,7 +49,9 @@ def _fits(folder: Path, major: int | None) -> bool:
     version = re.search(r"\d+", _output(str(folder / "postgres"), "--version"))
     if not version or not (folder / "initdb").exists():
         return False
-    return int(version[0]) == major if major else int(version[0]) >= OLDEST
+    if major:
+        return int(version[0]) == major
+    return int(version[0]) >= OLDEST
 
 
 def _output(*command: str) -> str:

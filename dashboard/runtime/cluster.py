@@ -27,6 +27,8 @@ SECONDS_TO_STOP = 60
 
 
 class Cluster:
+    """The PostgreSQL server that belongs to one home."""
+
     def __init__(self, folder: Path) -> None:
         self.home = folder
         self.data = folder / "database" / "data"
@@ -37,27 +39,32 @@ class Cluster:
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        holder = os.getpid()
+        """Keep the server running meanwhile. Every process that uses it shares one file lock."""
+        entered_by = os.getpid()
         with files.locked(self.home / "database-users.lock", fcntl.LOCK_SH) as share:
             try:
                 self.ensure_running()
                 yield
             finally:
-                if os.getpid() == holder:  # gunicorn's forks leave through here too
+                if os.getpid() == entered_by:  # gunicorn's forks leave through here too
                     self._leave(share)
 
     def ensure_running(self) -> None:
+        """Return once the server answers. It is made and started if need be."""
         with files.locked(self._turn):
-            give_up = None
+            give_up_at = None
             while (state := self._ping()) != pq.Ping.OK:
-                if state != pq.Ping.REJECT and not self._ours_is_alive():
-                    if give_up and time.monotonic() > give_up:
+                is_starting = state == pq.Ping.REJECT or self._ours_is_alive()
+                if not is_starting:
+                    if give_up_at is not None and time.monotonic() > give_up_at:
                         raise self._failure("did not start")
                     self._start()
-                    give_up = give_up or time.monotonic() + SECONDS_TO_KEEP_TRYING
+                    if give_up_at is None:
+                        give_up_at = time.monotonic() + SECONDS_TO_KEEP_TRYING
                 time.sleep(0.05)
 
     def _leave(self, share: int) -> None:
+        """Give up this process's share, and stop the server if nobody else has one."""
         with files.locked(self._turn), suppress(BlockingIOError):
             fcntl.flock(share, fcntl.LOCK_UN)
             fcntl.flock(share, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -75,7 +82,8 @@ class Cluster:
         self._make_private(self.data.parent)
         self._make_private(self.sockets)
         self._check_reach(self.data.parent)
-        programs = binaries.find(self.home, int(version.read_text()) if version.exists() else None)
+        major = int(version.read_text()) if version.exists() else None
+        programs = binaries.find(self.home, major)
         self._check_reach(programs)
         if not version.exists():
             self._create(programs)
@@ -136,8 +144,14 @@ class Cluster:
 
     def _failure(self, what: str) -> ConfigError:
         lines = self.log.read_text(errors="replace").splitlines()[-8:]
-        causes = [line for line in lines if "FATAL" in line or "error" in line] or lines or [""]
-        return ConfigError(f"The private PostgreSQL {what} (see {self.log}): {causes[-1]}")
+        errors = [line for line in lines if "FATAL" in line or "error" in line]
+        if errors:
+            cause = errors[-1]
+        elif lines:
+            cause = lines[-1]
+        else:
+            cause = ""
+        return ConfigError(f"The private PostgreSQL {what} (see {self.log}): {cause}")
 
     def _as_owner(self) -> dict[str, Any]:
         """Popen's arguments for running as the cluster's user, since PostgreSQL refuses root."""
@@ -157,15 +171,18 @@ class Cluster:
         with suppress(FileExistsError):
             folder.mkdir(0o700)
             os.chown(folder, owner.get("user", -1), owner.get("group", -1))
-        found = folder.lstat()
-        if found.st_uid != owner.get("user", os.geteuid()) or found.st_mode & 0o077:
+        status = folder.lstat()
+        is_the_owners = status.st_uid == owner.get("user", os.geteuid())
+        is_open_to_others = status.st_mode & 0o077
+        if not is_the_owners or is_open_to_others:
             raise ConfigError(f"{folder} must belong to the database's user, with mode 700")
 
     def _check_reach(self, folder: Path) -> None:
+        """Name the first folder on the way that the cluster's user cannot enter."""
         if owner := self._as_owner():
-            for each in (*reversed(folder.parents), folder):
-                if subprocess.run(["/bin/sh", "-c", 'test -x "$0"', each], **owner).returncode:
+            for passed in (*reversed(folder.parents), folder):
+                if subprocess.run(["/bin/sh", "-c", 'test -x "$0"', passed], **owner).returncode:
                     raise ConfigError(
-                        f"PostgreSQL runs as an unprivileged user, who cannot enter {each} to "
+                        f"PostgreSQL runs as an unprivileged user, who cannot enter {passed} to "
                         f"reach {folder}; choose another place, or allow it with chmod o+x"
                     )

@@ -1,7 +1,7 @@
 """Gives a command a database that answers and is up to date, or one line that says why not."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from django.core.management import call_command
@@ -17,21 +17,27 @@ _SCHEMA_LOCK = 0x4E495853  # "NIXS"
 
 @contextmanager
 def running() -> Iterator[Cluster | None]:
-    """Yields the private cluster, if that is the database."""
-    cluster = Cluster(home.path()) if home.database_is_private() else None
-    with cluster.in_use() if cluster else nullcontext():
+    """A database that answers. Yields the private cluster, if that is the database."""
+    if not home.database_is_private():
+        connect()
+        yield None
+        return
+    cluster = Cluster(home.path())
+    with cluster.in_use():
         connect()
         yield cluster
 
 
 @contextmanager
 def migrating() -> Iterator[None]:
+    """A database for a command that changes its tables. No worker starts meanwhile."""
     with running(), _one_at_a_time():
         yield
 
 
 @contextmanager
 def ready() -> Iterator[None]:
+    """A migrated database. Only a new private one is migrated without being asked."""
     with running() as cluster:
         with _one_at_a_time():
             if cluster and not connection.introspection.table_names():  # made a moment ago
@@ -42,23 +48,27 @@ def ready() -> Iterator[None]:
 
 
 def migrate() -> None:
+    """Apply the migrations, after any other process that is at it."""
     with _one_at_a_time():
         call_command("migrate", verbosity=0, skip_checks=True)
 
 
 def parameters() -> dict[str, Any]:
-    """libpq's, for a client other than Django."""
+    """libpq's connection parameters, for a client other than Django."""
     django_only = ("cursor_factory", "context", "prepare_threshold")
-    return {k: v for k, v in connection.get_connection_params().items() if k not in django_only}
+    given = connection.get_connection_params()
+    return {name: value for name, value in given.items() if name not in django_only}
 
 
 def require_migrated() -> None:
+    """Raise a ConfigError if a migration is still to be applied."""
     executor = MigrationExecutor(connection)
     if executor.migration_plan(executor.loader.graph.leaf_nodes()):
         raise ConfigError("The database is not migrated; run: nixie migrate")
 
 
 def connect() -> None:
+    """Connect, or raise a ConfigError if the server is away or too old."""
     try:
         with connection.cursor() as cursor:
             cursor.execute("SELECT current_setting('server_version_num')::int / 10000")

@@ -9,8 +9,9 @@ from pathlib import Path
 
 
 def make_folder(folder: Path) -> Path:
-    """Folders that are there already are left as they are."""
-    for missing in reversed([each for each in (folder, *folder.parents) if not each.exists()]):
+    """Make a private folder, with its parents. Those that exist are left as they are."""
+    absent = [path for path in (folder, *folder.parents) if not path.exists()]
+    for missing in reversed(absent):
         with suppress(FileExistsError):
             missing.mkdir(0o700)
             if os.geteuid() == 0:  # PostgreSQL's user must pass through, and need not look
@@ -26,7 +27,7 @@ def open_private(file: Path) -> int:
 
 @contextmanager
 def locked(file: Path, how: int = fcntl.LOCK_EX) -> Iterator[int]:
-    """The system frees such a lock when its process ends, however it ends."""
+    """Lock a file. The system frees the lock when its process ends, however it ends."""
     descriptor = open_private(file)
     try:
         fcntl.flock(descriptor, how)

@@ -15,11 +15,13 @@ CONNECT_TIMEOUT = 5
 
 
 def path() -> Path:
+    """The home: NIXIE_HOME, or the usual place for this user's data."""
     if chosen := os.environ.get("NIXIE_HOME"):
         return Path(chosen).expanduser().resolve()
     if os.geteuid() == 0:  # PostgreSQL will not run as root, and no other user can enter /root
         return Path("/var/lib/nixie").resolve()
-    return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share", "nixie").resolve()
+    data = os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share"
+    return Path(data, "nixie").resolve()
 
 
 def secret_key() -> str:
@@ -33,12 +35,15 @@ def secret_key() -> str:
 def socket_folder(home: Path) -> Path:
     """Beside the data, unless that path is too long for a socket or would be read as a list."""
     folder = home / "database"
-    if len(bytes(folder)) <= LONGEST_SOCKET_FOLDER and not {",", '"'} & set(str(folder)):
+    too_long = len(bytes(folder)) > LONGEST_SOCKET_FOLDER
+    reads_as_a_list = "," in str(folder) or '"' in str(folder)
+    if not too_long and not reads_as_a_list:
         return folder
     return Path("/tmp", f"nixie-{hashlib.sha256(bytes(folder)).hexdigest()[:16]}")
 
 
 def database_is_private() -> bool:
+    """Whether Nixie runs a PostgreSQL of its own, for want of a DATABASE_URL."""
     return not os.environ.get("DATABASE_URL")
 
 
@@ -46,20 +51,21 @@ def database() -> dict[str, Any]:
     """Django's settings for the database."""
     if database_is_private():
         host = str(socket_folder(path()))
-        found: dict[str, Any] = {"NAME": "nixie", "USER": "nixie", "HOST": host, "PORT": 5432}
+        settings: dict[str, Any] = {"NAME": "nixie", "USER": "nixie", "HOST": host, "PORT": 5432}
     else:
-        found = _parse(os.environ["DATABASE_URL"].strip())
-    options = {"connect_timeout": CONNECT_TIMEOUT} | found.get("OPTIONS", {})
-    return found | {"ENGINE": "django.db.backends.postgresql", "OPTIONS": options}
+        settings = _parse(os.environ["DATABASE_URL"].strip())
+    options = {"connect_timeout": CONNECT_TIMEOUT} | settings.get("OPTIONS", {})
+    return settings | {"ENGINE": "django.db.backends.postgresql", "OPTIONS": options}
 
 
 def _parse(url: str) -> dict[str, Any]:
     try:
-        parts, found = urlsplit(url), dj_database_url.parse(url)
+        parts = urlsplit(url)
+        settings = dj_database_url.parse(url)
         # An @ further on means that the password was cut short, and its rest would be shown.
         whole = "@" not in parts.path + parts.fragment
-        if parts.scheme in ("postgres", "postgresql") and found["NAME"] and whole:
-            return dict(found)
+        if parts.scheme in ("postgres", "postgresql") and settings["NAME"] and whole:
+            return dict(settings)
     except ValueError:
         pass
     raise ConfigError(

@@ -13,12 +13,22 @@ from evidence.values import dumps, storable_text
 
 
 class Formatter(logging.Formatter):
+    """The formatter of every log line."""
+
     def format(self, record: logging.LogRecord) -> str:
-        message, ids = storable_text(super().format(record)), logs.about.get() or {}
+        """The masked message, with the ids of the work that this thread is doing."""
+        message = storable_text(super().format(record))
+        ids = logs.about.get() or {}
         with suppress(ConfigError):  # the process is about to say so and end
             message = mask_text(message)
         time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
         line = {"time": time, "level": record.levelname, "logger": record.name, **ids}
-        if os.environ.get("NIXIE_LOG_FORMAT", "text" if sys.stderr.isatty() else "") == "text":
+        if _wants_text():
             return f"{' '.join(line.values())}: {message}"
         return dumps(line | {"message": message})
+
+
+def _wants_text() -> bool:
+    if "NIXIE_LOG_FORMAT" in os.environ:
+        return os.environ["NIXIE_LOG_FORMAT"] == "text"
+    return sys.stderr.isatty()

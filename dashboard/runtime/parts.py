@@ -12,7 +12,7 @@ FOLLOWS = "NIXIE_FOLLOWS_PARENT"
 
 
 def spawn(command: Sequence[str], env: Mapping[str, str], **options: Any) -> subprocess.Popen[Any]:
-    """Its input is a pipe that closes when this process ends, even by SIGKILL."""
+    """Start a child. Its input is a pipe that closes when this process ends, even by SIGKILL."""
     return subprocess.Popen(
         command,
         stdin=subprocess.PIPE,

@@ -13,43 +13,53 @@ from dashboard.runtime.cluster import Cluster
 from evidence.errors import ConfigError
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-TICK = 0.25
+TICK = 0.25  # seconds, as are the next two
 LONGEST_PAUSE = 15  # between restarts of a part that keeps dying
-STEADY_AFTER = 10
+STEADY_AFTER = 10  # a part that ran for so long is restarted at once
 
 
 def say(line: str) -> None:
+    """Print a line for the person at the terminal."""
     with suppress(OSError):  # the terminal may be gone
         print(line, file=sys.stderr, flush=True)
 
 
 class Part:
+    """One `nixie` command that should always be running."""
+
     def __init__(self, *arguments: str, serves_others: bool = False) -> None:
         self.arguments = arguments
         self.serves_others = serves_others  # if so, it is stopped after them
         self.process: subprocess.Popen[bytes] | None = None
-        self._pause = self._start_at = 0.0
+        self._pause = 0.0
+        self._start_at = 0.0
 
     def keep_running(self) -> None:
+        """Start it if it is not running, with longer pauses while it keeps dying."""
         now = time.monotonic()
         if self.process and (status := self.process.poll()) is not None:
             parts.kill(self.process)
-            steady = now - self._start_at > STEADY_AFTER
-            self._pause = 0 if steady else min(2 * self._pause + TICK, LONGEST_PAUSE)
-            self.process, self._start_at = None, now + self._pause
+            self.process = None
+            if now - self._start_at > STEADY_AFTER:
+                self._pause = 0
+            else:
+                self._pause = min(2 * self._pause + TICK, LONGEST_PAUSE)
+            self._start_at = now + self._pause
             say(f"nixie {self.arguments[0]} ended with status {status}; starting it again.")
         if not self.process and now >= self._start_at:
             self.process = parts.spawn([sys.executable, sys.argv[0], *self.arguments], os.environ)
 
 
 class Supervisor:
+    """Watches the parts. One signal stops them gently, and a second one at once."""
+
     def __init__(self, members: list[Part], cluster: Cluster | None) -> None:
         self._members = members
         self._cluster = cluster
         self._signals = 0
 
     def run(self, is_ready: Callable[[], bool], announce: Callable[[], None]) -> None:
-        """Returns after a signal, once every part has ended."""
+        """Call `announce` once `is_ready`. Returns after a signal, when every part has ended."""
         for number in STOP_SIGNALS:
             if signal.getsignal(number) != signal.SIG_IGN:
                 signal.signal(number, self._count_signal)
@@ -57,8 +67,9 @@ class Supervisor:
         try:
             while not self._signals:
                 self._keep_running()
-                if not announced and (announced := is_ready()):
+                if not announced and is_ready():
                     announce()
+                    announced = True
                 time.sleep(1 if announced else TICK)
             say("Stopping once the calls in flight have ended. Ctrl-C again stops at once.")
         finally:

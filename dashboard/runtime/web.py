@@ -18,6 +18,7 @@ THREADS = 64  # agents that wait for a receipt may hold 48 of them
 
 
 def add_address(parser: ArgumentParser) -> None:
+    """Give a command --host and --port."""
     parser.add_argument("--port", type=_port, default=8000, help="default: 8000")
     parser.add_argument("--host", default="127.0.0.1", help="default: 127.0.0.1")
 
@@ -29,6 +30,7 @@ def _port(text: str) -> int:
 
 
 def listen(host: str, port: int) -> socket.socket:
+    """A listening socket, or a ConfigError that says why there is none."""
     try:
         family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         return socket.create_server(address, family=family)
@@ -39,21 +41,28 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 def free_port() -> int:
+    """A loopback port that was free a moment ago."""
     with listen("127.0.0.1", 0) as probe:
         return int(probe.getsockname()[1])
 
 
 def local_url(host: str, port: int) -> str:
+    """Where this machine reaches a server that listens on that address."""
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    if ":" in host:  # IPv6
+        return f"http://[{host}]:{port}"
+    return f"http://{host}:{port}"
 
 
 def ensure_secret_key() -> None:
+    """Without NIXIE_SECRET_KEY, use the home's key, which the first start makes."""
     if not os.environ.get("NIXIE_SECRET_KEY"):
-        settings.SECRET_KEY = files.secret(home.path() / "secret-key", 48)
+        settings.SECRET_KEY = files.secret(home.path() / "secret-key", size=48)
 
 
 class Server(BaseApplication):
+    """Gunicorn, on a socket that is open already."""
+
     def __init__(self, listener: socket.socket) -> None:
         self._options = {
             "bind": f"fd://{listener.detach()}",
@@ -67,10 +76,12 @@ class Server(BaseApplication):
         super().__init__()
 
     def load_config(self) -> None:
+        """Set those of the options that this version of gunicorn knows."""
         for name in self._options.keys() & self.cfg.settings.keys():
             self.cfg.set(name, self._options[name])
 
     def load(self) -> Any:
+        """The WSGI application, loaded before gunicorn forks."""
         from dashboard.wsgi import application
 
         get_resolver().check()  # loads the pages now, and not in the first request

@@ -1,0 +1,1 @@
+"""The subcommands that exist only under the demo's settings."""

@@ -1,10 +1,12 @@
+"""`nixie demo`: Nixie with made-up agents, customers and providers."""
+
 import os
 import secrets
 from importlib.resources import files as package_files
 from string import Template
 
 from dashboard.access import accounts
-from dashboard.demo.seed import furnish
+from dashboard.demo.seed import seed
 from dashboard.management.commands import up
 from dashboard.models import Rollup, User
 from dashboard.runtime import files, home, web
@@ -15,29 +17,37 @@ ACCOUNTS = {"demo": "admin", "colleague": "operator"}
 
 
 class Command(up.Command):
+    """`nixie up`, with a configuration of its own and one more part."""
+
     help = "Everything, with sample agents and stand-in providers, in a home of its own."
 
     def configure(self) -> None:
-        smtp, http = web.free_port(), web.free_port()
+        """Choose the stand-ins' ports and secrets, and write a nixie.toml that names them."""
+        smtp = web.free_port()
+        http = web.free_port()
         os.environ.update(
-            DEMO_SMTP_PORT=str(smtp), DEMO_HTTP_PORT=str(http), DEMO_TOKEN=secrets.token_hex(16)
+            DEMO_SMTP_PORT=str(smtp),
+            DEMO_HTTP_PORT=str(http),
+            DEMO_TOKEN=secrets.token_hex(16),
+            DEMO_SECRET=f"whsec_{secrets.token_hex(16)}",
+            no_proxy="127.0.0.1",
         )
-        os.environ["DEMO_SECRET"] = f"whsec_{secrets.token_hex(16)}"
-        os.environ["no_proxy"] = "127.0.0.1"
         text = Template((package_files("dashboard.demo") / "nixie.toml").read_text())
         places = {"smtp": f"smtp://127.0.0.1:{smtp}", "http": f"http://127.0.0.1:{http}"}
         config_path().write_text(text.substitute(places))
         super().configure()
 
     def prepare(self) -> list[str]:
-        password = files.secret(home.path() / "password", 9)
+        """Make the accounts and the first data, unless an earlier start did."""
+        password = files.secret(home.path() / "password", size=9)
         for name, role in ACCOUNTS.items():
             if not User.objects.filter(username=name).exists():
                 actor = accounts.COMMAND_LINE
                 accounts.add_user(actor=actor, name=name, role=role, password=password)
         if not Rollup.objects.exists():
-            furnish()
+            seed()
         return [f"Sign in as {' or '.join(ACCOUNTS)} with the password {password}"]
 
     def parts(self, host: str, port: int) -> list[Part]:
+        """The usual processes, and the stand-ins."""
         return [Part("standins", serves_others=True), *super().parts(host, port)]

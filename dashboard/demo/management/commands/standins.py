@@ -1,3 +1,5 @@
+"""`nixie standins`: the world outside the demo's Nixie."""
+
 import os
 import threading
 from typing import Any
@@ -11,11 +13,16 @@ from dashboard.runtime import home
 
 
 class Command(BaseCommand):
+    """One process for both, so that the traffic can plan the providers' mishaps."""
+
     help = "The demo's providers and customers. `nixie demo` starts this."
     requires_system_checks = []
 
     def handle(self, **_: Any) -> None:
+        """Serve, and start runs, until stopped."""
         stand_ins = StandIns(Ledger(home.path() / "ledger.jsonl"), os.environ["DEMO_TOKEN"])
-        server = stand_ins.serve(*(int(os.environ[f"DEMO_{p}_PORT"]) for p in ("SMTP", "HTTP")))
+        server = stand_ins.serve(
+            smtp_port=int(os.environ["DEMO_SMTP_PORT"]), http_port=int(os.environ["DEMO_HTTP_PORT"])
+        )
         threading.Thread(target=server.serve_forever, daemon=True).start()
         Traffic(stand_ins).flow()
