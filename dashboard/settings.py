@@ -86,7 +86,11 @@ TEMPLATES = [
                 "django.contrib.messages.context_processors.messages",
                 "dashboard.views.common.navigation",
             ],
-            "builtins": ["dashboard.web.tags", "django.contrib.humanize.templatetags.humanize"],
+            "builtins": [
+                "dashboard.web.tags",
+                "dashboard.notices.wording",
+                "django.contrib.humanize.templatetags.humanize",
+            ],
         },
     },
 ]

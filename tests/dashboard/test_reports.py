@@ -7,10 +7,11 @@ import pytest
 import time_machine
 from django.core.management import call_command
 from django.db import connection
+from django.db.migrations.executor import MigrationExecutor
 
 from dashboard.measures.rollups import roll_up
 from dashboard.models import Report, Schedule, Watermark
-from dashboard.notices import outbox, schedules
+from dashboard.notices import outbox, reports, schedules
 from deadletters import audit
 from deadletters.models import AuditEntry
 from evidence import Rejected
@@ -90,6 +91,51 @@ def test_a_filter_narrows_it(shift):
     assert schedules.preview(shift).facts["came_in"] == 0
 
 
+def test_facts_hold_codes(shift):
+    facts = schedules.preview(shift).facts
+    assert facts["acts"][0] == {"who": "ana", "did": "letter.replay", "count": 2}
+    assert facts["settled_as"] == {"replayed": 2, "discarded": 1}
+    assert list(facts["causes"]) == ["top", "new"]
+    assert list(facts["letters"]) == ["in_doubt", "oldest"]
+
+
+def test_a_report_that_was_stored_in_words_reads_the_same_after_migrating(db):
+    verbs = [
+        "replayed",
+        "gave a verdict on",
+        "cleared the doubt of",
+        "compensated",
+        "discarded",
+        "restored",
+    ]
+    cause = {"count": 3, "name": "Refused", "about": "no", "path": "/causes/1/"}
+    letter = {"waited": 120, "name": "r1", "about": "Lost", "path": "/dead-letters/1/"}
+    report = reports.last_day()
+    report.facts |= {
+        "settled": 3,
+        "settled_as": {"replayed": 2, "resolved": 1},
+        "acts": [{"who": "ana", "did": verb, "count": 1} for verb in verbs],
+        "causes": {"Top causes": [cause], "New causes": []},
+        "letters": {"Open doubt": [], "The oldest letters": [letter]},
+    }
+    report.save()
+    in_words = report.facts
+
+    loader = MigrationExecutor(connection).loader
+    (operation,) = loader.get_migration("dashboard", "0003_report_codes").operations
+    apps = loader.project_state(("dashboard", "0002_broker")).apps
+    for _ in range(2):
+        operation.code(apps, None)
+        shown = " ".join(reports.as_text(Report.objects.get()).split())
+        assert "3 settled: 2 replayed, 1 resolved." in shown
+        assert " ".join(f"ana {verb} 1" for verb in verbs) in shown
+        assert "Top causes 3 × Refused" in shown
+        assert "New causes None. Open doubt None. The oldest letters r1" in shown
+
+    operation.reverse_code(apps, None)
+    assert Report.objects.get().facts == in_words
+
+
 def due(moment):
     Watermark.objects.update_or_create(pk=1, defaults={"until": moment})
     with time_machine.travel(moment):
@@ -148,3 +194,5 @@ def test_schedules_are_set_on_a_page_and_a_mistake_is_named(signed_in):
     client.post(f"{address}remove/")
     done = AuditEntry.objects.filter(actor="ana").order_by("pk").values_list("action", flat=True)
     assert list(done) == ["schedule.add", "schedule.change", "schedule.remove"]
+    pk = address.split("/")[-2]
+    assert set(done.values_list("target", flat=True)) == {f"schedule {pk}"}
