@@ -6,26 +6,25 @@ import logging
 import os
 import threading
 from collections.abc import Callable
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
 
-import httpx
 from celery import current_task, signals
 from celery.exceptions import TimeLimitExceeded
-from kombu.utils import json as celery_json
 
-from nixie_client.api import Client, NixieError
+from nixie_client.api import Client
+from nixie_client.celery_payload import payload_of
+from nixie_client.errors import NixieError
 from nixie_client.spool import Spool
+from nixie_client.transport import NEVER_CONNECTED
 
 logger = logging.getLogger("nixie_client")
 
-MAX_PAYLOAD = 2 * 2**20 - 2000
-MAX_DEPTH = 60
 HEADER = "nixie"  # JSON: the replay's `key`, and the steps that are `done` and `begun`
-_NOT_APPLIED = (ConnectionRefusedError, httpx.ConnectError, httpx.ConnectTimeout)
-_hooks: list["_Hook"] = []
+_NOT_APPLIED = (ConnectionRefusedError, *NEVER_CONNECTED)
+_hooks: list["_Hook"] = []  # Celery's signals hold their receivers only weakly
 
 
 def report_failures(
@@ -36,76 +35,130 @@ def report_failures(
     spool: str | Path | None = None,
     not_applied: tuple[type[BaseException], ...] = (),
 ) -> None:
-    """`source` is this app's name in nixie.toml. `not_applied` are the exceptions that show that a
-    step had no effect; any other leaves it in doubt."""
+    """Have the workers of `app` report each task that has failed for the last time.
+
+    `source` is this app's name in nixie.toml. `not_applied` are the exceptions that show that a
+    step had no effect; any other leaves it in doubt.
+    """
     folder = Path(spool or os.environ.get("NIXIE_SPOOL") or "~/.nixie-spool").expanduser()
-    _hooks.append(_Hook(app, source, client, Spool(folder / source), _NOT_APPLIED + not_applied))
+    hook = _Hook(
+        app,
+        source=source,
+        client=client,
+        spool=Spool(folder / source),
+        not_applied=_NOT_APPLIED + not_applied,
+    )
+    _hooks.append(hook)
 
 
 def step(name: str, function: Callable[..., object], /, *args: Any, **kwargs: Any) -> None:
     """Call `function`, unless this task completed the step before a retry or a replay."""
     if not 0 < len(name) <= 100:
         raise ValueError("A step's name has 1 to 100 characters.")
-    trace: _Trace | None = getattr(current_task and current_task.request, "nixie_trace", None)
+    trace = _trace_of(current_task.request) if current_task else None
     if trace is None:
         function(*args, **kwargs)
         return
     if name in trace.passed:
         raise ValueError(f"This task has had a step {name!r} already. Give each its own name.")
-    if name not in (trace.done or []):
-        doubted = name in trace.begun  # by an earlier try, of which this one says nothing
-        trace.mark(name, "begun")
-        try:
-            function(*args, **kwargs)
-        except trace.not_applied:
-            trace.mark(name, "begun" if doubted else "")
-            raise
-        trace.mark(name, "done")
-    trace.passed.add(name)
+    if trace.is_done(name):
+        trace.skip(name)
+        return
+
+    was_in_doubt = name in trace.begun
+    trace.begin(name)
+    try:
+        function(*args, **kwargs)
+    except trace.not_applied:
+        if not was_in_doubt:  # this try says nothing about an earlier one
+            trace.withdraw(name)
+        raise
+    trace.complete(name)
 
 
 class _Trace:
     """A task's steps. Its header carries them to a retry, and a file outlives a killed child."""
 
     def __init__(self, hook: "_Hook", request: Any, header: str | None) -> None:
-        self.not_applied, self._request = hook.not_applied, request
+        self.not_applied = hook.not_applied
+        self._request = request
         name = hashlib.sha256(f"{request.id} {header}".encode()).hexdigest()
         self._file = hook.spool.folder / f"{name}.steps"
-        state = json.loads((self._file.read_text() if self._file.exists() else header) or "{}")
-        self.key: str | None = state.get("key")
-        self.done: list[str] | None = state.get("done")
-        self.begun: list[str] = state.get("begun", [])
-        self.passed: set[str] = set()  # in this try
+        saved = self._file.read_text() if self._file.exists() else header
+        state = json.loads(saved or "{}")
+        self.key: str | None = state.get("key")  # only a replay has one
+        self.done: list[str] | None = state.get("done")  # None until the task declares a step
+        self.begun: list[str] = state.get("begun", [])  # these may have had their effect
+        self.passed: set[str] = set()  # completed or skipped in this try
 
-    def mark(self, name: str, state: str) -> None:
-        self.done = (self.done or []) + [name] * (state == "done")
-        self.begun = [other for other in self.begun if other != name] + [name] * (state == "begun")
+    def is_done(self, name: str) -> bool:
+        """Whether this try or an earlier one completed the step."""
+        return self.done is not None and name in self.done
+
+    def skip(self, name: str) -> None:
+        """An earlier try completed the step."""
+        self.passed.add(name)
+
+    def begin(self, name: str) -> None:
+        """The step is about to be called, and is in doubt from here on."""
+        if self.done is None:
+            self.done = []
+        self._end_doubt(name)  # an earlier try may have begun it, and it is listed once
+        self.begun.append(name)
+        self._save()
+
+    def complete(self, name: str) -> None:
+        """The step returned."""
+        assert self.done is not None, "a step is begun before it is completed"
+        self._end_doubt(name)
+        self.done.append(name)
+        self.passed.add(name)
+        self._save()
+
+    def withdraw(self, name: str) -> None:
+        """The step failed, and certainly had no effect."""
+        self._end_doubt(name)
+        self._save()
+
+    def forget(self) -> None:
+        """The try has ended, so nobody will need its file."""
+        self._file.unlink(missing_ok=True)
+
+    def _end_doubt(self, name: str) -> None:
+        if name in self.begun:
+            self.begun.remove(name)
+
+    def _save(self) -> None:
         text = json.dumps({"key": self.key, "done": self.done, "begun": self.begun})
         self._request.headers = (self._request.headers or {}) | {HEADER: text}
         try:
-            self._file.parent.mkdir(0o700, parents=True, exist_ok=True)
+            self._file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             draft = self._file.with_suffix(".draft")
             draft.write_text(text)
             draft.rename(self._file)
         except OSError as error:
             logger.warning("A step could not be noted on disk: %s", error)
 
-    def forget(self) -> None:
-        self._file.unlink(missing_ok=True)
-
 
 class _Hook:
-    """Celery logs what a signal's receiver raises, and goes on, so none can break a task."""
+    """Receives Celery's signals for one app.
+
+    Celery logs what a signal's receiver raises, and goes on, so none can break a task.
+    """
 
     def __init__(
         self,
         app: Any,
+        *,
         source: str,
         client: Client | None,
         spool: Spool,
         not_applied: tuple[type[BaseException], ...],
     ) -> None:
-        self.app, self.source, self.client, self.spool = app, source, client, spool
+        self.app = app
+        self.source = source
+        self.client = client
+        self.spool = spool
         self.not_applied = not_applied
         self._received: WeakValueDictionary[str, Any] = WeakValueDictionary()  # in the parent
         signals.worker_ready.connect(self.start_sending)
@@ -116,6 +169,7 @@ class _Hook:
         signals.task_failure.connect(self.failed)
 
     def start_sending(self, **_: Any) -> None:
+        """Start the thread that empties the spool."""
         try:
             client = self.client or Client(tries=1)
         except NixieError as error:
@@ -124,43 +178,51 @@ class _Hook:
             threading.Thread(target=self.spool.send_forever, args=[client], daemon=True).start()
 
     def received(self, request: Any, **_: Any) -> None:
+        """Remember the request in the parent, in case the child that runs it is killed."""
         self._received[request.id] = request
 
     def starting(self, task: Any, **_: Any) -> None:
+        """Give the request its trace, and write its call down before the task can change it."""
         request = task.request
-        if task.app is self.app and not request.is_eager:
-            request.nixie_payload = _payload(task, request)  # before the task can change it
-            request.nixie_trace = _Trace(self, request, (request.headers or {}).get(HEADER))
+        if task.app is not self.app or request.is_eager:
+            return
+        header = (request.headers or {}).get(HEADER)
+        request.nixie_payload = payload_of(task, request)
+        request.nixie_trace = _Trace(self, request, header)
 
     def retrying(self, request: Any, **_: Any) -> None:
-        if trace := getattr(request, "nixie_trace", None):
+        """Drop the trace's file: the retry's header has the steps."""
+        if trace := _trace_of(request):
             trace.forget()
 
     def succeeded(self, sender: Any, **_: Any) -> None:
-        if trace := getattr(sender.request, "nixie_trace", None):
-            if trace.key:
-                self.spool.keep("succeeded", trace.key)
-            trace.forget()
+        """Tell Nixie, if the task was its replay."""
+        trace = _trace_of(sender.request)
+        if trace is None:
+            return
+        if trace.key:
+            self.spool.keep("succeeded", trace.key)
+        trace.forget()
 
     def failed(
         self, sender: Any, task_id: str, exception: BaseException, einfo: Any, **_: Any
     ) -> None:
+        """Report the failure, from the process that ran the task or else from its parent."""
         request = sender.request
-        if trace := getattr(request, "nixie_trace", None):
-            payload, problem = request.nixie_payload
-        else:  # the parent speaks for a child that is gone, and of a hard time limit twice
-            received = self._received.pop(task_id, None)
-            if received is None or sender.app is not self.app or _is_requeued(sender, exception):
-                return
+        if trace := _trace_of(request):
+            payload = request.nixie_payload
+        elif received := self._take_lost_request(sender, task_id, exception):
             request = received._context
             trace = _Trace(self, request, received.request_dict.get(HEADER))
-            payload, problem = _payload(sender, request)
+            payload = payload_of(sender, request)
+        else:
+            return
         record = {
             "taskId": task_id,
             "source": self.source,
             "workflow": sender.name[-128:],
-            "originalPayload": json.loads(payload),
-            "payloadProblem": problem,
+            "originalPayload": json.loads(payload.text),
+            "payloadProblem": payload.problem,
             "failureReason": {
                 "errorCode": type(exception).__name__,
                 "errorMessage": str(exception)[:10_000],
@@ -172,41 +234,24 @@ class _Hook:
                 "lastCheckpoint": trace.done[-1] if trace.done else None,
                 "unknownSteps": trace.begun,
             },
-            "enqueuedAt": datetime.now(UTC).isoformat(),
+            "enqueuedAt": datetime.now(timezone.utc).isoformat(),
         }
         self.spool.keep("report", record)
         trace.forget()
 
+    def _take_lost_request(self, task: Any, task_id: str, exception: BaseException) -> Any:
+        """The request of a child that is gone, or None if there is nothing to report."""
+        # Celery announces a hard time limit twice, and only the first finds the request.
+        received = self._received.pop(task_id, None)
+        if received is None or task.app is not self.app or _is_requeued(task, exception):
+            return None
+        return received
+
+
+def _trace_of(request: Any) -> _Trace | None:
+    return getattr(request, "nixie_trace", None)
+
 
 def _is_requeued(task: Any, exception: BaseException) -> bool:
-    acks = getattr(task, "acks_on_timeout", task.acks_on_failure_or_timeout)
-    return isinstance(exception, TimeLimitExceeded) and task.acks_late and not acks
-
-
-def _payload(task: Any, request: Any) -> tuple[str, str]:
-    """As JSON, in Celery's own spelling of dates and decimals; and why it is not the whole task."""
-    route = request.delivery_info or {}
-    place = {"task": task.name, "queue": route.get("routing_key") or "celery"}
-    place |= {"exchange": route["exchange"]} if route.get("exchange") else {}
-    call = place | {"args": list(request.args or ()), "kwargs": request.kwargs or {}}
-    try:
-        text = celery_json.dumps(call, allow_nan=False)
-        if len(text) > MAX_PAYLOAD:
-            raise ValueError("they are larger than 2 MiB")
-        if celery_json.loads(text) != call or _depth(call) > MAX_DEPTH:
-            raise ValueError("JSON would change them")
-    except Exception as error:
-        shown = place | {"args": repr(call["args"])[:5000], "kwargs": repr(call["kwargs"])[:5000]}
-        return json.dumps(shown), f"Its arguments are shown cut short: {error}."
-    linked = request.chain or request.chord or request.callbacks
-    return (
-        text,
-        "Other tasks were to follow it, and a replay would not start them." if linked else "",
-    )
-
-
-def _depth(value: Any) -> int:
-    parts = (
-        value.values() if isinstance(value, dict) else value if isinstance(value, list) else None
-    )
-    return 0 if parts is None else 1 + max(map(_depth, parts), default=0)
+    acks_on_timeout = getattr(task, "acks_on_timeout", task.acks_on_failure_or_timeout)
+    return isinstance(exception, TimeLimitExceeded) and task.acks_late and not acks_on_timeout

@@ -1,0 +1,1 @@
+"""Tests that need only the client, Celery and pytest, and so run on its oldest Python."""
