@@ -84,7 +84,7 @@ TEMPLATES = [
                 "django.template.context_processors.request",
                 "django.contrib.auth.context_processors.auth",
                 "django.contrib.messages.context_processors.messages",
-                "dashboard.views.common.navigation",
+                "dashboard.views.navigation.waiting_counts",
             ],
             "builtins": [
                 "dashboard.web.tags",
@@ -112,7 +112,7 @@ LOGIN_REDIRECT_URL = "/"
 LOGIN_URL = "/accounts/login/"
 LOGOUT_REDIRECT_URL = LOGIN_URL
 SESSION_COOKIE_AGE = 12 * 3600
-CSRF_FAILURE_VIEW = "dashboard.views.common.csrf_failure"
+CSRF_FAILURE_VIEW = "dashboard.views.errors.csrf_failure"
 
 # By name and address together: behind a proxy, one address alone would lock out the whole team.
 AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]

@@ -83,7 +83,7 @@ urlpatterns = [
     path("healthz/engine", health.engine),
 ]
 
-handler400 = "dashboard.views.common.bad_request"
-handler403 = "dashboard.views.common.forbidden"
-handler404 = "dashboard.views.common.not_found"
-handler500 = "dashboard.views.common.server_error"
+handler400 = "dashboard.views.errors.bad_request"
+handler403 = "dashboard.views.errors.forbidden"
+handler404 = "dashboard.views.errors.not_found"
+handler500 = "dashboard.views.errors.server_error"

@@ -30,10 +30,8 @@ from evidence.values import digest
 
 TREND_HOURS = 24
 LATEST_REPLAYS = 20
-OUTAGE = (
-    StopReason.EXHAUSTED,
-    StopReason.CIRCUIT_OPEN,
-)  # reasons that end when the provider recovers
+# Reasons that end when the provider recovers.
+OUTAGE = (StopReason.EXHAUSTED, StopReason.CIRCUIT_OPEN)
 
 _VARYING = {
     "‹address›": r"<?[^\s<>@'\"(),;]{1,64}@[\w.-]*\w>?",
@@ -64,28 +62,39 @@ ADVICE = {
 
 
 def pattern_of(message: str) -> str:
+    """An error message with marks in place of what varies: addresses, URLs, numbers and ids."""
     # A reply's leading status is part of the error, and no id.
-    found = re.match(r"(HTTP \d{3}:?|[245]\d\d( [245](\.\d{1,3}){2})?)(?= |$)", message)
-    status = found[0] if found else ""
+    leading = re.match(r"(HTTP \d{3}:?|[245]\d\d( [245](\.\d{1,3}){2})?)(?= |$)", message)
+    status = leading[0] if leading else ""
     pattern = " ".join(message[len(status) : 600].split())
-    for name, varying in _VARYING.items():
-        pattern = re.sub(varying, name, pattern)
+    for mark, varying in _VARYING.items():
+        pattern = re.sub(varying, mark, pattern)
     return f"{status} {pattern}".strip()[:300]
 
 
 def cause_of(run: Run, failure: Failure) -> Cause:
+    """The cause that a failure belongs to, made if it is the first of its kind."""
     return causes_of([(run, failure)])[0]
 
 
 def causes_of(failures: list[tuple[Run, Failure]]) -> list[Cause]:
-    facts = [_facts(run, failure) for run, failure in failures]
-    prints = [digest(one) for one in facts]
-    found = Cause.objects.in_bulk(set(prints), field_name="fingerprint")
-    if new := {key: one for key, one in zip(prints, facts, strict=True) if key not in found}:
-        made = (Cause(fingerprint=key, **new[key]) for key in sorted(new))
-        Cause.objects.bulk_create(made, ignore_conflicts=True)
-        found |= Cause.objects.in_bulk(new, field_name="fingerprint")
-    return [found[key] for key in prints]
+    """The cause of each failure, in order, in at most three queries."""
+    fingerprints = []
+    facts_by_fingerprint = {}
+    for run, failure in failures:
+        facts = _facts(run, failure)
+        fingerprint = digest(facts)
+        fingerprints.append(fingerprint)
+        facts_by_fingerprint[fingerprint] = facts
+
+    causes = Cause.objects.in_bulk(set(fingerprints), field_name="fingerprint")
+    # In order, so that two transactions that add the same causes cannot deadlock.
+    missing = sorted(set(fingerprints) - set(causes))
+    if missing:
+        new = [Cause(fingerprint=key, **facts_by_fingerprint[key]) for key in missing]
+        Cause.objects.bulk_create(new, ignore_conflicts=True)
+        causes |= Cause.objects.in_bulk(missing, field_name="fingerprint")
+    return [causes[fingerprint] for fingerprint in fingerprints]
 
 
 def _facts(run: Run, failure: Failure) -> dict[str, Any]:
@@ -102,6 +111,7 @@ def _facts(run: Run, failure: Failure) -> dict[str, Any]:
 
 
 def advice(cause: Cause, failed_at: datetime, states: dict[str, providers.State]) -> str:
+    """What to do about a letter of this cause, given how its provider has fared since."""
     state = states.get(cause.provider)
     if state and state.row.paused:
         return f"{cause.provider} is paused. Replayed steps will wait until it is resumed."
@@ -109,15 +119,23 @@ def advice(cause: Cause, failed_at: datetime, states: dict[str, providers.State]
         return ADVICE[StopReason(cause.reason)]
     if state and state.barred:
         return f"{cause.provider} is still down: its breaker is open, so a replay would stop again."
-    if state and state.last_accepted and state.last_accepted > failed_at and not state.row.failures:
+    if state and _has_recovered(state, since=failed_at):
         return f"The provider has recovered: {cause.provider} has accepted calls since. Replay."
     if state and state.last_failed and state.last_failed > failed_at + timedelta(seconds=5):
         return f"{cause.provider} is still failing. Wait before you replay."
     return f"No call to {cause.provider} has succeeded since. Replay one letter first to test it."
 
 
+def _has_recovered(state: providers.State, *, since: datetime) -> bool:
+    if state.row.failures or not state.last_accepted:
+        return False
+    return state.last_accepted > since
+
+
 @dataclass
 class Summary:
+    """A cause with the figures that its row and its page show."""
+
     cause: Cause
     first_seen: datetime | None
     last_seen: datetime | None
@@ -139,42 +157,61 @@ def open_causes(limit: int = 100) -> list[Summary]:
 
 def summarise(cause_ids: list[int]) -> list[Summary]:
     """Reads the letters to review and the latest others, however long the history is."""
-    own = Letter.objects.filter(cause=OuterRef("pk"))
-    seen = own.order_by("created_at").values("created_at")
-    worked = Case(
-        When(Exists(Letter.objects.filter(previous=OuterRef("pk"))), then=False),
-        When(Exists(Run.objects.filter(pk=OuterRef("run"), status=RunStatus.SUCCEEDED)), then=True),
-    )
-    replayed = own.filter(status=LetterStatus.REPLAYED).order_by("-pk")
-    causes = Cause.objects.annotate(
-        first=Subquery(seen[:1]),
-        last=Subquery(seen.reverse()[:1]),
+    causes = _with_history(cause_ids)
+    counts = _pending_counts(cause_ids)
+    trends = _trends(cause_ids)
+    states = providers.states()
+    summaries = []
+    for pk in cause_ids:
+        cause = causes[pk]
+        summary = Summary(
+            cause,
+            **counts.get(pk, {}),
+            first_seen=cause.first,
+            last_seen=cause.last,
+            replays_succeeded=cause.replays.count(True),
+            replays_failed=cause.replays.count(False),
+            trend=[trends[pk][hours_old] for hours_old in reversed(range(TREND_HOURS))],
+            advice=advice(cause, cause.last, states) if cause.last else "",
+        )
+        summaries.append(summary)
+    return summaries
+
+
+def _with_history(cause_ids: list[int]) -> dict[int, Any]:
+    """The causes by id, with the times of their `first` and `last` letters, and `replays`.
+
+    Each of the latest replays is True if it worked, False if it failed, and None until then.
+    """
+    letters = Letter.objects.filter(cause=OuterRef("pk"))
+    times = letters.order_by("created_at").values("created_at")
+    failed_again = Exists(Letter.objects.filter(previous=OuterRef("pk")))
+    succeeded = Exists(Run.objects.filter(pk=OuterRef("run"), status=RunStatus.SUCCEEDED))
+    worked = Case(When(failed_again, then=False), When(succeeded, then=True))
+    replayed = letters.filter(status=LetterStatus.REPLAYED).order_by("-pk")
+    return Cause.objects.annotate(
+        first=Subquery(times[:1]),
+        last=Subquery(times.reverse()[:1]),
         replays=ArraySubquery(replayed.values(worked=worked)[:LATEST_REPLAYS]),
     ).in_bulk(cause_ids)
+
+
+def _pending_counts(cause_ids: list[int]) -> dict[int, dict[str, int]]:
+    """By cause, the counts of its letters to review, under the names that `Summary` has."""
     pending = Letter.objects.filter(cause__in=cause_ids, status=LetterStatus.PENDING_REVIEW)
     figures = pending.values_list("cause").annotate(
         size=Count("pk"),
         with_effects=Count("pk", filter=Q(effects__gt=0)),
         in_doubt=Count("pk", filter=Q(doubt=True)),
     )
-    counts = {pk: {"count": n, "effects": e, "doubt": d} for pk, n, e, d in figures}
-    trends, states = _trends(cause_ids), providers.states()
-    return [
-        Summary(
-            cause,
-            **counts.get(cause.pk, {}),
-            first_seen=cause.first,
-            last_seen=cause.last,
-            replays_succeeded=cause.replays.count(True),
-            replays_failed=cause.replays.count(False),
-            trend=[trends[cause.pk][age] for age in reversed(range(TREND_HOURS))],
-            advice=advice(cause, cause.last, states) if cause.last else "",
-        )
-        for cause in (causes[pk] for pk in cause_ids)
-    ]
+    return {
+        cause: {"count": size, "effects": with_effects, "doubt": in_doubt}
+        for cause, size, with_effects, in_doubt in figures
+    }
 
 
 def _trends(cause_ids: list[int]) -> dict[int, Counter[int]]:
+    """By cause, the number of letters of each age in whole hours."""
     now = timezone.now()
     hours_old = Func(
         Value(now) - F("created_at"),

@@ -6,13 +6,12 @@ from typing import Any
 
 from deadletters.cases import Case, ReportedCase
 from deadletters.plans import Options, Plan, editable_step
+from deadletters.unmasking import unmask
 from evidence.catalog import catalog
 from evidence.errors import Invalid
-from evidence.masking import MASK, mask
+from evidence.masking import mask
 from evidence.receipts import Rejected
 from evidence.values import dumps, storable_text
-
-_ABSENT = object()
 
 
 def checked(case: Case, options: Options) -> Options:
@@ -20,7 +19,7 @@ def checked(case: Case, options: Options) -> Options:
     step = editable_step(case)
     if options.payload is None or step is None:
         return options
-    payload = _unmask(options.payload, step.payload, mask(step.payload), "payload")
+    payload = unmask(options.payload, original=step.payload)
     if _same(payload, step.payload):
         return options.model_copy(update={"payload": None})
     if isinstance(case, ReportedCase):  # its plan asks the source
@@ -44,46 +43,6 @@ def diff_of(plan: Plan) -> list[str]:
     old, new = (pretty(value).splitlines() for value in mask([step.payload, plan.options.payload]))
     lines = list(difflib.unified_diff(old, new, lineterm="", n=2))[2:]
     return [line for line in lines if not line.startswith("@@")] or ["+ (a masked value)"]
-
-
-def _unmask(edited: Any, original: Any, shown: Any, place: str) -> Any:
-    """Wherever `edited` still reads as it was `shown`, put back the `original`."""
-    if shown is not _ABSENT and _same(edited, shown):
-        return original
-    if isinstance(edited, dict):
-        same_shape = isinstance(shown, dict) and len(shown) == len(original)
-        keys = dict(zip(shown, original, strict=True)) if same_shape else {}
-        restored = {}
-        for key, part in edited.items():
-            if key in keys:
-                restored[keys[key]] = _unmask(
-                    part, original[keys[key]], shown[key], f"{place}.{key}"
-                )
-            else:
-                new_key = _unmask(key, _ABSENT, _ABSENT, place)
-                restored[new_key] = _unmask(part, _ABSENT, _ABSENT, f"{place}.{key}")
-        return restored
-    if isinstance(edited, list):
-        pairs = list(zip(original, shown, strict=True)) if isinstance(shown, list) else []
-        return [
-            _unmask(part, *_counterpart(at, edited, pairs), f"{place}.{at}")
-            for at, part in enumerate(edited)
-        ]
-    if isinstance(edited, str) and MASK in edited:
-        raise Invalid(place, f"holds {MASK} where no hidden value belongs; type the whole value")
-    return edited
-
-
-def _counterpart(at: int, edited: list[Any], pairs: list[tuple[Any, Any]]) -> tuple[Any, Any]:
-    """The original of a list's item. A secret must never end up on a neighbour."""
-    in_place = len(edited) == len(pairs)
-    if in_place and _same(edited[at], pairs[at][1]):
-        return pairs[at]
-    moved = [pair for pair in pairs if _same(edited[at], pair[1])]
-    if moved:
-        return moved[0] if len(moved) == 1 else (_ABSENT, _ABSENT)
-    changed = sum(not _same(part, pair[1]) for part, pair in zip(edited, pairs, strict=False))
-    return pairs[at] if in_place and changed == 1 else (_ABSENT, _ABSENT)
 
 
 def _same(one: Any, other: Any) -> bool:

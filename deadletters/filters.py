@@ -21,6 +21,8 @@ MAX_FILTER = 512
 
 
 class IdFilter(filters.Filter):
+    """Matches a row's id."""
+
     field_class = forms.IntegerField
 
 
@@ -28,29 +30,39 @@ class DayFilter(filters.DateFilter):
     """Whole days in the viewer's time zone: `gte` from the start of one, `lt` to its end."""
 
     def filter(self, rows: QuerySet, day: date | None) -> QuerySet:
-        if day is None or not 1970 < day.year < 9000:
-            return rows if day is None else rows.none()
-        start = datetime.combine(day + timedelta(self.lookup_expr == "lt"), time())
-        return super().filter(rows, timezone.make_aware(start))
+        """A year too far off to convert between zones matches nothing."""
+        if day is None:
+            return rows
+        if not 1970 < day.year < 9000:
+            return rows.none()
+        if self.lookup_expr == "lt":
+            day += timedelta(days=1)
+        midnight = timezone.make_aware(datetime.combine(day, time()))
+        return super().filter(rows, midnight)
 
 
 class StrictFilterSet(filters.FilterSet):
+    """Filters that refuse an unknown name or a bad value, where django-filter would ignore it."""
+
     @classmethod
     def select(cls, given: Mapping[str, Any]) -> QuerySet:
+        """The rows that match, or `Invalid` with the name of the first bad filter."""
         for name, value in given.items():
             if name not in cls.base_filters:
-                raise Invalid(
-                    storable_text(name, 60), f"is no filter; use {', '.join(cls.base_filters)}"
-                )
+                known = ", ".join(cls.base_filters)
+                raise Invalid(storable_text(name, 60), f"is no filter; use {known}")
             if len(str(value)) > MAX_FILTER:
                 raise Invalid(name, f"is longer than {MAX_FILTER} characters")
         chosen = cls({name: storable_text(str(value)) for name, value in given.items()})
-        for name, errors in chosen.errors.items():
+        if chosen.errors:
+            name, errors = next(iter(chosen.errors.items()))
             raise Invalid(name, errors[0])
         return chosen.qs
 
 
 class _Any(Lookup):
+    """`column = ANY(array)`: one parameter, however many ids there are."""
+
     prepare_rhs = False
 
     def as_sql(self, compiler: Any, connection: Any) -> Any:
@@ -58,18 +70,23 @@ class _Any(Lookup):
         return f"{column} = ANY(%s::bigint[])", (*parameters, self.rhs)
 
 
-def _among(field: str, *ids: QuerySet) -> Q:
+def _among(field: str, *id_queries: QuerySet) -> Q:
     """The ids are fetched first: under an OR, PostgreSQL uses no index for a subquery."""
-    return Q(_Any(F(field), [pk for some in ids for (pk,) in some]))
+    ids: list[int] = []
+    for query in id_queries:
+        ids.extend(pk for (pk,) in query)
+    return Q(_Any(F(field), ids))
 
 
 def _named(text: str) -> Q:
+    """Runs with this run id, or with this task id from their source."""
     return Q(run_id=text) | (Q(task_id=text) & ~Q(task_id=""))
 
 
 def runs_about(text: str) -> QuerySet:
     """The ids of runs with this id or subject, or a step with this address, key or provider id."""
-    steps, runs = Step.objects.order_by().values_list("run"), Run.objects.values_list("pk")
+    runs = Run.objects.values_list("pk")
+    steps = Step.objects.order_by().values_list("run")
     return runs.filter(_named(text)).union(
         runs.exclude(subject="").filter(subject=text),
         steps.filter(idempotency_key=text),
@@ -79,6 +96,8 @@ def runs_about(text: str) -> QuerySet:
 
 
 class LetterFilter(StrictFilterSet):
+    """The filters on letters."""
+
     status = filters.ChoiceFilter(choices=LetterStatus.choices)
     q = filters.CharFilter(method="search")
     reason = filters.ChoiceFilter(choices=StopReason.choices)
@@ -92,14 +111,15 @@ class LetterFilter(StrictFilterSet):
     doubt = filters.ChoiceFilter(choices=YES_NO, method="having")
     effects = filters.ChoiceFilter(choices=YES_NO, method="having")
     test = filters.ChoiceFilter(choices=YES_NO, method="having")
-    since = DayFilter("created_at", "gte")
-    until = DayFilter("created_at", "lt")
+    since = DayFilter("created_at", lookup_expr="gte")
+    until = DayFilter("created_at", lookup_expr="lt")
 
     class Meta:
         model = Letter
         fields: list[str] = []
 
     def named(self, letters: QuerySet, _: str, text: str) -> QuerySet:
+        """The letters of the run with this run id or task id."""
         return letters.filter(run__in=Run.objects.filter(_named(text)))
 
     def search(self, letters: QuerySet, _: str, text: str) -> QuerySet:
@@ -113,11 +133,20 @@ class LetterFilter(StrictFilterSet):
         return letters.filter(_among("cause", causes) | _among("run", runs_about(text), still_open))
 
     def having(self, letters: QuerySet, name: str, answer: str) -> QuerySet:
-        has = {"doubt": Q(doubt=True), "effects": Q(effects__gt=0), "test": Q(cause__test=True)}
-        return letters.filter(has[name] if answer == "yes" else ~has[name])
+        """The letters that have, or lack, what a yes-or-no filter names."""
+        conditions = {
+            "doubt": Q(doubt=True),
+            "effects": Q(effects__gt=0),
+            "test": Q(cause__test=True),
+        }
+        if answer == "yes":
+            return letters.filter(conditions[name])
+        return letters.filter(~conditions[name])
 
 
 class RunFilter(StrictFilterSet):
+    """The filters on runs."""
+
     status = filters.ChoiceFilter(choices=RunStatus.choices)
     q = filters.CharFilter(method="search")
     workflow = filters.CharFilter()
@@ -127,34 +156,41 @@ class RunFilter(StrictFilterSet):
         fields: list[str] = []
 
     def search(self, runs: QuerySet, _: str, text: str) -> QuerySet:
+        """Runs by a whole value, by the start of their id, or by their workflow."""
         about = _among("pk", runs_about(text))
         return runs.filter(about | Q(run_id__startswith=text) | Q(workflow=text))
 
 
 class AuditFilter(StrictFilterSet):
+    """The filters on the audit log."""
+
     q = filters.CharFilter(method="search")
     actor = filters.CharFilter()
     action = filters.CharFilter(lookup_expr="startswith")
     target = filters.CharFilter()
     via = filters.CharFilter()
     run_id = filters.CharFilter(method="named")
-    since = DayFilter("at", "gte")
-    until = DayFilter("at", "lt")
+    since = DayFilter("at", lookup_expr="gte")
+    until = DayFilter("at", lookup_expr="lt")
 
     class Meta:
         model = AuditEntry
         fields: list[str] = []
 
     def named(self, entries: QuerySet, _: str, text: str) -> QuerySet:
+        """The entries about this run id or task id. The run itself may have been removed."""
         runs = Run.objects.filter(_named(text)).values_list("run_id", flat=True)
         return entries.filter(run_id__in=[text, *runs[:1000]])
 
     def search(self, entries: QuerySet, _: str, text: str) -> QuerySet:
+        """Entries by a part of their reason, or by a whole run id or target."""
         return entries.filter(Q(reason__icontains=text) | Q(run_id=text) | Q(target=text))
 
 
 @dataclass(frozen=True)
 class Page:
+    """Some rows, and the cursor for the older ones if there are any."""
+
     items: list[Any]
     next_cursor: str | None
 
@@ -166,4 +202,7 @@ def page(rows: QuerySet, cursor: str | None, limit: int) -> Page:
             raise Invalid("cursor", "is not one that an earlier page gave")
         rows = rows.filter(pk__lt=int(cursor))
     items = list(rows.order_by("-pk")[: limit + 1])
-    return Page(items[:limit], str(items[limit - 1].pk) if len(items) > limit else None)
+    if len(items) <= limit:
+        return Page(items, next_cursor=None)
+    items = items[:limit]
+    return Page(items, next_cursor=str(items[-1].pk))

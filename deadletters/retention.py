@@ -5,7 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +31,8 @@ FINISHED = (RunStatus.SUCCEEDED, RunStatus.COMPENSATED, RunStatus.DISCARDED, Run
 
 @dataclass(frozen=True)
 class Job:
+    """Some runs, and what to do with each chunk of their ids."""
+
     name: str
     runs: QuerySet[Run]
     do: Callable[[list[int]], None]
@@ -38,28 +40,27 @@ class Job:
 
 def jobs() -> list[Job]:
     """What the configured ages call for now."""
-    ages, found = config().retention, []
-
-    def older(seconds: float, emptied: list[bool]) -> QuerySet[Run]:
-        ended = timezone.now() - timedelta(seconds=seconds)
-        return _finished().filter(emptied__in=emptied, ended_at__lt=ended)
-
+    ages = config().retention
+    due = []
     if ages.runs:
-        found.append(Job("remove", older(ages.runs, [False, True]), _remove))
+        # Naming both values of `emptied` lets PostgreSQL use the index that starts with it.
+        runs = _finished().filter(emptied__in=[False, True], ended_at__lt=_ago(ages.runs))
+        due.append(Job("remove", runs, do=_remove))
     if ages.payloads:
-        runs = older(ages.payloads, [False])
-        if ages.runs:
-            runs = runs.filter(ended_at__gte=timezone.now() - timedelta(seconds=ages.runs))
-        found.append(Job("empty", runs, _empty))
-    return found
+        runs = _finished().filter(emptied=False, ended_at__lt=_ago(ages.payloads))
+        if ages.runs:  # older ones are about to be removed
+            runs = runs.filter(ended_at__gte=_ago(ages.runs))
+        due.append(Job("empty", runs, do=_empty))
+    return due
 
 
 def purge() -> Job:
     """Test runs, of any age."""
-    return Job("purge", _finished().filter(test=True), _remove)
+    return Job("purge", _finished().filter(test=True), do=_remove)
 
 
 def sweep() -> None:
+    """Works on each job that is due, for one slice of time."""
     for job in jobs():
         until = time.monotonic() + SLICE
         for _ in carry_out(job, nixie("retention")):
@@ -85,7 +86,12 @@ def carry_out(job: Job, actor: Actor, reason: str = "") -> Iterator[int]:
         yield len(ids)
 
 
+def _ago(seconds: float) -> datetime:
+    return timezone.now() - timedelta(seconds=seconds)
+
+
 def _finished() -> QuerySet[Run]:
+    """Ended runs that nothing waits on: no doubt, review, batch or report."""
     run = OuterRef("pk")
     return Run.objects.filter(
         ~Exists(Step.objects.filter(run=run, doubt=True)),
@@ -108,9 +114,10 @@ def _empty(ids: list[int]) -> None:
 
 
 def _remove(ids: list[int]) -> None:
-    runs, letters = Run.objects.filter(pk__in=ids), Letter.objects.filter(run__in=ids)
-    names = runs.values_list("run_id", flat=True)
-    RemovedRun.objects.bulk_create(map(RemovedRun, names), ignore_conflicts=True)
+    runs = Run.objects.filter(pk__in=ids)
+    letters = Letter.objects.filter(run__in=ids)
+    removed = [RemovedRun(run_id=run_id) for run_id in runs.values_list("run_id", flat=True)]
+    RemovedRun.objects.bulk_create(removed, ignore_conflicts=True)
     _drop_edits(ids)
     Letter.objects.filter(previous__in=letters).update(previous=None)
     letters.only("pk").delete()
@@ -126,8 +133,23 @@ def _drop_edits(ids: list[int]) -> None:
 
 def _archive(folder: Path, job: str, ids: list[int]) -> None:
     """On disk before the commit, so a crash may write a run twice but never loses one."""
-    parts: dict[int, dict[str, list[Any]]] = defaultdict(lambda: defaultdict(list))
-    paths: dict[type[Model], str] = {
+    rows_by_run = _rows_by_run(ids)
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with open(folder / f"{timezone.now():%Y-%m-%d}-{os.getpid()}.jsonl", "a") as file:
+            for tables in rows_by_run.values():
+                run = tables.pop("runs")[0]
+                record = {"job": job, "run": run, **tables}
+                file.write(dumps(mask(record)) + "\n")
+            file.flush()
+            os.fsync(file.fileno())
+    except OSError as error:
+        raise Conflict(f"The archive {folder} cannot be written: {error.strerror}") from None
+
+
+def _rows_by_run(ids: list[int]) -> dict[int, dict[str, list[Any]]]:
+    """Every row that belongs to each run, under "runs", "steps", "attempts" and so on."""
+    paths_to_run: dict[type[Model], str] = {
         Run: "pk",
         Step: "run",
         Attempt: "step__run",
@@ -135,18 +157,18 @@ def _archive(folder: Path, job: str, ids: list[int]) -> None:
         Letter: "run",
         Note: "letter__run",
     }
-    for model, path in paths.items():
-        names = [field.attname for field in model._meta.fields]
+    rows_by_run: dict[int, dict[str, list[Any]]] = defaultdict(lambda: defaultdict(list))
+    for model, path in paths_to_run.items():
+        table = f"{model._meta.model_name}s"
+        columns = [field.attname for field in model._meta.fields]
         rows = model._default_manager.filter(Q(**{f"{path}__in": ids})).order_by("pk")
-        for run, *values in rows.values_list(path, *names):
-            row = (v if isinstance(v, str | list | dict) else to_jsonable_python(v) for v in values)
-            parts[run][f"{model._meta.model_name}s"].append(dict(zip(names, row, strict=True)))
-    try:
-        folder.mkdir(0o700, parents=True, exist_ok=True)
-        with open(folder / f"{timezone.now():%Y-%m-%d}-{os.getpid()}.jsonl", "a") as file:
-            for found in parts.values():
-                file.write(dumps(mask({"job": job, "run": found.pop("runs")[0], **found})) + "\n")
-            file.flush()
-            os.fsync(file.fileno())
-    except OSError as error:
-        raise Conflict(f"The archive {folder} cannot be written: {error.strerror}") from None
+        for run, *values in rows.values_list(path, *columns):
+            row = dict(zip(columns, map(_as_json, values), strict=True))
+            rows_by_run[run][table].append(row)
+    return rows_by_run
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, str | list | dict):
+        return value
+    return to_jsonable_python(value)

@@ -10,7 +10,7 @@ from django.shortcuts import redirect, render
 from django.utils.dateparse import parse_datetime
 from django.views.decorators.http import require_POST, require_safe
 
-from dashboard.views.common import operator
+from dashboard.views.acting import operator
 from evidence.errors import Conflict, Invalid
 from evidence.values import storable_text
 

@@ -3,7 +3,9 @@ from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST, require_safe
 
 from dashboard.views import forms
-from dashboard.views.common import actor, filters_of, operator, page_of, read
+from dashboard.views.acting import actor, operator
+from dashboard.views.forms import read
+from dashboard.views.paging import filters_of, page_of
 from deadletters import batches, edits
 from deadletters.models import AuditEntry, Batch, BatchStatus, ItemState, Letter
 from evidence import providers

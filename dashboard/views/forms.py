@@ -9,11 +9,10 @@ from django.http import QueryDict
 from pydantic import ValidationError
 
 from dashboard.measures.series import RANGES
-from dashboard.views.common import read
 from deadletters.models import BatchAction
 from deadletters.plans import Options
 from evidence.errors import Invalid, problems
-from evidence.values import MAX_PAYLOAD_BYTES, loads, storable_json
+from evidence.values import MAX_PAYLOAD_BYTES, loads, storable_json, storable_text
 
 _PLAUSIBLE = [
     MinValueValidator(datetime(2000, 1, 1, tzinfo=UTC)),
@@ -22,27 +21,40 @@ _PLAUSIBLE = [
 
 
 class JsonField(forms.CharField):
+    """A text area that holds JSON."""
+
     def to_python(self, value: Any) -> Any:
+        """The value that the text spells, or None if it is empty."""
         text = super().to_python(value)
+        if not text:
+            return None
         try:
-            return storable_json(loads(text), MAX_PAYLOAD_BYTES) if text else None
+            return storable_json(loads(text), MAX_PAYLOAD_BYTES)
         except ValueError as error:
             raise forms.ValidationError(str(error)) from None
 
 
 class Why(forms.Form):
+    """The reason, for the audit log. The service refuses an empty one."""
+
     reason = forms.CharField(required=False)
 
 
 class Act(Why):
+    """A reason, and the version of the letter or rule that the page showed."""
+
     version = forms.IntegerField(required=False)
 
 
 class Planned(Act):
+    """An action on a letter, with the hash of the plan that the page showed."""
+
     plan_hash = forms.CharField(required=False, empty_value=None)
 
 
 class Resolve(Act):
+    """A person's verdict on a step in doubt."""
+
     outcome = forms.ChoiceField(
         choices=[("accepted", ""), ("rejected", "")],
         error_messages={"required": "choose whether the step happened"},
@@ -53,6 +65,8 @@ class Resolve(Act):
 
 
 class Replay(forms.Form):
+    """The options of a replay."""
+
     from_step = forms.CharField(required=False, empty_value=None)
     payload = JsonField(required=False)
     resend = forms.BooleanField(required=False)
@@ -62,6 +76,8 @@ class Replay(forms.Form):
 
 
 class Preview(forms.Form):
+    """The action and the letters of a new batch."""
+
     action = forms.ChoiceField(choices=BatchAction.choices)
     of = forms.ChoiceField(choices=[("selected", ""), ("matching", ""), ("batch", "")])
     filter = forms.CharField(required=False)  # a query string
@@ -69,20 +85,28 @@ class Preview(forms.Form):
 
 
 class Confirm(Why):
+    """Starts a batch, at a rate in letters a second."""
+
     rate = forms.FloatField(required=False)
 
 
 class Claim(forms.Form):
+    """Claims or releases a letter or a cause, or adds a note to it."""
+
     do = forms.ChoiceField(choices=[("claim", ""), ("release", ""), ("note", "")])
     take_from = forms.CharField(required=False)
     text = forms.CharField(required=False)
 
 
 class Switch(Act):
+    """Switches a rule on or off, or removes it."""
+
     do = forms.ChoiceField(choices=[("on", ""), ("off", ""), ("remove", "")])
 
 
 class Period(forms.Form):
+    """The time and the filters of a chart, or of the rows behind it."""
+
     range = forms.ChoiceField(choices=[(name, name) for name in RANGES], required=False)
     since = forms.DateTimeField(required=False, validators=_PLAUSIBLE)
     until = forms.DateTimeField(required=False, validators=_PLAUSIBLE)
@@ -91,7 +115,17 @@ class Period(forms.Form):
     line = forms.CharField(required=False, max_length=300)
 
 
+def read(form: type[forms.Form], data: QueryDict) -> dict[str, Any]:
+    """A form's cleaned data, or a refusal that names the first bad field."""
+    bound = form({name: storable_text(str(value)) for name, value in data.items()})
+    if bound.errors:
+        name, errors = next(iter(bound.errors.items()))
+        raise Invalid(name, str(errors[0]))
+    return bound.cleaned_data
+
+
 def options(data: QueryDict) -> Options:
+    """The replay options that a form sent."""
     if "payload" in data and not str(data["payload"]).strip():
         raise Invalid("payload", "is empty; reload the page to get the original back")
     try:

@@ -11,6 +11,7 @@ from evidence.heartbeats import presence
 @login_not_required
 @require_safe
 def web(request: HttpRequest) -> JsonResponse:
+    """200 if this server reaches the database, and 503 if not."""
     try:
         with connection.cursor() as cursor:
             cursor.execute("SELECT 1")
@@ -22,6 +23,7 @@ def web(request: HttpRequest) -> JsonResponse:
 @login_not_required
 @require_safe
 def engine(request: HttpRequest) -> JsonResponse:
+    """200 if a worker and a scheduler are alive, and 503 if not."""
     try:
         return _answer(workers=presence("worker").alive, schedulers=presence("scheduler").alive)
     except Error:
@@ -29,5 +31,6 @@ def engine(request: HttpRequest) -> JsonResponse:
 
 
 def _answer(**parts: int) -> JsonResponse:
-    ok = all(parts.values())
-    return JsonResponse({"status": "ok" if ok else "down", **parts}, status=200 if ok else 503)
+    if all(parts.values()):
+        return JsonResponse({"status": "ok", **parts})
+    return JsonResponse({"status": "down", **parts}, status=503)

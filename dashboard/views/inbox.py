@@ -8,7 +8,9 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST, require_safe
 
 from dashboard.views import forms
-from dashboard.views.common import filters_of, operator, page_of, read, tabs
+from dashboard.views.acting import operator
+from dashboard.views.forms import read
+from dashboard.views.paging import filters_of, page_of, tabs
 from deadletters import causes, desk
 from deadletters.filters import LetterFilter
 from deadletters.models import Cause, Letter, LetterStatus

@@ -10,7 +10,9 @@ from django.utils.html import format_html
 from django.views.decorators.http import require_POST, require_safe
 
 from dashboard.views import forms, sequence
-from dashboard.views.common import filters_of, operator, read
+from dashboard.views.acting import operator
+from dashboard.views.forms import read
+from dashboard.views.paging import filters_of
 from deadletters import actions, batches, cases, causes, desk, edits, plans
 from deadletters.cases import Case
 from deadletters.filters import LetterFilter

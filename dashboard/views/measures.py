@@ -10,52 +10,76 @@ from django.utils import timezone
 from django.views.decorators.http import require_safe
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
+from dashboard.access.bearer import TokenAuth
 from dashboard.measures.charts import charts
 from dashboard.measures.definitions import MEASURES, Measure
 from dashboard.measures.metrics import Measures
 from dashboard.measures.series import RANGES, Span, choices
 from dashboard.views import forms
-from dashboard.views.common import page_of, read
-from dashboard.web.api import TokenAuth
+from dashboard.views.paging import page_of
+
+ROW_COLUMNS = ("pk", "its_time", "its_run", "its_workflow", "its_provider", "its_line", "its_value")
 
 
 @require_safe
 def index(request: HttpRequest) -> HttpResponse:
-    span, context = _chosen(request)
-    return render(request, "measures/index.html", context | {"charts": charts(span)})
+    """Every measure's chart."""
+    span, controls = _span_and_controls(request)
+    return render(request, "measures/index.html", controls | {"charts": charts(span)})
 
 
 @require_safe
 def show(request: HttpRequest, name: str) -> HttpResponse:
-    span, context = _chosen(request)
+    """One measure's chart, with its figures as a table."""
+    span, controls = _span_and_controls(request)
     chart = charts(span, _measure(name).name)[0]
-    return render(request, "measures/measure.html", context | {"chart": chart})
+    return render(request, "measures/measure.html", controls | {"chart": chart})
 
 
 @require_safe
 def rows(request: HttpRequest, name: str) -> HttpResponse:
-    measure, chosen, now = _measure(name), read(forms.Period, request.GET), timezone.now()
-    then = min(chosen["until"] or now, now) if measure.name == "backlog" else now
-    found = measure.rows(then)
+    """The rows behind a point of a chart."""
+    measure = _measure(name)
+    chosen = forms.read(forms.Period, request.GET)
+    now = timezone.now()
+    until = chosen["until"] or now
+    # Of the sampled measures, only the backlog's rows can be told for a moment in the past.
+    then = min(until, now) if measure.name == "backlog" else now
+
+    matching = measure.rows(then)
     if not measure.sampled:
         since = chosen["since"] or now - timedelta(days=1)
-        found = found.filter(its_time__gte=since, its_time__lt=chosen["until"] or now)
-    narrowed = {name: chosen[name] for name in ("workflow", "provider", "line") if chosen[name]}
-    found = found.filter(**{f"its_{name}": value for name, value in narrowed.items()})
-    columns = (f"its_{name}" for name in ("time", "run", "workflow", "provider", "line", "value"))
-    page = page_of(request, found.values_list("pk", *columns, named=True))
-    context = {"measure": measure, "chosen": chosen, "narrowed": narrowed, "then": then}
-    return render(request, "measures/rows.html", context | {"page": page})
+        matching = matching.filter(its_time__gte=since, its_time__lt=until)
+    narrowed = {}
+    for field in ("workflow", "provider", "line"):
+        if chosen[field]:
+            narrowed[field] = chosen[field]
+            matching = matching.filter(**{f"its_{field}": chosen[field]})
+
+    context = {
+        "measure": measure,
+        "chosen": chosen,
+        "narrowed": narrowed,
+        "then": then,
+        "page": page_of(request, matching.values_list(*ROW_COLUMNS, named=True)),
+    }
+    return render(request, "measures/rows.html", context)
 
 
 @login_not_required
 @require_safe
 def metrics(request: HttpRequest) -> HttpResponse:
-    if not (actor := TokenAuth()(request)):
-        asks = {"WWW-Authenticate": "Bearer"}
-        return HttpResponse("Send a viewer's token.\n", "text/plain", status=401, headers=asks)
+    """The measures for Prometheus, which sends a token in place of a sign-in."""
+    actor = TokenAuth()(request)
+    if not actor:
+        return HttpResponse(
+            "Send a viewer's token.\n",
+            content_type="text/plain",
+            status=401,
+            headers={"WWW-Authenticate": "Bearer"},
+        )
     actor.require("read letters")
-    return HttpResponse(generate_latest(Measures()), CONTENT_TYPE_LATEST)
+    return HttpResponse(generate_latest(Measures()), content_type=CONTENT_TYPE_LATEST)
 
 
 def _measure(name: str) -> Measure:
@@ -64,13 +88,22 @@ def _measure(name: str) -> Measure:
     return MEASURES[name]
 
 
-def _chosen(request: HttpRequest) -> tuple[Span, dict[str, Any]]:
-    chosen = read(forms.Period, request.GET)
-    filters = {name: chosen[name] for name in ("workflow", "provider")}
-    if chosen["since"] and chosen["until"] and not chosen["range"]:
+def _span_and_controls(request: HttpRequest) -> tuple[Span, dict[str, Any]]:
+    """The span that the request asks for, and the context for the controls that change it."""
+    chosen = forms.read(forms.Period, request.GET)
+    filters = {"workflow": chosen["workflow"], "provider": chosen["provider"]}
+    range_name = chosen["range"]
+    if chosen["since"] and chosen["until"] and not range_name:
         span = Span.between(chosen["since"], chosen["until"], points=72, **filters)
     else:
-        chosen["range"] = chosen["range"] or "24h"
-        span = Span.latest(chosen["range"], **filters)
-    options = {name: sorted({*choices(name), value} - {""}) for name, value in filters.items()}
-    return span, {"span": span, "range": chosen["range"], "ranges": RANGES, "options": options}
+        range_name = range_name or "24h"
+        span = Span.latest(range_name, **filters)
+    options = {field: _options(field, selected) for field, selected in filters.items()}
+    return span, {"span": span, "range": range_name, "ranges": RANGES, "options": options}
+
+
+def _options(field: str, selected: str) -> list[str]:
+    """What a filter's menu offers. It has the selected name even if no figure does."""
+    names = {*choices(field), selected}
+    names.discard("")
+    return sorted(names)

@@ -1,4 +1,8 @@
-from django.db.models import Count, Min, Q
+"""The first page: what needs a person, and whether the engine is running."""
+
+from typing import Any
+
+from django.db.models import Count, Min, Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.views.decorators.http import require_safe
@@ -16,13 +20,11 @@ from evidence.models import Event, Provider, Run
 
 @require_safe
 def show(request: HttpRequest) -> HttpResponse:
-    span = request.GET.get("range", "")
-    span = span if span in RANGES else "1h"
+    """The counts, the notices, the largest causes and two charts."""
+    range_name = request.GET.get("range", "")
+    if range_name not in RANGES:
+        range_name = "1h"
     pending = Letter.objects.filter(status=LetterStatus.PENDING_REVIEW)
-    active = [BatchStatus.AWAITING_APPROVAL, BatchStatus.HALTED, BatchStatus.PAUSED]
-    contradictions = Event.objects.filter(needs_review=True).select_related("step__run")
-    failed = pending.exclude(compensation_error="").select_related("run")
-    configured = Provider.objects.filter(name__in=catalog().providers).order_by("name")
     context = {
         "letters": pending.aggregate(
             count=Count("pk"),
@@ -30,23 +32,37 @@ def show(request: HttpRequest) -> HttpResponse:
             with_effects=Count("pk", filter=Q(effects__gt=0)),
             oldest=Min("created_at"),
         ),
-        "failed_compensations": failed.only(
-            "compensation_error", "run__run_id", "run__task_id", "run__test"
-        )[:5],
-        "contradictions": contradictions.only(
-            "step__step_id", "step__run__run_id", "step__run__task_id"
-        )[:5],
-        "batches": Batch.objects.filter(status__in=active).defer("options")[:10],
-        "troubled": configured.filter(Q(paused=True) | Q(open_until__isnull=False)),
-        "causes": causes.open_causes(3),
+        "causes": causes.open_causes(limit=3),
         "workers": presence("worker"),
         "schedulers": presence("scheduler"),
         "queue": waiting_runs().aggregate(count=Count("pk"), oldest=Min("waiting_since")),
+        "no_runs": not Run.objects.exists(),
+        "range": range_name,
+        "ranges": RANGES,
+        "charts": charts(Span.latest(range_name), "queue_age", "retry_rate"),
+    }
+    return render(request, "overview.html", context | _notices(pending))
+
+
+def _notices(pending: QuerySet[Letter]) -> dict[str, Any]:
+    """The troubles that the page names one by one, above its figures."""
+    failed_compensations = (
+        pending.exclude(compensation_error="")
+        .select_related("run")
+        .only("compensation_error", "run__run_id", "run__task_id", "run__test")
+    )
+    contradictions = (
+        Event.objects.filter(needs_review=True)
+        .select_related("step__run")
+        .only("step__step_id", "step__run__run_id", "step__run__task_id")
+    )
+    standing_still = [BatchStatus.AWAITING_APPROVAL, BatchStatus.HALTED, BatchStatus.PAUSED]
+    providers = Provider.objects.filter(name__in=catalog().providers).order_by("name")
+    return {
+        "failed_compensations": failed_compensations[:5],
+        "contradictions": contradictions[:5],
+        "batches": Batch.objects.filter(status__in=standing_still).defer("options")[:10],
+        "troubled": providers.filter(Q(paused=True) | Q(open_until__isnull=False)),
         "channels": outbox.channels(),
         "failing": outbox.failing(),
-        "no_runs": not Run.objects.exists(),
-        "range": span,
-        "ranges": RANGES,
-        "charts": charts(Span.latest(span), "queue_age", "retry_rate"),
     }
-    return render(request, "overview.html", context)

@@ -16,15 +16,17 @@ PATH = f"static/plotly-{_PACKAGE.version}.js"
 @login_not_required
 @require_safe
 def script(request: HttpRequest) -> HttpResponse:
+    """The script, compressed for a browser that accepts gzip."""
     headers = {"Cache-Control": "public, max-age=31536000, immutable", "Vary": "Accept-Encoding"}
     if "gzip" in request.headers.get("Accept-Encoding", ""):
-        return HttpResponse(
-            _packed(), "text/javascript", headers=headers | {"Content-Encoding": "gzip"}
-        )
-    return HttpResponse(gzip.decompress(_packed()), "text/javascript", headers=headers)
+        headers["Content-Encoding"] = "gzip"
+        body = _packed()
+    else:
+        body = gzip.decompress(_packed())
+    return HttpResponse(body, content_type="text/javascript", headers=headers)
 
 
 @cache
 def _packed() -> bytes:
     file = Path(str(_PACKAGE.locate_file("plotly/package_data/plotly.min.js")))
-    return gzip.compress(file.read_bytes(), 6)
+    return gzip.compress(file.read_bytes(), compresslevel=6)

@@ -5,7 +5,8 @@ from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST, require_safe
 
 from dashboard.views import forms
-from dashboard.views.common import operator, read
+from dashboard.views.acting import operator
+from dashboard.views.forms import read
 from deadletters import desk
 from deadletters.models import Letter, LetterStatus
 from evidence import providers

@@ -1,4 +1,4 @@
-from typing import Any
+"""The pages for reports and their schedules."""
 
 from django import forms
 from django.contrib import messages
@@ -10,18 +10,22 @@ from django.views.decorators.http import require_http_methods, require_POST, req
 from dashboard.measures.charts import charts
 from dashboard.models import Report, Schedule
 from dashboard.notices import reports, schedules
-from dashboard.views.common import operator, page_of, saved, unheard_of
+from dashboard.views.acting import operator
+from dashboard.views.model_forms import saved, unheard_of
+from dashboard.views.paging import page_of
 from evidence.config import config
 
 CHARTS = ["letters_in", "backlog", "retry_rate", "queue_age"]
 
 
 class ScheduleForm(forms.ModelForm):
+    """The settings of a report schedule."""
+
     class Meta:
         model = Schedule
         fields = schedules.SETTINGS
         labels = {"cron": "Cron schedule", "zone": "Time zone"}
-        widgets = {"recipients": forms.Textarea({"rows": 2})}
+        widgets = {"recipients": forms.Textarea(attrs={"rows": 2})}
         help_texts = {
             "cron": "Minute, hour, day, month, weekday: 0 8 * * 1-5 is 08:00 on weekdays.",
             "recipients": "Addresses, between commas. With none, reports are only kept here.",
@@ -30,8 +34,12 @@ class ScheduleForm(forms.ModelForm):
 
 @require_safe
 def index(request: HttpRequest) -> HttpResponse:
+    """The schedules, and the reports that were kept."""
+    with_next_end = [
+        (schedule, schedules.next_ends(schedule)[0]) for schedule in Schedule.objects.all()
+    ]
     context = {
-        "schedules": [(one, schedules.next_ends(one)[0]) for one in Schedule.objects.all()],
+        "schedules": with_next_end,
         "page": page_of(request, Report.objects.prefetch_related("deliveries")),
     }
     return render(request, "reports/index.html", context)
@@ -39,11 +47,13 @@ def index(request: HttpRequest) -> HttpResponse:
 
 @require_safe
 def show(request: HttpRequest, pk: int) -> HttpResponse:
+    """A kept report."""
     return _page(request, get_object_or_404(Report, pk=pk))
 
 
 @require_safe
 def preview(request: HttpRequest, pk: int | None = None) -> HttpResponse:
+    """A schedule's next report so far, or without `pk` the last day's. Nothing is kept."""
     if pk is None:
         return _page(request, reports.last_day(timezone.get_current_timezone_name()))
     return _page(request, schedules.preview(get_object_or_404(Schedule, pk=pk)))
@@ -51,22 +61,32 @@ def preview(request: HttpRequest, pk: int | None = None) -> HttpResponse:
 
 @require_http_methods(["GET", "HEAD", "POST"])
 def edit(request: HttpRequest, pk: int | None = None) -> HttpResponse:
-    schedule = get_object_or_404(Schedule, pk=pk) if pk else None
-    new = Schedule(zone=timezone.get_current_timezone_name())
-    form = ScheduleForm(request.POST or None, instance=Schedule.objects.get(pk=pk) if pk else new)
+    """Shows and saves a schedule, or without `pk` a new one."""
+    if pk:
+        schedule = get_object_or_404(Schedule, pk=pk)
+        # The form changes its instance even if it is refused, and the page shows what is stored.
+        draft = Schedule.objects.get(pk=pk)
+    else:
+        schedule = None
+        draft = Schedule(zone=timezone.get_current_timezone_name())
+    form = ScheduleForm(request.POST or None, instance=draft)
     if saved(request, form, schedules.save):
         messages.success(request, "The schedule is saved.")
         return redirect(form.instance)
-    context: dict[str, Any] = {"form": form, "schedule": schedule, "can_mail": bool(config().mail)}
-    context |= {
-        "next": schedule and schedules.next_ends(schedule),
+    context = {
+        "form": form,
+        "schedule": schedule,
+        "can_mail": bool(config().mail),
+        "next": schedules.next_ends(schedule) if schedule else None,
         "unheard_of": unheard_of(schedule),
     }
-    return render(request, "reports/schedule.html", context, status=422 if form.errors else 200)
+    status = 422 if form.errors else 200
+    return render(request, "reports/schedule.html", context, status=status)
 
 
 @require_POST
 def send(request: HttpRequest, pk: int) -> HttpResponse:
+    """Mails a schedule's report now."""
     actor = operator(request)
     report = schedules.send_now(get_object_or_404(Schedule, pk=pk), actor=actor)
     messages.success(request, "This report is on its way.")
@@ -75,6 +95,7 @@ def send(request: HttpRequest, pk: int) -> HttpResponse:
 
 @require_POST
 def remove(request: HttpRequest, pk: int) -> HttpResponse:
+    """Removes a schedule and keeps its reports."""
     actor = operator(request)
     schedules.remove(get_object_or_404(Schedule, pk=pk), actor=actor)
     messages.success(request, "The schedule is removed. Its reports are kept.")

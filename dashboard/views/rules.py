@@ -8,7 +8,9 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_http_methods, require_POST, require_safe
 
 from dashboard.views import forms
-from dashboard.views.common import operator, read, saved, unheard_of
+from dashboard.views.acting import operator
+from dashboard.views.forms import read
+from dashboard.views.model_forms import saved, unheard_of
 from deadletters import rules
 from deadletters.models import AuditEntry, Batch, LetterStatus, Rule
 from evidence.models import StopReason

@@ -1,3 +1,5 @@
+"""The sign-in page."""
+
 from typing import Any
 
 from django.contrib.auth.views import LoginView
@@ -8,14 +10,17 @@ from evidence.values import storable_text
 
 
 class SignIn(LoginView):
+    """Django's sign-in, safe for any bytes that are typed into it."""
+
     def post(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
-        # The throttle stores a failed request, and PostgreSQL cannot store a NUL.
+        """Cleans the request first: the throttle stores a failed one, and cannot store a NUL."""
         form = QueryDict(mutable=True)
-        form.update(
-            {storable_text(name): storable_text(str(value)) for name, value in request.POST.items()}
-        )
-        request.POST, request.GET = form, QueryDict()  # type: ignore[assignment]
+        for name, value in request.POST.items():
+            form[storable_text(name)] = storable_text(str(value))
+        request.POST = form  # type: ignore[assignment]
+        request.GET = QueryDict()
         return super().post(request, *args, **kwargs)
 
     def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
+        """Adds `no_accounts`, so that the page can say how to make the first."""
         return super().get_context_data(**kwargs, no_accounts=not User.objects.exists())

@@ -9,7 +9,7 @@ from django.template.loader import render_to_string
 from django.utils.html import format_html
 from django.views.decorators.http import require_http_methods
 
-from dashboard.views.common import operator
+from dashboard.views.acting import operator
 from deadletters.outside import imports
 from evidence.errors import Invalid, Refusal
 
@@ -19,9 +19,12 @@ MOST_REFUSALS = 200  # on the page; the command prints them all
 
 @require_http_methods(["GET", "HEAD", "POST"])
 def upload(request: HttpRequest) -> HttpResponseBase:
+    """The form, and after a POST the import's progress and outcome."""
     if request.method != "POST":
         return render(request, "letters/import.html")
-    actor, file, dry_run = operator(request), request.FILES.get("file"), "dry_run" in request.POST
+    actor = operator(request)
+    file = request.FILES.get("file")
+    dry_run = "dry_run" in request.POST
     if file is None or (file.size or 0) > MAX_UPLOAD:
         raise Invalid("file", "choose one of at most 1 GiB; nixie import takes any size")
     page = render_to_string("letters/import.html", {"name": file.name}, request)
@@ -29,16 +32,24 @@ def upload(request: HttpRequest) -> HttpResponseBase:
 
     def parts() -> Iterator[str]:
         yield top
-        progress, refusals, stopped = None, list[str](), ""
+        progress = None
+        refusals: list[str] = []
+        stopped = ""
         try:
             for progress in imports.run(file, file.name or "", actor=actor, dry_run=dry_run):
-                refusals += progress.refusals[: MOST_REFUSALS - len(refusals)]
+                room = MOST_REFUSALS - len(refusals)
+                refusals += progress.refusals[:room]
                 yield format_html('<p class="progress">So far: {}</p>', progress)
         except Refusal as refusal:
             stopped = str(refusal)
         except OperationalError:
             stopped = "The database did not answer. Importing the same file again is safe."
-        context = {"progress": progress, "refusals": refusals, "stopped": stopped}
-        yield render_to_string("letters/_imported.html", context | {"dry_run": dry_run}) + bottom
+        context = {
+            "progress": progress,
+            "refusals": refusals,
+            "stopped": stopped,
+            "dry_run": dry_run,
+        }
+        yield render_to_string("letters/_imported.html", context) + bottom
 
     return StreamingHttpResponse(parts(), headers={"X-Accel-Buffering": "no"})

@@ -15,7 +15,7 @@ from django.utils.html import format_html
 from dashboard.access import accounts
 from dashboard.models import Token, User
 from dashboard.views import sequence
-from dashboard.views.common import COUNT_UP_TO, PAGE_SIZE
+from dashboard.views.paging import COUNT_UP_TO, PAGE_SIZE
 from deadletters import batches
 from deadletters.models import AuditEntry, BatchAction, Letter
 from deadletters.plans import Options
@@ -26,18 +26,22 @@ from evidence.models import Run, Step
 
 
 class Site(admin.AdminSite):
+    """The admin site. It leaves signing in and passwords to Nixie's own pages."""
+
     site_header = site_title = "Nixie admin"
     index_title = "Records, accounts and tokens"
 
     def login(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
-        if request.user.is_authenticated and not self.has_permission(request):
+        """Sends a visitor to Nixie's sign-in page, and refuses anyone who is no admin."""
+        if not request.user.is_authenticated:
+            return redirect("/accounts/login/?next=/admin/")
+        if not self.has_permission(request):
             raise Forbidden("Only an admin may use the admin pages.")
-        return redirect(
-            "/admin/" if request.user.is_authenticated else "/accounts/login/?next=/admin/"
-        )
+        return redirect("/admin/")
 
     def password_change(self, request: HttpRequest, extra_context: Any = None) -> Any:
-        return redirect("admin:dashboard_user_change", request.user.pk)  # which is audited
+        """Sends an admin to their own account's form, where the change is audited."""
+        return redirect("admin:dashboard_user_change", request.user.pk)
 
 
 site = Site()
@@ -49,17 +53,21 @@ def _actor(request: HttpRequest) -> Actor:
 
 
 def _masked(name: str) -> Any:
+    """A read-only field that shows a JSON column masked and cut short."""
+
     @admin.display(description=name.replace("_", " "))
     def show(row: Model) -> str:
-        return format_html(
-            "<pre>{}</pre>", sequence.text(sequence.previews([getattr(row, name)])[0])
-        )
+        preview = sequence.previews([getattr(row, name)])[0]
+        return format_html("<pre>{}</pre>", sequence.text(preview))
 
     return show
 
 
-class Kept(admin.ModelAdmin):
+class Undeletable(admin.ModelAdmin):
+    """Rows that nobody deletes through the admin."""
+
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        """Never."""
         return False
 
 
@@ -68,10 +76,13 @@ class NewestPages(Paginator):
 
     @cached_property
     def count(self) -> int:
+        """The number of rows, up to a limit."""
         return cast(QuerySet, self.object_list).values("pk")[:COUNT_UP_TO].count()
 
 
-class ReadOnly(Kept):
+class ReadOnly(Undeletable):
+    """Records that can only be looked at, newest first and with their JSON masked."""
+
     ordering = ["-pk"]
     paginator = NewestPages
     list_per_page = PAGE_SIZE
@@ -79,28 +90,42 @@ class ReadOnly(Kept):
     show_full_result_count = False
 
     def has_add_permission(self, request: HttpRequest) -> bool:
+        """Never."""
         return False
 
     def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        """Never."""
         return False
 
     def get_queryset(self, request: HttpRequest) -> QuerySet:
+        """Leaves the JSON columns, which may be large, until one is shown."""
         return super().get_queryset(request).defer(*self._json_fields())
 
     def get_fields(self, request: HttpRequest, obj: Any = None) -> Any:
-        hidden = self._json_fields()
-        return [_masked(f.name) if f.name in hidden else f.name for f in self.model._meta.fields]
+        """Every column, with a masked preview in place of each JSON one."""
+        json_fields = self._json_fields()
+        shown = []
+        for field in self.model._meta.fields:
+            if field.name in json_fields:
+                shown.append(_masked(field.name))
+            else:
+                shown.append(field.name)
+        return shown
 
     def _json_fields(self) -> list[str]:
-        return [f.name for f in self.model._meta.fields if isinstance(f, ExactJSONField)]
+        fields = self.model._meta.fields
+        return [field.name for field in fields if isinstance(field, ExactJSONField)]
 
 
-def _previewed(action: BatchAction) -> Any:
+def _batch_action(action: BatchAction) -> Any:
+    """An admin action that leads to a batch's preview."""
+
     def preview(_: Any, request: HttpRequest, letters: QuerySet[Letter]) -> HttpResponse:
         scope = "letters selected in the admin"
-        return redirect(
-            batches.preview(action, letters, actor=_actor(request), scope=scope, options=Options())
+        batch = batches.preview(
+            action, letters, actor=_actor(request), scope=scope, options=Options()
         )
+        return redirect(batch)
 
     preview.__name__ = action.value
     return admin.action(description=f"{action.label} selected letters (preview first)")(preview)
@@ -108,6 +133,8 @@ def _previewed(action: BatchAction) -> Any:
 
 @admin.register(Letter, site=site)
 class LetterAdmin(ReadOnly):
+    """Letters. Its actions only preview a batch."""
+
     list_display = [
         "id",
         "run",
@@ -121,11 +148,13 @@ class LetterAdmin(ReadOnly):
     ]
     list_filter = ["status", "reason", "stage", "doubt"]
     search_fields = ["run__run_id__exact", "run__task_id__exact"]
-    actions = [_previewed(action) for action in BatchAction]
+    actions = [_batch_action(action) for action in BatchAction]
 
 
 @admin.register(Run, site=site)
 class RunAdmin(ReadOnly):
+    """Runs, found by a whole id or subject."""
+
     list_display = ["run_id", "workflow", "status", "test", "created_at"]
     list_filter = ["status"]
     search_fields = ["run_id__exact", "task_id__exact", "subject__exact"]
@@ -133,6 +162,8 @@ class RunAdmin(ReadOnly):
 
 @admin.register(Step, site=site)
 class StepAdmin(ReadOnly):
+    """Steps, found by their key or the provider's id."""
+
     list_display = ["idempotency_key", "tool", "status", "attempts", "run__test", "created_at"]
     list_filter = ["status"]
     list_select_related = ["run"]
@@ -141,13 +172,17 @@ class StepAdmin(ReadOnly):
 
 @admin.register(AuditEntry, site=site)
 class AuditAdmin(ReadOnly):
+    """The audit log."""
+
     list_display = ["id", "at", "actor", "action", "target", "reason"]
     search_fields = ["actor__exact", "target__exact", "run_id__exact"]
 
 
 class UserForm(forms.ModelForm):
+    """An account, with a field that sets its password."""
+
     new_password = forms.CharField(
-        widget=forms.PasswordInput({"autocomplete": "new-password"}),
+        widget=forms.PasswordInput(attrs={"autocomplete": "new-password"}),
         strip=False,
         required=False,
         help_text="Leave empty to keep the present one.",
@@ -158,6 +193,7 @@ class UserForm(forms.ModelForm):
         fields = ["username", "role", "is_active"]
 
     def clean_new_password(self) -> str | None:
+        """None keeps the present password. A new account needs one."""
         password = self.cleaned_data["new_password"]
         if password or not self.instance.pk:
             validate_password(password)
@@ -165,38 +201,49 @@ class UserForm(forms.ModelForm):
 
 
 @admin.register(User, site=site)
-class UserAdmin(Kept):
+class UserAdmin(Undeletable):
+    """Accounts. They are deactivated, never deleted."""
+
     form = UserForm
     list_display = ["username", "role", "is_active", "last_login"]
 
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[str]:
-        # The audit log knows people by name; and the last admin must not lock everyone out.
+        """The audit log knows people by name; and the last admin must not lock everyone out."""
         if obj == request.user:
             return ["username", "role", "is_active"]
-        return ["username"] if obj else []
+        if obj:
+            return ["username"]
+        return []
 
     def save_model(self, request: HttpRequest, obj: User, form: Any, change: bool) -> None:
+        """Saves through the service, which audits the change."""
         accounts.save_user(
             actor=_actor(request), user=obj, password=form.cleaned_data["new_password"]
         )
 
 
 @admin.register(Token, site=site)
-class TokenAdmin(Kept):
+class TokenAdmin(Undeletable):
+    """Tokens. They are made and revoked, never changed."""
+
     list_display = ["name", "role", "user", "created_at", "revoked_at"]
     actions = ["revoke"]
 
     def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        """Never."""
         return False
 
     def save_model(self, request: HttpRequest, obj: Token, form: Any, change: bool) -> None:
+        """Makes the token, and leaves its secret on `obj` for `response_add`."""
         vars(obj)["secret"] = accounts.add_token(actor=_actor(request), token=obj)
 
     def response_add(self, request: HttpRequest, obj: Token, post_url_continue: Any = None) -> Any:
+        """Shows the secret, this once."""
         return render(request, "admin/token_made.html", site.each_context(request) | {"token": obj})
 
     @admin.action(description="Revoke selected tokens")
     def revoke(self, request: HttpRequest, tokens: QuerySet[Token]) -> None:
+        """Revokes each through the service, which audits it."""
         for token in tokens:
             accounts.revoke_token(actor=_actor(request), token=token)
         self.message_user(request, "The tokens no longer work.")

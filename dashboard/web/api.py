@@ -8,23 +8,19 @@ from django.http import HttpRequest, HttpResponse
 from ninja import NinjaAPI
 from ninja.errors import HttpError, ValidationError
 from ninja.parser import Parser
-from ninja.security import HttpBearer
 
 import evidence.api
-from dashboard.access import accounts
+from dashboard.access.bearer import TokenAuth
 from deadletters.api import batches, intake
-from evidence.access import Actor
 from evidence.errors import Invalid, Refusal
 from evidence.values import loads
 
 
-class TokenAuth(HttpBearer):
-    def authenticate(self, request: HttpRequest, token: str) -> Actor | None:
-        return accounts.authenticate(token)
-
-
 class ObjectParser(Parser):
+    """Reads a request's body with Nixie's own JSON parser."""
+
     def parse_body(self, request: HttpRequest) -> dict[str, Any]:
+        """The body, or a refusal if it is not a JSON object."""
         try:
             body = loads(request.body)
         except ValueError as error:
@@ -49,20 +45,27 @@ api.add_router("", batches.router)
 
 @api.exception_handler(Refusal)
 def refused(request: HttpRequest, error: Refusal) -> HttpResponse:
-    field = {"field": error.field} if isinstance(error, Invalid) else {}
-    return api.create_response(request, {"detail": str(error), **field}, status=error.status)
+    """A refusal as `detail`, with `field` if it names one."""
+    body = {"detail": str(error)}
+    if isinstance(error, Invalid):
+        body["field"] = error.field
+    return api.create_response(request, body, status=error.status)
 
 
 @api.exception_handler(ValidationError)
 def malformed(request: HttpRequest, error: ValidationError) -> HttpResponse:
+    """The first thing that a request's schema found wrong, as a refusal."""
     first = error.errors[0]
     where, *path = first["loc"]
-    field = ".".join(map(str, path[1:] if where == "body" else path)) or where
+    if where == "body":
+        path = path[1:]  # it starts with the name of the view's parameter
+    field = ".".join(map(str, path)) or where
     return refused(request, Invalid(field, first["msg"].removeprefix("Value error, ")))
 
 
 @api.exception_handler(HttpError)
 def failed(request: HttpRequest, error: HttpError) -> HttpResponse:
+    """One of ninja's own errors, in the same shape."""
     if isinstance(error.__cause__, Refusal):  # ninja wraps what the parser raises
         return refused(request, error.__cause__)
     if isinstance(error.__cause__, RequestDataTooBig):
@@ -72,10 +75,12 @@ def failed(request: HttpRequest, error: HttpError) -> HttpResponse:
 
 @api.exception_handler(RequestDataTooBig)
 def too_big(request: HttpRequest, error: RequestDataTooBig) -> HttpResponse:
+    """413 for a body over the limit."""
     return api.create_response(request, {"detail": "body: is larger than 10 MiB"}, status=413)
 
 
 @api.exception_handler(OperationalError)
 def unavailable(request: HttpRequest, error: OperationalError) -> HttpResponse:
+    """503 while the database does not answer."""
     detail = "The database did not answer. Sending the same request again is safe."
     return api.create_response(request, {"detail": detail}, status=503)

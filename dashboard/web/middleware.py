@@ -1,3 +1,5 @@
+"""What every page gets: the sign-in check, the viewer's time zone, and refusals as pages."""
+
 from collections.abc import Callable
 from typing import Any
 from zoneinfo import ZoneInfo, available_timezones
@@ -9,7 +11,7 @@ from django.utils import timezone
 from django.utils.cache import add_never_cache_headers
 from django.utils.functional import SimpleLazyObject
 
-from dashboard.views.common import problem
+from dashboard.views.errors import problem
 from evidence.errors import Refusal
 
 ZONES = SimpleLazyObject(available_timezones)
@@ -19,16 +21,17 @@ class SignInRequired(LoginRequiredMiddleware):
     """Every page needs an account unless it says otherwise. The API takes tokens instead."""
 
     def process_view(self, request: HttpRequest, *args: Any) -> HttpResponseBase | None:
+        """None lets the request through."""
         if request.path_info.startswith("/api/"):
             return None
         try:
-            refusal = super().process_view(request, *args)
+            to_sign_in = super().process_view(request, *args)
         except OperationalError:
-            return unavailable(request)
-        if refusal and request.headers.get("HX-Request"):
+            return _database_down(request)
+        if to_sign_in and request.headers.get("HX-Request"):
             # htmx would follow a redirect unseen, and take the sign-in form for its answer.
             return HttpResponse("Your sign-in has expired.", status=401)
-        return refusal
+        return to_sign_in
 
 
 class Pages:
@@ -38,19 +41,26 @@ class Pages:
         self.get_response = get_response
 
     def __call__(self, request: HttpRequest) -> HttpResponse:
-        zone = request.COOKIES.get("tz", "")
-        with timezone.override(ZoneInfo(zone) if zone in ZONES else None):
+        with timezone.override(_viewers_zone(request)):
             response = self.get_response(request)
         if "Cache-Control" not in response:  # going back must not show a letter as it was
             add_never_cache_headers(response)
         return response
 
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
+        """A page for a refusal or a lost database. Any other error is left to Django."""
         if isinstance(error, Refusal):
-            return problem(request, "Nothing was changed", str(error), error.status)
-        return unavailable(request) if isinstance(error, OperationalError) else None
+            return problem(request, "Nothing was changed", str(error), status=error.status)
+        if isinstance(error, OperationalError):
+            return _database_down(request)
+        return None
 
 
-def unavailable(request: HttpRequest) -> HttpResponse:
+def _viewers_zone(request: HttpRequest) -> ZoneInfo | None:
+    name = request.COOKIES.get("tz", "")
+    return ZoneInfo(name) if name in ZONES else None
+
+
+def _database_down(request: HttpRequest) -> HttpResponse:
     advice = "If you were acting on a letter, open it again to see whether that went through."
-    return problem(request, "The database did not answer", advice, 503)
+    return problem(request, "The database did not answer", advice, status=503)

@@ -35,11 +35,13 @@ _ADDRESSES = {
 
 @register.filter
 def tone(state: str) -> str:
+    """The CSS class that colours a state."""
     return _TONE_OF.get(state, "quiet")
 
 
 @register.filter
 def pill(state: str, label: str = "") -> str:
+    """A state as a coloured badge. Without a label, it shows the state's own name."""
     label = label or state.replace("_", " ").capitalize()
     return format_html('<span class="pill {}">{}</span>', tone(state), label)
 
@@ -50,8 +52,10 @@ def exact(moment: datetime | None) -> str:
     if not moment:
         return ""
     local = timezone.localtime(moment)
-    year = "" if local.year == timezone.localdate().year else " %Y"
-    shown = f"{local.day} {local.strftime(f'%b{year} %H:%M:%S %Z')}"
+    if local.year == timezone.localdate().year:
+        shown = f"{local.day} {local:%b %H:%M:%S %Z}"
+    else:
+        shown = f"{local.day} {local:%b %Y %H:%M:%S %Z}"
     return format_html('<time datetime="{}">{}</time>', local.isoformat(timespec="seconds"), shown)
 
 
@@ -61,6 +65,7 @@ register.filter(lasting)
 
 @register.filter
 def ago(moment: datetime | None) -> str:
+    """A time as "5 min ago" or "in 5 min", with the exact one on hover."""
     if not moment:
         return "never"
     local = timezone.localtime(moment)
@@ -76,8 +81,11 @@ def ago(moment: datetime | None) -> str:
 
 @register.filter
 def took(start: datetime, end: datetime) -> str:
+    """The time between two moments, in milliseconds or seconds."""
     seconds = (end - start).total_seconds()
-    return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.1f} s"
+    if seconds < 1:
+        return f"{seconds * 1000:.0f} ms"
+    return f"{seconds:.1f} s"
 
 
 @register.filter
@@ -88,29 +96,35 @@ def figure(value: float | None, unit: str) -> str:
     if unit == " s" and value >= 600:
         return lasting(value)
     digits = 3 if unit == " s" and value < 1 else 1
-    return f"{value:,.{digits}f}".rstrip("0").removesuffix(".") + unit.replace(" ", "\u00a0")
+    number = f"{value:,.{digits}f}".rstrip("0").removesuffix(".")
+    return number + unit.replace(" ", "\u00a0")
 
 
 @register.filter
 def test_mark(is_test: bool) -> str:
+    """The badge of a test run, and nothing for any other."""
     return pill("test") if is_test else ""
 
 
 @register.simple_tag(takes_context=True)
 def current(context: Any, *paths: str) -> str:
-    """Marks the link to the section that this page is in."""
+    """Marks the link to the section that this page is in. Without `paths`, that is the overview."""
     here = context["request"].path
-    within = here.startswith(paths) if paths else here == "/"
-    return mark_safe(' aria-current="page"' * within)
+    on_overview = not paths and here == "/"
+    if on_overview or here.startswith(paths):
+        return mark_safe(' aria-current="page"')
+    return ""
 
 
 @register.filter
 def masked(text: Any) -> str:
+    """Text with its secrets hidden, and with what cannot be encoded spelled out."""
     return storable_text(mask_text(str(text)))
 
 
 @register.filter
 def words(name: str) -> str:
+    """A code as words: "letter.hand_back" reads "letter: hand back"."""
     return name.replace("_", " ").replace(".", ": ")
 
 
@@ -125,16 +139,15 @@ def linked(target: str) -> str:
 
 @register.filter
 def facts(detail: dict[str, Any] | None) -> str:
-    shown = {
-        name: value
-        for name, value in (detail or {}).items()
-        if name not in ("plan_hash", "recipients")
-    }
-    parts = (
-        f"{words(name)} {', '.join(map(str, value)) if isinstance(value, list) else value}"
-        for name, value in shown.items()
-    )
-    return storable_text(" · ".join(parts), 400)
+    """A dictionary as one short line of names and values."""
+    parts = []
+    for name, value in (detail or {}).items():
+        if name in ("plan_hash", "recipients"):
+            continue
+        if isinstance(value, list):
+            value = ", ".join(map(str, value))
+        parts.append(f"{words(name)} {value}")
+    return storable_text(" · ".join(parts), limit=400)
 
 
 @register.filter
@@ -149,20 +162,24 @@ def folded(lines: list[Line]) -> list[dict[str, Any]]:
 
 @register.filter
 def sparkline(counts: list[int]) -> str:
-    most = max(counts) or 1
-    heights = [
-        (at * 4, max(round(22 * count / most), 3) if count else 1, count)
-        for at, count in enumerate(counts)
-    ]
-    bars = format_html_join(
-        "",
-        '<rect x="{}" y="{}" width="3" height="{}" class="{}"/>',
-        ((x, 22 - height, height, "some" if count else "none") for x, height, count in heights),
-    )
-    label = f"{sum(counts):,} in the last {len(counts)} hours, {counts[-1]:,} in the last hour"
+    """A small bar chart of counts by the hour, oldest first."""
+    height = 22
+    step = 4  # from one bar to the next
+    most = max(counts)
+    bars = []
+    for hour, count in enumerate(counts):
+        if count:
+            bar_height = max(round(height * count / most), 3)
+            css_class = "some"
+        else:
+            bar_height = 1
+            css_class = "none"
+        bars.append((hour * step, height - bar_height, bar_height, css_class))
     return format_html(
-        '<svg class="spark" viewBox="0 0 {} 22" role="img"><title>{}</title>{}</svg>',
-        len(counts) * 4,
-        label,
-        bars,
+        '<svg class="spark" viewBox="0 0 {width} {height}" role="img">'
+        "<title>{label}</title>{bars}</svg>",
+        width=len(counts) * step,
+        height=height,
+        label=f"{sum(counts):,} in the last {len(counts)} hours, {counts[-1]:,} in the last hour",
+        bars=format_html_join("", '<rect x="{}" y="{}" width="3" height="{}" class="{}"/>', bars),
     )

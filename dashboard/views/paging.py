@@ -1,0 +1,37 @@
+"""What lists share: their filters, pages and tabs."""
+
+from typing import Any
+
+from django.db.models import QuerySet
+from django.http import HttpRequest, QueryDict
+
+from deadletters.filters import Page, page
+
+PAGE_SIZE = 50
+COUNT_UP_TO = 10_000  # past this, a tab of ended work says so instead of counting on
+
+
+def filters_of(query: QueryDict) -> dict[str, str]:
+    """The query's parameters that have a value, without the cursor."""
+    return {name: str(value) for name, value in query.items() if value and name != "cursor"}
+
+
+def page_of(request: HttpRequest, rows: QuerySet) -> Page:
+    """The page of `rows` that the request's cursor asks for."""
+    return page(rows, cursor=request.GET.get("cursor"), limit=PAGE_SIZE)
+
+
+def tabs(rows: QuerySet, choices: list[tuple[Any, Any]]) -> list[dict]:
+    """Counts as navigation. The first status, the work at hand, is counted to its end."""
+    counted = []
+    for position, (status, label) in enumerate(choices):
+        in_status = rows.filter(status=status)
+        if position == 0:
+            count = in_status.count()
+            more = False
+        else:
+            count = in_status[: COUNT_UP_TO + 1].count()
+            more = count > COUNT_UP_TO
+            count = min(count, COUNT_UP_TO)
+        counted.append({"value": status, "label": label, "count": count, "more": more})
+    return counted

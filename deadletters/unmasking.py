@@ -1,0 +1,94 @@
+"""Puts the hidden values back into a payload that was edited with its secrets masked."""
+
+from typing import Any, NamedTuple
+
+from evidence.errors import Invalid
+from evidence.masking import MASK, mask
+from evidence.values import dumps
+
+
+class _Before(NamedTuple):
+    """A part of the payload before the edit: as it is stored, and as the operator saw it."""
+
+    original: Any
+    shown: Any
+
+
+def unmask(edited: Any, *, original: Any) -> Any:
+    """`edited`, with the original's value wherever it still reads as it was shown.
+
+    A mask that stands where no hidden value belongs is `Invalid`.
+    """
+    return _restore(edited, _Before(original, shown=mask(original)), place="payload")
+
+
+def _restore(edited: Any, before: _Before | None, place: str) -> Any:
+    """`before` is None for a part that has no counterpart in the original."""
+    if before is not None and _same(edited, before.shown):
+        return before.original
+    if isinstance(edited, dict):
+        return _restore_object(edited, before, place)
+    if isinstance(edited, list):
+        return _restore_list(edited, before, place)
+    if isinstance(edited, str) and MASK in edited:
+        raise Invalid(place, f"holds {MASK} where no hidden value belongs; type the whole value")
+    return edited
+
+
+def _restore_object(edited: dict[str, Any], before: _Before | None, place: str) -> dict[str, Any]:
+    original_keys = _original_keys(before)
+    restored = {}
+    for key, value in edited.items():
+        if before is not None and key in original_keys:
+            restored_key = original_keys[key]
+            value_before = _Before(before.original[restored_key], shown=before.shown[key])
+        else:
+            restored_key = _restore(key, before=None, place=place)
+            value_before = None
+        restored[restored_key] = _restore(value, value_before, place=f"{place}.{key}")
+    return restored
+
+
+def _original_keys(before: _Before | None) -> dict[str, str]:
+    """Each key as it was shown, with the key that it stands for: keys are masked too."""
+    if before is None or not isinstance(before.shown, dict):
+        return {}
+    if len(before.shown) != len(before.original):  # masking made two keys alike
+        return {}
+    return dict(zip(before.shown, before.original, strict=True))
+
+
+def _restore_list(edited: list[Any], before: _Before | None, place: str) -> list[Any]:
+    items_before = []
+    if before is not None and isinstance(before.shown, list):
+        for original, shown in zip(before.original, before.shown, strict=True):
+            items_before.append(_Before(original, shown))
+    restored = []
+    for index, item in enumerate(edited):
+        item_before = _counterpart(index, edited, items_before)
+        restored.append(_restore(item, item_before, place=f"{place}.{index}"))
+    return restored
+
+
+def _counterpart(index: int, edited: list[Any], items_before: list[_Before]) -> _Before | None:
+    """What a list's item was, if that is certain. A secret must never end up on a neighbour."""
+    item = edited[index]
+    same_length = len(edited) == len(items_before)
+    if same_length and _same(item, items_before[index].shown):
+        return items_before[index]
+
+    lookalikes = [before for before in items_before if _same(item, before.shown)]
+    if len(lookalikes) == 1:  # it has only moved
+        return lookalikes[0]
+    if lookalikes or not same_length:
+        return None
+
+    pairs = zip(edited, items_before, strict=True)
+    changed = [after for after, before in pairs if not _same(after, before.shown)]
+    if len(changed) == 1:  # it alone was edited, where it stands
+        return items_before[index]
+    return None
+
+
+def _same(left: Any, right: Any) -> bool:
+    return left == right and dumps(left) == dumps(right)  # to Python, 1 == 1.0 == True
