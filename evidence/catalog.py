@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 from typing import Any, TypeVar, cast
+from urllib.parse import unquote, urlsplit
 
 from django.utils.module_loading import import_string
 from pydantic import ValidationError
@@ -14,6 +15,7 @@ from pydantic import ValidationError
 from evidence.config import config, config_path
 from evidence.errors import ConfigError, problems
 from evidence.receipts import Rejected
+from evidence.redaction import spellings
 from evidence.tools.base import Limits, Tool
 from evidence.tools.python import PythonTool
 from evidence.tools.sources import PREFIX, Source
@@ -43,8 +45,9 @@ def tool(name: str, **options: Any) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
         if name in python_tools:
             _refuse_second(f"tool {name!r}", python_tools[name].function, function)
+        settings = {"provider": name} | options
         try:
-            python_tools[name] = PythonTool.of(function, name=name, **{"provider": name} | options)
+            python_tools[name] = PythonTool.of(function, name=name, **settings)
         except ValidationError as error:
             raise ConfigError(f"@tool({name!r}): {problems(error)}") from None
         return function
@@ -65,11 +68,10 @@ def workflow(name: str) -> Callable[[Function], Function]:
 
 
 def _refuse_second(what: str, first: Callable[..., Any], second: Callable[..., Any]) -> None:
+    modules = {first.__module__, second.__module__}
     # The same function comes twice when its module is both run as a script and imported.
-    if first.__qualname__ != second.__qualname__ or (
-        first.__module__ != second.__module__
-        and "__main__" not in (first.__module__, second.__module__)
-    ):
+    same_module = len(modules) == 1 or "__main__" in modules
+    if not same_module or first.__qualname__ != second.__qualname__:
         raise ConfigError(
             f"{what} is declared twice, in {first.__module__} and {second.__module__}"
         )
@@ -77,11 +79,14 @@ def _refuse_second(what: str, first: Callable[..., Any], second: Callable[..., A
 
 @dataclass(frozen=True)
 class Catalog:
+    """Tools, workflows and providers' limits, by name. A source is a tool with a prefixed name."""
+
     tools: dict[str, Tool]
     workflows: dict[str, Callable[..., Any]]
     providers: dict[str, Limits]
 
     def source(self, name: str) -> Source | None:
+        """The source that nixie.toml has under this name, if any."""
         return cast(Source | None, self.tools.get(PREFIX + name))
 
     def action(
@@ -89,16 +94,18 @@ class Catalog:
     ) -> tuple[Tool, Any]:
         """The tool and its normalised payload, or Rejected. No workflow means no scope.
 
-        Reported work calls its source, and nothing else does."""
-        if name not in self.tools or name.startswith(PREFIX) != reported:
+        Reported work calls its source, and nothing else does.
+        """
+        is_source = name.startswith(PREFIX)
+        if name not in self.tools or is_source != reported:
             raise Rejected(f"There is no tool named {name!r}.", code="unknown_tool")
-        scope = config().workflows.get(workflow or "")
-        if scope and not reported and name not in scope.tools:
-            raise Rejected(f"{workflow!r} may not use the tool {name!r}.", code="out_of_scope")
+        if not is_source:
+            _check_scope(workflow, name)
+        tool = self.tools[name]
         try:
-            if not reported and has_unstorable_text(payload):
+            if not is_source and has_unstorable_text(payload):
                 raise ValueError("The payload holds \\u0000 or half of a surrogate pair.")
-            return self.tools[name], self.tools[name].normalise(payload)
+            return tool, tool.normalise(payload)
         except ValidationError as error:
             raise Rejected(problems(error), code="schema") from None
         except Rejected:
@@ -107,42 +114,74 @@ class Catalog:
             raise Rejected(str(error), code="schema") from None
 
     def check_secrets(self, only: list[str] | None = None) -> None:
-        places = {
-            f"{'sources' if isinstance(tool, Source) else 'tools'}.{tool.name}": tool
-            for name, tool in self.tools.items()
-            if only is None or name in only
-        }
-        needs = {place: tool.secret_variables() for place, tool in places.items()}
-        needs |= {"mail or alerts": config().secret_variables() if only is None else []}
-        for place, variables in needs.items():
-            for variable in variables:
-                if not os.environ.get(variable):
-                    raise ConfigError(
-                        f"{config_path()}: {place} needs the environment variable "
-                        f"{variable}, which is not set"
-                    )
-        for place, tool in places.items():
+        """Raise a ConfigError if a secret is missing or unusable. `only` names tools to check."""
+        tools = [tool for name, tool in self.tools.items() if only is None or name in only]
+        for tool in tools:
+            _require_variables(_table_of(tool), tool.secret_variables())
+        if only is None:
+            _require_variables("mail or alerts", config().secret_variables())
+        for tool in tools:
             if problem := tool.secret_problem():
-                raise ConfigError(f"{config_path()}: {place}.{problem}")
+                raise ConfigError(f"{config_path()}: {_table_of(tool)}.{problem}")
+
+    def secret_values(self) -> list[str]:
+        """Every secret that the environment holds for this deployment, in all its spellings."""
+        variables = ["NIXIE_SECRET_KEY", *config().secret_env, *config().secret_variables()]
+        for tool in self.tools.values():
+            variables += tool.secret_variables()
+        values = [os.environ.get(variable, "") for variable in variables]
+        for variable in ("DATABASE_URL", "NIXIE_BROKER_URL"):
+            password = unquote(urlsplit(os.environ.get(variable, "")).password or "")
+            # A development database is often called after its password, and so is much else.
+            if len(password) > 8:
+                values.append(password)
+        return spellings(values)
+
+
+def _check_scope(workflow: str | None, tool_name: str) -> None:
+    scope = config().workflows.get(workflow or "")
+    if scope and tool_name not in scope.tools:
+        raise Rejected(f"{workflow!r} may not use the tool {tool_name!r}.", code="out_of_scope")
+
+
+def _table_of(tool: Tool) -> str:
+    section = "sources" if isinstance(tool, Source) else "tools"
+    return f"{section}.{tool.name}"
+
+
+def _require_variables(place: str, variables: list[str]) -> None:
+    for variable in variables:
+        if not os.environ.get(variable):
+            raise ConfigError(
+                f"{config_path()}: {place} needs the environment variable "
+                f"{variable}, which is not set"
+            )
 
 
 @cache
 def catalog() -> Catalog:
+    """This deployment's catalog, built once. A ConfigError names the file and the setting."""
     try:
-        _import_modules()
-        tools: dict[str, Tool] = dict(python_tools)
-        for name, table in config().tools.items():
-            if name in tools:
-                raise ConfigError(f"tools.{name}: a Python tool has the same name")
-            tools[name] = _configured("tools", KINDS, name, table)
-        for name, table in config().sources.items():
-            tools[PREFIX + name] = _configured("sources", SOURCE_KINDS, name, table)
-        _check_references(tools)
-        return Catalog(tools, dict(python_workflows), _shared_limits(tools))
+        return _build()
     except ConfigError as error:
-        raise ConfigError(
-            f"{config_path()}: {str(error).removeprefix(f'{config_path()}: ')}"
-        ) from None
+        prefix = f"{config_path()}: "
+        raise ConfigError(prefix + str(error).removeprefix(prefix)) from None
+
+
+def _build() -> Catalog:
+    _import_modules()
+    tools: dict[str, Tool] = dict(python_tools)
+    for name, table in config().tools.items():
+        if name in tools:
+            raise ConfigError(f"tools.{name}: a Python tool has the same name")
+        tools[name] = _configured(name, table, section="tools", kinds=KINDS)
+    for name, table in config().sources.items():
+        tools[PREFIX + name] = _configured(name, table, section="sources", kinds=SOURCE_KINDS)
+    _check_references(tools)
+    built = Catalog(tools=tools, workflows=dict(python_workflows), providers=_shared_limits(tools))
+    for tool in tools.values():
+        tool.join(built)
+    return built
 
 
 def _import_modules() -> None:
@@ -157,7 +196,7 @@ def _import_modules() -> None:
             raise ConfigError(f"modules: cannot import {module!r}: {cause}") from None
 
 
-def _configured(section: str, kinds: dict[str, str], name: str, table: dict[str, Any]) -> Tool:
+def _configured(name: str, table: dict[str, Any], *, section: str, kinds: dict[str, str]) -> Tool:
     options = {"provider": name, **table, "name": name}
     kind = str(options.pop("kind", ""))
     if kind not in kinds:
@@ -169,17 +208,16 @@ def _configured(section: str, kinds: dict[str, str], name: str, table: dict[str,
 
 
 def _check_references(tools: dict[str, Tool]) -> None:
-    named = [
-        (f"tools.{tool.name}.{setting}", name)
-        for tool in tools.values()
-        for setting, names in tool.other_tools().items()
-        for name in names
-    ]
+    def require(place: str, names: list[str]) -> None:
+        for name in names:
+            if name not in tools:
+                raise ConfigError(f"{place}: there is no tool named {name!r}")
+
+    for tool in tools.values():
+        for setting, names in tool.other_tools().items():
+            require(f"tools.{tool.name}.{setting}", names)
     for workflow, scope in config().workflows.items():
-        named += [(f"workflows.{workflow}.tools", name) for name in scope.tools]
-    for place, name in named:
-        if name not in tools:
-            raise ConfigError(f"{place}: there is no tool named {name!r}")
+        require(f"workflows.{workflow}.tools", scope.tools)
 
 
 def _shared_limits(tools: dict[str, Tool]) -> dict[str, Limits]:
@@ -188,8 +226,10 @@ def _shared_limits(tools: dict[str, Tool]) -> dict[str, Limits]:
     for tool in tools.values():
         limits = shared.setdefault(tool.provider, {})
         for key in tool.model_fields_set & Limits.model_fields.keys():
-            if limits.setdefault(key, getattr(tool, key)) != getattr(tool, key):
+            value = getattr(tool, key)
+            if key in limits and limits[key] != value:
                 raise ConfigError(
                     f"tools.{tool.name}.{key}: another tool of {tool.provider!r} sets another value"
                 )
+            limits[key] = value
     return {provider: Limits(**limits) for provider, limits in shared.items()}

@@ -1,9 +1,10 @@
 """What every kind of tool declares, and what the engine asks of it."""
 
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Protocol
 
 from jsonschema import Draft202012Validator, SchemaError
 from jsonschema.exceptions import best_match
@@ -37,6 +38,13 @@ def conform(value: Any, schema: dict[str, Any]) -> None:
         raise ValueError(f"{place}: {error.message}" if place else error.message)
 
 
+def id_in(result: Any, field: str = "id") -> str:
+    """The provider's id for what it did, if the result has one under this name."""
+    if isinstance(result, dict) and isinstance(result.get(field), str | int):
+        return str(result[field])
+    return ""
+
+
 @dataclass(frozen=True)
 class Call:
     """The context of one attempt. Give `key` to a provider that drops repeats."""
@@ -50,12 +58,24 @@ class Call:
 
     @property
     def seconds_left(self) -> float:
+        """The time until the deadline. Never zero, which a socket takes as “do not block”."""
         return max(self.deadline - time.monotonic(), 0.01)
 
     def check_deadline(self) -> None:
         """Call just before sending: after a freeze, a person may have settled this step."""
         if time.monotonic() >= self.deadline:
             raise Retryable("The time limit passed before anything was sent.", code="not_sent")
+
+
+class Deployment(Protocol):
+    """What a tool may know beyond its own settings. The catalog is one."""
+
+    @property
+    def tools(self) -> Mapping[str, "Tool"]:
+        """Every tool, by name."""
+
+    def secret_values(self) -> list[str]:
+        """The values to mask."""
 
 
 class Limits(BaseModel):
@@ -89,6 +109,9 @@ class Tool(Limits):
     input_schema: JsonSchema = {"type": "object"}
     output_schema: JsonSchema = {}  # the empty schema accepts any reply
 
+    def join(self, deployment: Deployment) -> None:
+        """Called once all tools are known, for a kind that needs more than its own settings."""
+
     def normalise(self, payload: Any) -> Any:
         """The payload as it is stored and sent; normalising it again changes nothing.
 
@@ -107,6 +130,7 @@ class Tool(Limits):
 
     @property
     def can_look_up(self) -> bool:
+        """Whether `look_up` can ask the provider about a call in doubt."""
         return False
 
     def look_up(self, payload: Any, call: Call) -> Receipt | None:
@@ -119,11 +143,14 @@ class Tool(Limits):
 
     @property
     def keyed(self) -> bool:
+        """Whether the provider drops repeats of an idempotency key."""
         return self.effect == "idempotent"
 
     def other_tools(self) -> dict[str, list[str]]:
         """The tools that its settings name, by setting."""
-        return {"compensate_with": [self.compensate_with] if self.compensate_with else []}
+        if self.compensate_with:
+            return {"compensate_with": [self.compensate_with]}
+        return {}
 
     def secret_variables(self) -> list[str]:
         """The environment variables that this tool's `*_env` settings name."""

@@ -1,6 +1,5 @@
 """The `email_api` kind: mail through a provider's HTTP API, on django-anymail."""
 
-from contextlib import suppress
 from dataclasses import replace
 from importlib import import_module
 from typing import Any, Literal, Self
@@ -19,19 +18,28 @@ from requests import RequestException, Response
 
 from evidence.receipts import Outcome, Receipt
 from evidence.tools import exceptions, statuses
+from evidence.tools.addresses import on_the_wire
 from evidence.tools.base import Call
-from evidence.tools.mail import Mail, MailTool, on_the_wire, sent
+from evidence.tools.mail import Mail, MailTool, sent
 from evidence.tools.remote import HttpUrl, Variable, secret, tls
 from evidence.values import dumps
 
 TAG = "nixie"  # the name under which a step's reference travels with its mail
 TOKEN_OPTIONS = {"postmark": "server_token", "mailersend": "api_token", "mailtrap": "api_token"}
 SES_ACCOUNT_ERRORS = (
-    "AccountSuspended SendingPaused MailFromDomainNotVerified LimitExceeded NotFound".split()  # noqa: SIM905
+    "AccountSuspended",
+    "SendingPaused",
+    "MailFromDomainNotVerified",
+    "LimitExceeded",
+    "NotFound",
 )
+RESEND_KEY_WINDOW = 86400
+RESEND_DEFAULTS = {"effect": "idempotent", "key_window": RESEND_KEY_WINDOW, "stores_refusals": True}
 
 
 class EmailApiTool(MailTool):
+    """Mail through any provider that Anymail has a backend for."""
+
     backend: str = Field(pattern=r"^[a-z_]+$")  # the name of a module in anymail.backends
     url: HttpUrl | None = None  # in place of the provider's own
     token_env: Variable | None = None
@@ -45,12 +53,13 @@ class EmailApiTool(MailTool):
     @model_validator(mode="before")
     @classmethod
     def _defaults(cls, table: dict[str, Any]) -> dict[str, Any]:
-        keyed = {"effect": "idempotent", "key_window": 86400, "stores_refusals": True}
-        return keyed | table if table.get("backend") == "resend" else table
+        if table.get("backend") == "resend":
+            return RESEND_DEFAULTS | table
+        return table
 
     @model_validator(mode="after")
     def _usable(self) -> Self:
-        if self.keyed and (self.backend != "resend" or self.key_window > 86400):
+        if self.keyed and (self.backend != "resend" or self.key_window > RESEND_KEY_WINDOW):
             raise ValueError("effect: only Resend drops repeats, and for at most 86400 seconds")
         try:
             self._backend(self.timeout)
@@ -61,91 +70,121 @@ class EmailApiTool(MailTool):
         return self
 
     def secret_variables(self) -> list[str]:
+        """Those of `options_env`, too."""
         return [*super().secret_variables(), *self.options_env.values()]
 
     def call(self, payload: Any, call: Call) -> Receipt:
-        mail, backend = Mail.model_validate(payload), self._backend(call.seconds_left)
-        responses: list[Response] = []
+        """Send the payload as one mail, tagged with the step's reference."""
+        mail = Mail.model_validate(payload)
+        backend = self._backend(call.seconds_left)
+        responses: list[Response] = []  # stays empty at Amazon SES, which is not on requests
         try:
             message = self._message(mail, call, backend)
             with backend:
-                if session := getattr(backend, "session", None):
-                    session.max_redirects = 0
-                    session.hooks["response"].append(lambda r, **_: responses.append(r))
-                    session.headers.update({"Idempotency-Key": call.key} if self.keyed else {})
+                self._prepare_session(backend, call, responses)
                 call.check_deadline()
                 backend.send_messages([message])
         except AnymailRecipientsRefused as error:
             words = f"The provider refused every recipient. {_reply(responses)}"
-            return Receipt(Outcome.REJECTED, "recipients_refused", words, str(error))
+            return Receipt(
+                Outcome.REJECTED, code="recipients_refused", message=words, reply=str(error)
+            )
         except AnymailAPIError as error:
             if responses:
                 return self._answered(responses[0], mail)
             return self._unanswered(error.__cause__ or error)
         except AnymailError as error:  # it could not make a request of this mail
-            return Receipt(Outcome.REJECTED, type(error).__name__, f"Nothing was sent: {error}")
-        fates = message.anymail_status.recipients
+            words = f"Nothing was sent: {error}"
+            return Receipt(Outcome.REJECTED, code=type(error).__name__, message=words)
         if responses and not message.anymail_status.status & {"sent", "queued"}:
             return self._answered(responses[0], mail)  # a refusal that Anymail could not read
-        refused = {
-            on_the_wire(address).addr_spec: fate.status
-            for address, fate in fates.items()
-            if fate.status in ("invalid", "rejected", "failed")
-        }
-        message_id = next((str(fate.message_id) for fate in fates.values() if fate.message_id), "")
-        return sent(message_id, mail.recipients, refused, _reply(responses) or message_id)
+        return _taken(mail, fates=message.anymail_status.recipients, reply=_reply(responses))
 
     @property
     def can_look_up(self) -> bool:
+        """Only Postmark is searched for a step's reference."""
         return self.backend == "postmark"
 
     def look_up(self, payload: Any, call: Call) -> Receipt | None:
+        """Search Postmark's sent mail for the step's reference."""
         backend = self._backend(call.seconds_left)
         query = {"count": "10", "offset": "0", f"metadata_{TAG}": call.reference}
-        stream = {"messagestream": backend.message_stream} if backend.message_stream else {}
+        if backend.message_stream:
+            query["messagestream"] = backend.message_stream
         answer = httpx.get(
             f"{backend.api_url}messages/outbound",
-            params=query | stream,
+            params=query,
             headers={"X-Postmark-Server-Token": backend.server_token, "Accept": "application/json"},
             timeout=call.seconds_left,
             verify=tls(None),
         )
-        for found in answer.raise_for_status().json()["Messages"]:
-            if found.get("Metadata", {}).get(TAG) == call.reference:
-                message_id = found["MessageID"]
+        for message in answer.raise_for_status().json()["Messages"]:
+            if message.get("Metadata", {}).get(TAG) == call.reference:
+                message_id = message["MessageID"]
                 result = {"message_id": message_id}
                 return Receipt(Outcome.ACCEPTED, result=result, provider_message_id=message_id)
         return None
 
     def search_terms(self, payload: Any, call: Call) -> dict[str, str]:
+        """What the provider's console shows of this mail."""
         mail = Mail.model_validate(payload)
-        terms = {"Recipients": ", ".join(mail.recipients), "Subject": mail.subject}
-        return terms | {f"Tag or metadata “{TAG}”": call.reference}
+        return {
+            "Recipients": ", ".join(mail.recipients),
+            "Subject": mail.subject,
+            f"Tag or metadata “{TAG}”": call.reference,
+        }
 
     def settings(self) -> dict[str, Any]:
         """The keyword arguments of Anymail's backend."""
-        given = self.options | {name: secret(each) for name, each in self.options_env.items()}
+        settings = dict(self.options)
+        for name, variable in self.options_env.items():
+            settings[name] = secret(variable)
         if self.backend == "amazon_ses":
-            names = [name for name in given if name.startswith(("aws_", "region_", "profile_"))]
-            given["session_params"] = {name: given.pop(name) for name in names}
-            return given | {"client_params": {"endpoint_url": self.url}}
+            names = [name for name in settings if name.startswith(("aws_", "region_", "profile_"))]
+            settings["session_params"] = {name: settings.pop(name) for name in names}
+            settings["client_params"] = {"endpoint_url": self.url}
+            return settings
         if self.token_env:
-            given[TOKEN_OPTIONS.get(self.backend, "api_key")] = secret(self.token_env)
-        return given | ({"api_url": self.url} if self.url else {})
+            settings[TOKEN_OPTIONS.get(self.backend, "api_key")] = secret(self.token_env)
+        if self.url:
+            settings["api_url"] = self.url
+        return settings
 
     def _backend(self, seconds: float) -> Any:
-        settings = {k: v for k, v in self.settings().items() if not k.startswith("webhook_")}
+        settings = {
+            name: value
+            for name, value in self.settings().items()
+            if not name.startswith("webhook_")
+        }
         if self.backend == "amazon_ses":
-            # By itself, botocore sends again after a timeout or a 500.
-            limits = {"connect_timeout": seconds, "read_timeout": seconds}
-            settings["client_params"]["config"] = limits | {"retries": {"total_max_attempts": 1}}
+            settings["client_params"]["config"] = {
+                "connect_timeout": seconds,
+                "read_timeout": seconds,
+                # By itself, botocore sends again after a timeout or a 500.
+                "retries": {"total_max_attempts": 1},
+            }
         else:
             settings["timeout"] = seconds
         return import_module(f"anymail.backends.{self.backend}").EmailBackend(**settings)
 
+    def _prepare_session(self, backend: Any, call: Call, responses: list[Response]) -> None:
+        """Have the backend follow no redirect, send the key, and add its answer to `responses`."""
+        session = getattr(backend, "session", None)
+        if not session:
+            return
+        session.max_redirects = 0
+        session.hooks["response"].append(lambda response, **_: responses.append(response))
+        if self.keyed:
+            session.headers["Idempotency-Key"] = call.key
+
     def _message(self, mail: Mail, call: Call, backend: Any) -> AnymailMessage:
         message = AnymailMessage(
-            mail.subject, mail.body, self.sender, mail.to, mail.bcc, cc=mail.cc
+            subject=mail.subject,
+            body=mail.body,
+            from_email=self.sender,
+            to=mail.to,
+            cc=mail.cc,
+            bcc=mail.bcc,
         )
         if mail.html:
             message.attach_alternative(mail.html, "text/html")
@@ -161,12 +200,15 @@ class EmailApiTool(MailTool):
         return message
 
     def _answered(self, response: Response, mail: Mail) -> Receipt:
-        status, body = response.status_code, _reply([response])
-        if status // 100 == 2:
-            with suppress(ValueError, RequestException, RuntimeError):
-                response.json()  # some providers refuse under a 200
-                return Receipt(Outcome.UNKNOWN, "odd_reply", "The reply names no message.", body)
-            return replace(sent("", mail.recipients, {}, body), message="The reply is unreadable.")
+        """An answer in which Anymail saw no sent mail."""
+        status = response.status_code
+        body = _reply([response])
+        if 200 <= status < 300:
+            if _is_json(response):  # some providers refuse under a 200
+                words = "The reply names no message."
+                return Receipt(Outcome.UNKNOWN, code="odd_reply", message=words, reply=body)
+            receipt = sent(message_id="", everyone=mail.recipients, refused={}, reply=body)
+            return replace(receipt, message="The reply is unreadable.")
         receipt = statuses.of_effect(status, response.headers, body, keyed=self.keyed)
         if receipt.code in ("daily_quota_exceeded", "monthly_quota_exceeded"):
             return replace(receipt, outcome=Outcome.REJECTED, config=True)
@@ -177,18 +219,48 @@ class EmailApiTool(MailTool):
     def _unanswered(self, error: BaseException) -> Receipt:
         """A failure of the connection, or of any kind at Amazon SES."""
         answer = getattr(error, "response", None)
-        if not isinstance(answer, dict) or "Error" not in answer:
-            unclear = Receipt(Outcome.UNKNOWN, type(error).__name__, str(error))
-            return exceptions.classify(error) or unclear
-        facts, code = answer["ResponseMetadata"], answer["Error"].get("Code") or ""
-        body = dumps({"code": code, "message": answer["Error"].get("Message")})
-        status = 429 if code.startswith("Throttling") else facts["HTTPStatusCode"]
-        receipt = statuses.of_effect(status, facts["HTTPHeaders"], body, keyed=False)
-        about_account = code.removesuffix("Exception") in SES_ACCOUNT_ERRORS
-        return replace(receipt, config=True) if about_account else receipt
+        if isinstance(answer, dict) and "Error" in answer:
+            return _ses_refusal(answer)
+        if receipt := exceptions.classify(error):
+            return receipt
+        return Receipt(Outcome.UNKNOWN, code=type(error).__name__, message=str(error))
+
+
+def _taken(mail: Mail, *, fates: dict[str, Any], reply: str) -> Receipt:
+    """The receipt of a mail that went out. `fates` has Anymail's status for each recipient."""
+    refused = {
+        on_the_wire(address).addr_spec: fate.status
+        for address, fate in fates.items()
+        if fate.status in ("invalid", "rejected", "failed")
+    }
+    message_ids = [str(fate.message_id) for fate in fates.values() if fate.message_id]
+    message_id = message_ids[0] if message_ids else ""
+    return sent(message_id, mail.recipients, refused=refused, reply=reply or message_id)
+
+
+def _ses_refusal(answer: dict[str, Any]) -> Receipt:
+    metadata = answer["ResponseMetadata"]
+    code = answer["Error"].get("Code") or ""
+    body = dumps({"code": code, "message": answer["Error"].get("Message")})
+    status = 429 if code.startswith("Throttling") else metadata["HTTPStatusCode"]
+    receipt = statuses.of_effect(status, metadata["HTTPHeaders"], body, keyed=False)
+    if code.removesuffix("Exception") in SES_ACCOUNT_ERRORS:
+        return replace(receipt, config=True)
+    return receipt
+
+
+def _is_json(response: Response) -> bool:
+    try:
+        response.json()
+    except (ValueError, RequestException, RuntimeError):
+        return False
+    return True
 
 
 def _reply(responses: list[Response]) -> str:
-    with suppress(IndexError, RequestException, RuntimeError):  # there is none, or it broke off
+    if not responses:
+        return ""
+    try:
         return responses[0].text
-    return ""
+    except (RequestException, RuntimeError):  # it broke off
+        return ""

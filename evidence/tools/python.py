@@ -9,11 +9,13 @@ from pydantic import BaseModel, ConfigDict, PydanticUserError, TypeAdapter, Vali
 
 from evidence.errors import ConfigError, problems
 from evidence.receipts import Outcome, Receipt
-from evidence.tools.base import Call, Tool
+from evidence.tools.base import Call, Tool, id_in
 from evidence.values import dumps
 
 
 class PythonTool(Tool):
+    """A function declared with `@tool`. Its annotations are its schemas."""
+
     model_config = ConfigDict(arbitrary_types_allowed=True)
 
     function: Callable[..., Any]
@@ -23,15 +25,18 @@ class PythonTool(Tool):
 
     @classmethod
     def of(cls, function: Callable[..., Any], **options: Any) -> Self:
+        """The tool for a function, or a ConfigError if its signature does not fit."""
         hints = get_type_hints(function, include_extras=True)
         parameters = list(inspect.signature(function).parameters)
-        if len(parameters) not in (1, 2) or not {parameters[0], "return"} <= hints.keys():
+        takes_payload = len(parameters) in (1, 2) and parameters[0] in hints
+        if not takes_payload or "return" not in hints:
             raise ConfigError(
                 f"@tool({options['name']!r}): the function must take a payload, and optionally "
                 "the call, with type annotations on the payload and on what it returns"
             )
         try:
-            takes, gives = TypeAdapter(hints[parameters[0]]), TypeAdapter(hints["return"])
+            takes = TypeAdapter(hints[parameters[0]])
+            gives = TypeAdapter(hints["return"])
             schemas = {"input_schema": takes.json_schema(), "output_schema": gives.json_schema()}
         except PydanticUserError as error:
             raise ConfigError(f"@tool({options['name']!r}): {error.message}") from None
@@ -39,17 +44,19 @@ class PythonTool(Tool):
         return cls(function=function, takes=takes, gives=gives, **schemas, **options)
 
     def normalise(self, payload: Any) -> Any:
+        """The payload as given, with the defaults of its model filled in."""
         parsed = self._parse(payload)
         if not isinstance(parsed, BaseModel) or not isinstance(payload, dict):
             return payload
         # Defaults are stored, so that a generated one is the same on every retry. What the caller
         # gave stays as given: a dump would mask a SecretStr and apply each validator twice.
-        given = parsed.model_fields_set
-        return payload | parsed.model_dump(
-            mode="json", by_alias=True, exclude=given, round_trip=True
+        defaults = parsed.model_dump(
+            mode="json", by_alias=True, exclude=parsed.model_fields_set, round_trip=True
         )
+        return payload | defaults
 
     def check_result(self, result: Any) -> None:
+        """Raise a ValueError unless the result is of the function's return type."""
         try:
             self.gives.validate_json(dumps(result), by_name=True)
         except ValidationError as error:
@@ -59,25 +66,33 @@ class PythonTool(Tool):
             super().check_result(result)
 
     def call(self, payload: Any, call: Call) -> Receipt:
+        """Call the function. If it returns, the call is accepted."""
         return self._receipt(self._invoke(self.function, payload, call))
 
     @property
     def can_look_up(self) -> bool:
+        """Whether it was declared with a `lookup`."""
         return self.lookup is not None
 
     def look_up(self, payload: Any, call: Call) -> Receipt | None:
+        """What `lookup` returns stands for the function's own result."""
         assert self.lookup
-        found = self._invoke(self.lookup, payload, call)
-        return None if found is None or found is False else self._receipt(found)
+        value = self._invoke(self.lookup, payload, call)
+        if value is None or value is False:
+            return None
+        return self._receipt(value)
 
     def _parse(self, payload: Any) -> Any:
         allows_extra = self.input_schema.get("additionalProperties", False) is not False
         return self.takes.validate_json(dumps(payload), extra=None if allows_extra else "forbid")
 
     def _invoke(self, function: Callable[..., Any], payload: Any, call: Call) -> Any:
-        arguments = (self._parse(payload), call)[: len(inspect.signature(function).parameters)]
-        value = function(*arguments)
-        return asyncio.run(value) if inspect.iscoroutine(value) else value
+        arguments = (self._parse(payload), call)
+        wanted = len(inspect.signature(function).parameters)  # it need not take the call
+        value = function(*arguments[:wanted])
+        if inspect.iscoroutine(value):
+            return asyncio.run(value)
+        return value
 
     def _receipt(self, value: Any) -> Receipt:
         try:
@@ -85,6 +100,4 @@ class PythonTool(Tool):
         except (ValueError, RecursionError):
             # The function returned, so its effect stands even if the value cannot be written down.
             result = value
-        found = result.get("id") if isinstance(result, dict) else None
-        message_id = str(found) if isinstance(found, str | int) else ""
-        return Receipt(Outcome.ACCEPTED, result=result, provider_message_id=message_id)
+        return Receipt(Outcome.ACCEPTED, result=result, provider_message_id=id_in(result))

@@ -13,14 +13,18 @@ Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 
 
 def secret(variable: str | None) -> str:
+    """The value of an environment variable. Empty if it is not set, or none is named."""
     return os.environ.get(variable or "", "").strip()
 
 
 def url_of(*schemes: str) -> AfterValidator:
+    """A validator for an address that has one of these schemes, and no password."""
+
     def check(url: str) -> str:
         parts = urlsplit(url)
         if parts.scheme not in schemes or not parts.hostname or parts.port == 0 or " " in url:
-            raise ValueError(f"must be an address that starts with {':// or '.join(schemes)}://")
+            beginnings = " or ".join(f"{scheme}://" for scheme in schemes)
+            raise ValueError(f"must be an address that starts with {beginnings}")
         if parts.password is not None:
             raise ValueError("must not hold a password; name an environment variable instead")
         return url
@@ -31,7 +35,9 @@ def url_of(*schemes: str) -> AfterValidator:
 @cache
 def tls(ca_file: str | None) -> ssl.SSLContext:
     """Checks certificates and host names. Making one is slow, so it is kept."""
-    return ssl.create_default_context(cafile=ca_file) if ca_file else httpx.create_ssl_context()
+    if ca_file:
+        return ssl.create_default_context(cafile=ca_file)
+    return httpx.create_ssl_context()
 
 
 def _loadable(ca_file: str) -> str:

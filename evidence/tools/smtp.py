@@ -11,25 +11,51 @@ from email import policy
 from email.message import EmailMessage
 from email.utils import formatdate
 from functools import cache
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 from urllib.parse import unquote, urlsplit
 
 from pydantic import Field, model_validator
 
 from evidence.receipts import Outcome, Receipt, Rejected
+from evidence.tools.addresses import on_the_wire
 from evidence.tools.base import YEAR, Call, Seconds
-from evidence.tools.mail import Mail, MailTool, on_the_wire, sent
+from evidence.tools.mail import Mail, MailTool, sent
 from evidence.tools.remote import CaFile, Variable, secret, tls, url_of
 
 PORTS = {"smtp": 25, "smtps": 465, "smtp+starttls": 587}
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
 CONNECT_TIMEOUT = 30
 
-Reply = tuple[int, bytes | str]
 _own_name = cache(socket.getfqdn)
 
 
+class _Reply(NamedTuple):
+    code: int
+    text: bytes | str
+
+    @property
+    def is_success(self) -> bool:
+        return 200 <= self.code < 300
+
+    @property
+    def is_refusal(self) -> bool:
+        return 400 <= self.code < 600
+
+    @property
+    def is_permanent(self) -> bool:
+        return 500 <= self.code < 600
+
+    @property
+    def words(self) -> str:
+        text = self.text
+        if isinstance(text, bytes):
+            text = text.decode(errors="replace")
+        return f"{self.code} {text}"[:1000]
+
+
 class SmtpTool(MailTool):
+    """Mail through an SMTP server."""
+
     url: Annotated[str, url_of(*PORTS)]
     username: str | None = None  # or in the URL
     password_env: Variable | None = None
@@ -49,10 +75,11 @@ class SmtpTool(MailTool):
         return self
 
     def call(self, payload: Any, call: Call) -> Receipt:
+        """Send the payload as one mail."""
         return self.send(Mail.model_validate(payload), call)
 
     def send(self, mail: Mail, call: Call, tables: dict[str, str] | None = None) -> Receipt:
-        """`tables` are CSV files to attach, by name."""
+        """Send one mail on a new connection. `tables` are CSV files to attach, by name."""
         connected = False
         try:
             with self._session(call) as server:
@@ -61,8 +88,9 @@ class SmtpTool(MailTool):
         except smtplib.SMTPResponseException as error:
             if error.smtp_error == "Line too long.":  # smtplib's own 500, not the server's
                 return _broken(Outcome.RETRYABLE, error)
-            refusal = _refusal((error.smtp_code, error.smtp_error))
-            return replace(refusal, config=not connected or error.smtp_code == 530)
+            refusal = _refusal(_Reply(error.smtp_code, error.smtp_error))
+            must_sign_in = error.smtp_code == 530
+            return replace(refusal, config=must_sign_in or not connected)
         except (smtplib.SMTPServerDisconnected, ssl.SSLEOFError) as error:
             return _broken(Outcome.RETRYABLE, error)
         except (smtplib.SMTPException, ssl.SSLError, UnicodeError) as error:
@@ -71,22 +99,29 @@ class SmtpTool(MailTool):
             return _broken(Outcome.RETRYABLE, error)
 
     def search_terms(self, payload: Any, call: Call) -> dict[str, str]:
+        """What a mail server's log has of this mail."""
         recipients = ", ".join(Mail.model_validate(payload).recipients)
         return {"Message-ID": self._message_id(call), "Recipients": recipients}
 
     def _message_id(self, call: Call) -> str:
         return f"<{call.reference}@{on_the_wire(self.sender).domain}>"
 
+    def _connect(self, call: Call) -> smtplib.SMTP:
+        url = urlsplit(self.url)
+        options: dict[str, Any] = {
+            "host": url.hostname or "",
+            "port": url.port or PORTS[url.scheme],
+            "local_hostname": _own_name(),
+            "timeout": min(call.seconds_left, CONNECT_TIMEOUT),
+        }
+        if url.scheme == "smtps":
+            return smtplib.SMTP_SSL(**options, context=tls(self.ca_file))
+        return smtplib.SMTP(**options)
+
     @contextmanager
     def _session(self, call: Call) -> Iterator[smtplib.SMTP]:
         url = urlsplit(self.url)
-        place = (url.hostname or "", url.port or PORTS[url.scheme], _own_name())
-        timeout = min(call.seconds_left, CONNECT_TIMEOUT)
-        server = (
-            smtplib.SMTP_SSL(*place, timeout=timeout, context=tls(self.ca_file))
-            if url.scheme == "smtps"
-            else smtplib.SMTP(*place, timeout=timeout)
-        )
+        server = self._connect(call)
         try:
             if url.scheme == "smtp+starttls":
                 server.starttls(context=tls(self.ca_file))
@@ -103,54 +138,55 @@ class SmtpTool(MailTool):
     def _transact(
         self, server: smtplib.SMTP, mail: Mail, call: Call, tables: dict[str, str]
     ) -> Receipt:
-        def timed() -> smtplib.SMTP:
-            call.check_deadline()
-            if server.sock:
-                server.sock.settimeout(call.seconds_left)
-            return server
-
-        sender, everyone = on_the_wire(self.sender).addr_spec, mail.recipients
-        utf8 = not "".join([sender, *everyone]).isascii()
+        """MAIL, then RCPT for each recipient, then DATA."""
+        sender = on_the_wire(self.sender).addr_spec
+        everyone = mail.recipients
+        utf8 = not all(address.isascii() for address in [sender, *everyone])
         if utf8 and not server.has_extn("smtputf8"):
             raise Rejected("This server takes no address outside ASCII.", code="no_smtputf8")
-        content = self._render(mail, call, utf8, tables)
-        reply: Reply = timed().mail(sender, ["SMTPUTF8", "BODY=8BITMIME"] if utf8 else [])
-        if reply[0] // 100 != 2:
-            raise smtplib.SMTPResponseException(*reply)
-        refused: dict[str, Reply] = {}
+        content = self._render(mail, call, utf8=utf8, tables=tables)
+
+        _keep_deadline(server, call)
+        extensions = ["SMTPUTF8", "BODY=8BITMIME"] if utf8 else []
+        reply = _Reply(*server.mail(sender, extensions))
+        if not reply.is_success:
+            raise smtplib.SMTPResponseException(reply.code, reply.text)
+
+        refused: dict[str, _Reply] = {}
         for address in everyone:
-            reply = timed().rcpt(address)
-            if reply[0] // 100 not in (2, 4, 5) or reply[0] == 421:  # it ends for everyone
+            _keep_deadline(server, call)
+            reply = _Reply(*server.rcpt(address))
+            if reply.is_success:
+                continue
+            if reply.code == 421 or not reply.is_refusal:  # it ends for everyone
                 return _refusal(reply)
-            if reply[0] // 100 != 2:
-                refused[address] = reply
-        words = {address: _words(reply) for address, reply in refused.items()}
+            refused[address] = reply
         if len(refused) == len(everyone):
-            refusals = [_refusal(reply, to_recipient=True) for reply in refused.values()]
-            hopeful = (refusal for refusal in refusals if refusal.outcome == Outcome.RETRYABLE)
-            return replace(next(hopeful, refusals[0]), detail={"recipients": words})
-        if (reply := timed().docmd("DATA"))[0] != 354:
+            return _refused_for_everyone(refused)
+
+        _keep_deadline(server, call)
+        reply = _Reply(*server.docmd("DATA"))
+        if reply.code != 354:
             return _refusal(reply)
-        timed()
+        _keep_deadline(server, call)
         try:  # from here on, the server may have the mail
-            server.send(re.sub(rb"(?m)^\.", b"..", content) + b".\r\n")
-            reply = server.getreply()
+            server.send(_dot_stuffed(content))
+            reply = _Reply(*server.getreply())
         except OSError as error:
             lost = f"The mail went to the server, but no readable reply came: {error}"
-            return Receipt(Outcome.UNKNOWN, "no_reply", lost)
-        if reply[0] // 100 == 2:
-            return sent(self._message_id(call), everyone, words, _words(reply))
-        if reply[0] // 100 in (4, 5):
-            return _refusal(reply)
-        odd = "The mail went to the server, but the reply makes no sense."
-        return Receipt(Outcome.UNKNOWN, "odd_reply", odd, _words(reply))
+            return Receipt(Outcome.UNKNOWN, code="no_reply", message=lost)
+        if not reply.is_success:
+            return _failure_after_content(reply)
+        return sent(self._message_id(call), everyone, refused=_words(refused), reply=reply.words)
 
-    def _render(self, mail: Mail, call: Call, utf8: bool, tables: dict[str, str]) -> bytes:
-        message = EmailMessage((policy.SMTPUTF8 if utf8 else policy.SMTP).clone(cte_type="7bit"))
+    def _render(self, mail: Mail, call: Call, *, utf8: bool, tables: dict[str, str]) -> bytes:
+        rules = policy.SMTPUTF8 if utf8 else policy.SMTP
+        message = EmailMessage(rules.clone(cte_type="7bit"))
         for name, addresses in (("From", [self.sender]), ("To", mail.to), ("Cc", mail.cc)):
             if addresses:
                 message[name] = [on_the_wire(address) for address in addresses]
-        message["Subject"], message["Date"] = mail.subject, formatdate(usegmt=True)
+        message["Subject"] = mail.subject
+        message["Date"] = formatdate(usegmt=True)
         message["Message-ID"] = self._message_id(call)
         message.set_content(mail.body)
         if mail.html:
@@ -160,20 +196,47 @@ class SmtpTool(MailTool):
         return message.as_bytes()
 
 
-def _words(reply: Reply) -> str:
-    code, text = reply
-    return f"{code} {text.decode(errors='replace') if isinstance(text, bytes) else text}"[:1000]
+def _keep_deadline(server: smtplib.SMTP, call: Call) -> None:
+    """Call before each command: none is sent after the deadline, or waits beyond it."""
+    call.check_deadline()
+    if server.sock:
+        server.sock.settimeout(call.seconds_left)
 
 
-def _refusal(reply: Reply, *, to_recipient: bool = False) -> Receipt:
+def _dot_stuffed(content: bytes) -> bytes:
+    """A line with only a dot ends the mail, so a dot that begins any other line is doubled."""
+    return re.sub(rb"(?m)^\.", b"..", content) + b".\r\n"
+
+
+def _words(refused: dict[str, _Reply]) -> dict[str, str]:
+    return {address: reply.words for address, reply in refused.items()}
+
+
+def _refused_for_everyone(refused: dict[str, _Reply]) -> Receipt:
+    """It is worth another try if any one recipient's refusal may pass."""
+    refusals = [_refusal(reply, to_recipient=True) for reply in refused.values()]
+    passing = [refusal for refusal in refusals if refusal.outcome == Outcome.RETRYABLE]
+    deciding = passing[0] if passing else refusals[0]
+    return replace(deciding, detail={"recipients": _words(refused)})
+
+
+def _failure_after_content(reply: _Reply) -> Receipt:
+    if reply.is_refusal:
+        return _refusal(reply)
+    odd = "The mail went to the server, but the reply makes no sense."
+    return Receipt(Outcome.UNKNOWN, code="odd_reply", message=odd, reply=reply.words)
+
+
+def _refusal(reply: _Reply, *, to_recipient: bool = False) -> Receipt:
     """Certainly not sent. The three digits decide; an enhanced code only names the cause."""
-    words = _words(reply)
-    enhanced = re.match(r"\d+ ([245]\.\d{1,3}\.\d{1,3})\b", words)
-    code = enhanced[1] if enhanced else ""
-    too_many = to_recipient and reply[0] == 552 and code in ("", "5.5.3")  # RFC 5321 4.5.3.1.10
-    outcome = Outcome.REJECTED if reply[0] // 100 == 5 and not too_many else Outcome.RETRYABLE
-    return Receipt(outcome, f"smtp_{reply[0]} {code}".strip(), words, words)
+    match = re.match(r"\d+ ([245]\.\d{1,3}\.\d{1,3})\b", reply.words)
+    enhanced = match[1] if match else ""
+    # RFC 5321 4.5.3.1.10: this one means "too many recipients", and is not permanent.
+    too_many = to_recipient and reply.code == 552 and enhanced in ("", "5.5.3")
+    outcome = Outcome.REJECTED if reply.is_permanent and not too_many else Outcome.RETRYABLE
+    code = f"smtp_{reply.code} {enhanced}".strip()
+    return Receipt(outcome, code=code, message=reply.words, reply=reply.words)
 
 
 def _broken(outcome: Outcome, error: Exception) -> Receipt:
-    return Receipt(outcome, type(error).__name__, f"Nothing was sent: {error}")
+    return Receipt(outcome, code=type(error).__name__, message=f"Nothing was sent: {error}")

@@ -18,6 +18,8 @@ from evidence.values import dumps
 
 PREFIX = "source:"  # before a source's name among the tools; no tool's own name has a colon
 
+_PROTOCOL = Celery("nixie", set_as_current=False, fixups=[])  # only to lay out messages
+
 
 class Source(Tool):
     """Its payload is an envelope: `type`, `taskId`, `originalPayload` and `executionTrace`."""
@@ -30,6 +32,7 @@ class Source(Tool):
     safe_to_repeat: bool = False
 
     def normalise(self, payload: Any) -> Any:
+        """The envelope unchanged, or a ValueError if this source cannot take what is in it."""
         if problem := self.problem(payload["originalPayload"]):
             raise ValueError(problem)
         return payload
@@ -39,17 +42,22 @@ class Source(Tool):
         return ""
 
     def search_terms(self, payload: Any, call: Call) -> dict[str, str]:
+        """The key under which the source received the replay."""
         return {"Replay key": call.reference}
 
 
 class WebhookSource(Source, HttpTool):
+    """A system that takes its work back by a signed POST."""
+
     can_compensate = True
 
     secret_env: Variable
     lookup_url: None = None
 
     def call(self, payload: Any, call: Call) -> Receipt:
-        key, now = call.reference, timezone.now()
+        """POST the envelope with its replay key, signed as Standard Webhooks lays down."""
+        key = call.reference
+        now = timezone.now()
         body = dumps(payload | {"key": key})
         headers = {
             "Idempotency-Key": key,
@@ -57,9 +65,10 @@ class WebhookSource(Source, HttpTool):
             "webhook-timestamp": str(int(now.timestamp())),
             "webhook-signature": Webhook(secret(self.secret_env)).sign(key, now, body),
         }
-        return self._post(body, headers, call)
+        return self._post(body, headers=headers, call=call)
 
     def secret_problem(self) -> str:
+        """Why the secret cannot sign, if it cannot."""
         try:
             Webhook(secret(self.secret_env))
         except Exception:
@@ -78,6 +87,8 @@ class _Task(BaseModel):
 
 
 class CelerySource(Source):
+    """A Celery app, which takes its work back through its own broker."""
+
     effect: Literal["once"] = "once"
     report_within: Seconds | None = 3600
     timeout: Seconds = 20
@@ -86,43 +97,58 @@ class CelerySource(Source):
     tasks: list[str] = Field(min_length=1)  # the names that may be sent, with * for any text
 
     def problem(self, original: Any) -> str:
+        """Why the payload is no task that may be sent, if it is none."""
         try:
             name = _Task.model_validate(original).task
         except ValidationError as error:
             return f"The payload is no Celery task: {problems(error)}."
+        is_listed = any(fnmatchcase(name, pattern) for pattern in self.tasks)
         # Celery's own tasks run any other that their arguments name.
-        if name.startswith("celery.") or not any(fnmatchcase(name, one) for one in self.tasks):
+        if name.startswith("celery.") or not is_listed:
             return f"The task {name[:200]!r} is not among the tasks of the source {self.name}."
         return ""
 
     def call(self, payload: Any, call: Call) -> Receipt:
+        """Queue the task again, with a header that names the replay and the completed steps."""
         task = _Task.model_validate(payload["originalPayload"])
         headers, properties, body, _ = _PROTOCOL.amqp.as_task_v2(
-            payload["taskId"], task.task, task.args, task.kwargs
+            task_id=payload["taskId"], name=task.task, args=task.args, kwargs=task.kwargs
         )
         done = payload["executionTrace"].get("completedSteps")
         headers["nixie"] = dumps({"key": call.reference, "done": done})
         with self._connection() as broker:
-            try:
-                producer = kombu.Producer(broker.ensure_connection(max_retries=0).default_channel)
-            except Exception as error:
-                raise Retryable(
-                    f"The broker did not answer: {error}", code="not_connected"
-                ) from None
+            producer = _producer(broker)
             call.check_deadline()
-            route = {"exchange": task.exchange, "routing_key": task.queue, "delivery_mode": 2}
-            producer.publish(body, serializer="json", headers=headers, **route, **properties)
-        return Receipt(Outcome.ACCEPTED, "queued", reply=f"Queued in {task.queue}")
+            producer.publish(
+                body,
+                serializer="json",
+                headers=headers,
+                exchange=task.exchange,
+                routing_key=task.queue,
+                delivery_mode=kombu.Exchange.PERSISTENT_DELIVERY_MODE,
+                **properties,
+            )
+        return Receipt(Outcome.ACCEPTED, code="queued", reply=f"Queued in {task.queue}")
 
     def secret_problem(self) -> str:
+        """Why the broker's URL cannot be used, if it cannot."""
         if secret(self.broker_env).startswith(("redis://", "rediss://", "amqp://", "amqps://")):
             return ""
         return f"broker_env: {self.broker_env} must hold a redis:// or amqp:// URL"
 
     def _connection(self) -> kombu.Connection:
-        waits = dict.fromkeys(["socket_timeout", "socket_connect_timeout"], self.timeout / 2)
-        options = {"confirm_publish": True, **waits, **self.transport_options}
+        options = {
+            "confirm_publish": True,
+            "socket_timeout": self.timeout / 2,
+            "socket_connect_timeout": self.timeout / 2,
+            **self.transport_options,
+        }
         return kombu.Connection(secret(self.broker_env), transport_options=options)
 
 
-_PROTOCOL = Celery("nixie", set_as_current=False, fixups=[])  # only to lay out messages
+def _producer(broker: kombu.Connection) -> kombu.Producer:
+    """Connects before anything is sent, so that a broker that is down leaves no doubt."""
+    try:
+        return kombu.Producer(broker.ensure_connection(max_retries=0).default_channel)
+    except Exception as error:
+        raise Retryable(f"The broker did not answer: {error}", code="not_connected") from None

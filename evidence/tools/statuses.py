@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
 from email.utils import parsedate_to_datetime
 from typing import Any
@@ -23,21 +22,24 @@ _NO_MONEY = re.compile(
     r"insufficient_quota|credit.balance|spend.limit|usage.limit|billing_(error|hard_limit)",
     re.IGNORECASE,
 )
+_NUMBER = re.compile(r"\d{1,12}(\.\d+)?", re.ASCII)
 
 
 def of_effect(status: int, headers: Mapping[str, str], body: str, *, keyed: bool) -> Receipt:
     """A status other than 2xx. `keyed` says that the provider honours our idempotency key."""
     receipt = _refusal(status, headers, body)
     should_retry = headers.get("stripe-should-retry")
-    running = status == 409 and _STILL_RUNNING.search(receipt.reply)
-    if status in (400, 409, 422) and not running and _KEY_REUSED.search(receipt.reply):
+    still_running = status == 409 and _STILL_RUNNING.search(receipt.reply)
+    key_reused = status in (400, 409, 422) and _KEY_REUSED.search(receipt.reply)
+    if key_reused and not still_running:
         # This payload is refused, but an earlier one went in under the key.
         return replace(receipt, outcome=Outcome.UNKNOWN, final=True)
-    if status in (401, 403, 307, 308):
+    if status in (401, 403, 307, 308):  # the token or the address is wrong
         return replace(receipt, config=True)
-    if not 400 <= status < 500 or running or (status == 409 and keyed):
-        stored = should_retry == "false" or headers.get("idempotent-replayed") == "true"
-        return replace(receipt, outcome=Outcome.UNKNOWN, final=stored)
+    conflicts_over_key = status == 409 and keyed
+    if still_running or conflicts_over_key or not _is_client_error(status):
+        answer_is_stored = should_retry == "false" or headers.get("idempotent-replayed") == "true"
+        return replace(receipt, outcome=Outcome.UNKNOWN, final=answer_is_stored)
     if status in (408, 421, 425, 429) or should_retry == "true":
         return replace(receipt, outcome=Outcome.RETRYABLE)
     return receipt
@@ -46,45 +48,68 @@ def of_effect(status: int, headers: Mapping[str, str], body: str, *, keyed: bool
 def of_model(status: int, headers: Mapping[str, str], body: str) -> Receipt:
     """An error from a model's API. One inside a stream carries the status 200."""
     receipt = _refusal(status, headers, body)
-    if status in (401, 402, 403, 404) or (status < 500 and _NO_MONEY.search(receipt.reply)):
+    out_of_money = status < 500 and _NO_MONEY.search(receipt.reply)
+    if status in (401, 402, 403, 404) or out_of_money:
         return replace(receipt, config=True)
     if status in (408, 409, 429, 529) or re.search("overloaded|rate_limit", receipt.code):
         return replace(receipt, outcome=Outcome.RETRYABLE)
-    if 400 <= status < 500 or receipt.code == "invalid_request_error":
+    if _is_client_error(status) or receipt.code == "invalid_request_error":
         return receipt
     return replace(receipt, outcome=Outcome.UNKNOWN)
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:
     """Seconds, or a date; junk counts as nothing. The engine caps it."""
-    for name, unit in (("retry-after-ms", 1000), ("retry-after", 1)):
-        if re.fullmatch(r"\d{1,12}(\.\d+)?", text := headers.get(name, "").strip(), re.ASCII):
-            return float(text) / unit
-    with suppress(ValueError, TypeError, OverflowError):
-        return max((parsedate_to_datetime(text) - timezone.now()).total_seconds(), 0)
-    return None
+    milliseconds = headers.get("retry-after-ms", "").strip()
+    if _NUMBER.fullmatch(milliseconds):
+        return float(milliseconds) / 1000
+    seconds_or_date = headers.get("retry-after", "").strip()
+    if _NUMBER.fullmatch(seconds_or_date):
+        return float(seconds_or_date)
+    try:
+        wait = parsedate_to_datetime(seconds_or_date) - timezone.now()
+    except (ValueError, TypeError, OverflowError):
+        return None
+    return max(wait.total_seconds(), 0)
+
+
+def _is_client_error(status: int) -> bool:
+    return 400 <= status < 500
 
 
 def _refusal(status: int, headers: Mapping[str, str], body: str) -> Receipt:
     error = _error_in(body)
     code = _first_text(error, "code", "name", "type", "ErrorCode")
-    words = _first_text(error, "message", "Message", "detail", "title", "error")
+    if not re.fullmatch(r"[\w.-]{1,100}", code):
+        code = f"http_{status}"
+    message = f"HTTP {status}"
+    if words := _first_text(error, "message", "Message", "detail", "title", "error"):
+        message += f": {words}"
     return Receipt(
         Outcome.REJECTED,
-        code if re.fullmatch(r"[\w.-]{1,100}", code) else f"http_{status}",
-        f"HTTP {status}: {words}" if words else f"HTTP {status}",
+        code=code,
+        message=message,
         reply=body[:20_000],
         retry_after=retry_after(headers),
     )
 
 
 def _error_in(body: str) -> dict[str, Any]:
-    with suppress(ValueError):
-        if isinstance(found := loads(body), dict):
-            return found["error"] if isinstance(found.get("error"), dict) else found
-    return {}
+    """The object that describes the error: the body's `error`, or else the body itself."""
+    try:
+        answer = loads(body)
+    except ValueError:
+        return {}
+    if not isinstance(answer, dict):
+        return {}
+    if isinstance(answer.get("error"), dict):
+        return answer["error"]
+    return answer
 
 
 def _first_text(error: dict[str, Any], *names: str) -> str:
-    found = (error.get(name) for name in names)
-    return next((str(value) for value in found if value and isinstance(value, str | int)), "")
+    for name in names:
+        value = error.get(name)
+        if value and isinstance(value, str | int):
+            return str(value)
+    return ""

@@ -89,3 +89,17 @@ def test_no_secret_reaches_the_model(llm, web_server, monkeypatch):
     assert call(llm(output_schema={}), {"user": {"api_key": "hunter22"}}).result == {"text": "Hi"}
     (request,) = web_server.requests
     assert b"hunter22" not in request.body and "sk-for" not in str(request.headers)
+
+
+def test_another_tools_secret_is_masked_and_the_tool_is_offered(llm, web_server, monkeypatch):
+    monkeypatch.setenv("PAY_TOKEN", "tok-12345")
+    pay = f'[tools.pay]\nkind = "http"\nurl = "{web_server.url}"\ntoken_env = "PAY_TOKEN"'
+    tool = llm(more=pay, tools=["pay"], prompt="Never say tok-12345.")
+    web_server.script(says("Hi"))
+    call(tool, "Is it tok-12345?")
+    sent = web_server.requests[0].json
+    assert [turn["content"] for turn in sent["messages"]] == [
+        "Never say [masked].",
+        "Is it [masked]?",
+    ]
+    assert [offer["function"]["name"] for offer in sent["tools"]] == ["pay"]
