@@ -136,6 +136,12 @@ CONTENT_SECURITY_POLICY = {
 }
 DATA_UPLOAD_MAX_MEMORY_SIZE = 10 * 2**20
 
+SERIALIZATION_MODULES = {
+    "json": "dashboard.dumps.json",
+    "jsonl": "dashboard.dumps.jsonl",
+    "xml": "dashboard.dumps.xml",
+}
+
 TIME_ZONE = "UTC"
 USE_I18N = False
 

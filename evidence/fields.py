@@ -1,8 +1,11 @@
+"""The model field for payloads, results and other JSON that must be kept exactly."""
+
 from typing import Any
 
+from django.core.exceptions import ValidationError
 from django.db import models
 
-from evidence.values import dumps
+from evidence.values import dumps, loads
 
 
 class ExactJSONField(models.Field):
@@ -11,7 +14,30 @@ class ExactJSONField(models.Field):
     empty_strings_allowed = False
 
     def db_type(self, connection: Any) -> str:
+        """The column's type."""
         return "json"
 
     def get_prep_value(self, value: Any) -> str | None:
-        return None if value is None else dumps(value)
+        """JSON text for the database. None is stored as NULL."""
+        if value is None:
+            return None
+        return dumps(value)
+
+    def value_to_string(self, obj: models.Model) -> str:
+        """JSON text for `dumpdata`, which every format can carry."""
+        return dumps(self.value_from_object(obj))
+
+    def to_python(self, value: Any) -> Any:
+        """Read a value for `loaddata`. Numbers, booleans and None may come as themselves."""
+        if not isinstance(value, str):
+            return value
+        try:
+            return loads(value)
+        except ValueError as error:
+            raise ValidationError(f"The value {error}.", code="invalid") from None
+
+    def clean(self, value: Any, model_instance: models.Model | None) -> Any:
+        """Validate without `to_python`: on a row, a string is the value and not its JSON."""
+        self.validate(value, model_instance)
+        self.run_validators(value)
+        return value
