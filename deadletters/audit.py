@@ -24,11 +24,13 @@ _gathered: ContextVar[list[AuditEntry] | None] = ContextVar("gathered", default=
 
 
 def checked_reason(reason: str, field: str = "reason") -> str:
+    """An operator's reason, masked and fit to store. Invalid if it is blank or too long."""
     if not reason.strip():
         raise Invalid(field, "say why, for whoever reads the record later")
     if len(reason) > MAX_REASON:
         raise Invalid(field, f"is longer than {MAX_REASON:,} characters")
-    return safe_text(reason.strip(), 6 * MAX_REASON)
+    # A character that has to be spelled out as an escape becomes six.
+    return safe_text(reason.strip(), limit=6 * MAX_REASON)
 
 
 def record(
@@ -44,7 +46,8 @@ def record(
         reason=reason,
         detail={name: value for name, value in detail.items() if value not in (None, "", [])},
     )
-    if (gathered := _gathered.get()) is None:
+    gathered = _gathered.get()
+    if gathered is None:
         _append([entry])
     else:
         gathered.append(entry)
@@ -62,7 +65,7 @@ def together(*, keep: bool = True) -> Iterator[None]:
         with transaction.atomic():
             yield
             if outer is not None:
-                outer += entries
+                outer.extend(entries)
             elif entries and keep:
                 _append(entries)
     finally:
@@ -80,20 +83,37 @@ def _append(entries: list[AuditEntry]) -> None:
         cursor.execute("SELECT pg_advisory_xact_lock(%s)", [_CHAIN_LOCK])
     number, previous = head()
     for entry in entries:
-        entry.id = number = number + 1
+        number += 1
+        entry.id = number
         entry.at = timezone.now()
-        entry.hash = previous = hash_of(entry, previous)
+        entry.hash = hash_of(entry, previous)
+        previous = entry.hash
     bulk.insert(entries)
 
 
 def hash_of(entry: AuditEntry, previous: str) -> str:
+    """The entry's link in the chain. Stored logs depend on these fields and on their order."""
     at = entry.at.astimezone(UTC).isoformat(timespec="microseconds")
-    who, what = [entry.actor, entry.via], [entry.action, entry.target, entry.run_id]
-    return digest([previous, entry.id, at, *who, *what, entry.reason, entry.detail])
+    return digest(
+        [
+            previous,
+            entry.id,
+            at,
+            entry.actor,
+            entry.via,
+            entry.action,
+            entry.target,
+            entry.run_id,
+            entry.reason,
+            entry.detail,
+        ]
+    )
 
 
 @dataclass(frozen=True)
 class Verification:
+    """How many entries are sound, the hash of the last of them, and what is wrong after it."""
+
     entries: int
     head: str
     problem: str = ""
@@ -101,12 +121,19 @@ class Verification:
 
 def verify(known_head: str | None = None) -> Verification:
     """Check every link. A head noted earlier also exposes a log rewritten or cut since then."""
-    count, head, seen = 0, GENESIS, known_head in (None, GENESIS)
-    for entry in AuditEntry.objects.order_by("id").iterator(2000):
+    count = 0
+    latest = GENESIS
+    head_is_missing = known_head not in (None, GENESIS)
+    for entry in AuditEntry.objects.order_by("id").iterator(chunk_size=2000):
         if entry.id != count + 1:
-            return Verification(count, head, f"Entry {count + 1} is missing.")
-        if entry.hash != hash_of(entry, head):
-            return Verification(count, head, f"Entry {entry.id} was altered.")
-        count, head, seen = entry.id, entry.hash, seen or entry.hash == known_head
-    problem = "" if seen else f"No entry has the hash {known_head}: the log was rewritten or cut."
-    return Verification(count, head, problem)
+            return Verification(count, latest, problem=f"Entry {count + 1} is missing.")
+        if entry.hash != hash_of(entry, latest):
+            return Verification(count, latest, problem=f"Entry {entry.id} was altered.")
+        count = entry.id
+        latest = entry.hash
+        if entry.hash == known_head:
+            head_is_missing = False
+    if head_is_missing:
+        problem = f"No entry has the hash {known_head}: the log was rewritten or cut."
+        return Verification(count, latest, problem=problem)
+    return Verification(count, latest)

@@ -3,6 +3,7 @@
 import csv
 import io
 from collections.abc import Iterable, Iterator
+from datetime import datetime
 from typing import Any
 
 from django.db.models import QuerySet, Value
@@ -26,78 +27,97 @@ _LETTER_COLUMNS = {
     "test": "run__test",
     "tool": "cause__tool",
     "cause": "cause_id",
-} | {
-    name: name
-    for name in [
-        "status",
-        "reason",
-        "stage",
-        "error_code",
-        "error_message",
-        "retry_count",
-        "last_checkpoint",
-        "effects",
-        "doubt",
-        "created_at",
-        "settled_at",
-    ]
+    "status": "status",
+    "reason": "reason",
+    "stage": "stage",
+    "error_code": "error_code",
+    "error_message": "error_message",
+    "retry_count": "retry_count",
+    "last_checkpoint": "last_checkpoint",
+    "effects": "effects",
+    "doubt": "doubt",
+    "created_at": "created_at",
+    "settled_at": "settled_at",
 }
 _AUDIT_COLUMNS = [field.name for field in AuditEntry._meta.fields]
 
 
 def letters(rows: QuerySet[Letter], form: str) -> Iterator[str]:
+    """The parts of a file: a table as `csv`, or records that can be imported as `jsonl`."""
     if form == "jsonl":
-        return (_lines(records.write(some)) for some in _oldest_first(rows.select_related("run")))
+        pages = _oldest_first(rows.select_related("run"))
+        return (_lines(records.write(items)) for items in pages)
     named = rows.annotate(name=Coalesce(NullIf("run__task_id", Value("")), "run__run_id"))
     cells = named.values_list(*_LETTER_COLUMNS.values(), named=True)
     return _csv(_LETTER_COLUMNS, _pages(cells))
 
 
 def entries(rows: QuerySet[AuditEntry], form: str) -> Iterator[str]:
-    cells = ([[getattr(e, name) for name in _AUDIT_COLUMNS] for e in some] for some in _pages(rows))
+    """The parts of a `csv` or `jsonl` file with every field of these entries, hashes included."""
     if form == "csv":
-        return _csv(_AUDIT_COLUMNS, cells)
-    return (
-        _lines(dict(zip(_AUDIT_COLUMNS, map(_plain, row), strict=True)) for row in some)
-        for some in cells
-    )
+        return _csv(_AUDIT_COLUMNS, (map(_entry_cells, items) for items in _pages(rows)))
+    return (_lines(map(_entry_fields, items)) for items in _pages(rows))
+
+
+def _entry_fields(entry: AuditEntry) -> dict[str, Any]:
+    return {name: _plain(getattr(entry, name)) for name in _AUDIT_COLUMNS}
+
+
+def _entry_cells(entry: AuditEntry) -> list[Any]:
+    return list(_entry_fields(entry).values())
 
 
 def _pages(rows: QuerySet) -> Iterator[list[Any]]:
-    found = page(rows, None, PAGE)
-    yield found.items
-    while found.next_cursor:
-        found = page(rows, found.next_cursor, PAGE)
-        yield found.items
+    cursor = None
+    while True:
+        current = page(rows, cursor, PAGE)
+        yield current.items
+        cursor = current.next_cursor
+        if not cursor:
+            return
 
 
 def _oldest_first(rows: QuerySet) -> Iterator[list[Any]]:
     """So that an import links each letter to the one before it."""
-    last = 0
-    while some := list(rows.filter(pk__gt=last).order_by("pk")[:PAGE]):
-        yield some
-        last = some[-1].pk
+    last_id = 0
+    while items := list(rows.filter(pk__gt=last_id).order_by("pk")[:PAGE]):
+        yield items
+        last_id = items[-1].pk
 
 
 def _lines(values: Iterable[Any]) -> str:
     return "".join(dumps(value) + "\n" for value in values)
 
 
-def _csv(header: Iterable[str], pages: Iterable[list[Any]]) -> Iterator[str]:
+def _csv(header: Iterable[str], pages: Iterable[Iterable[Any]]) -> Iterator[str]:
     yield "\ufeff" + ",".join(header) + "\r\n"  # the mark tells Excel that this is UTF-8
     for rows in pages:
         text = io.StringIO()
         # Quoted throughout, for spreadsheets that split at semicolons.
-        csv.writer(text, quoting=csv.QUOTE_ALL).writerows([map(_cell, row) for row in rows])
+        writer = csv.writer(text, quoting=csv.QUOTE_ALL)
+        for row in rows:
+            writer.writerow([_cell(value) for value in row])
         yield text.getvalue()
 
 
 def _plain(value: Any) -> Any:
-    return value.isoformat(timespec="microseconds") if hasattr(value, "isoformat") else value
+    if isinstance(value, datetime):
+        return value.isoformat(timespec="microseconds")
+    return value
+
+
+def _text(value: Any) -> str:
+    if value is None:
+        return ""
+    if isinstance(value, dict):
+        return dumps(value)
+    return str(_plain(value))
 
 
 def _cell(value: Any) -> str:
     """Text that a spreadsheet would take for a formula gets a leading apostrophe."""
-    text = dumps(value) if isinstance(value, dict) else "" if value is None else str(_plain(value))
+    text = _text(value)
     is_formula = text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r"))
-    return "'" * is_formula + mask_text(text)
+    if is_formula:
+        return "'" + mask_text(text)
+    return mask_text(text)

@@ -9,6 +9,8 @@ from evidence.errors import Forbidden
 
 
 class Role(TextChoices):
+    """What a user or a token is. RIGHTS says what each may do."""
+
     AGENT = "agent"
     VIEWER = "viewer"
     OPERATOR = "operator"
@@ -27,19 +29,23 @@ RIGHTS: dict[str, set[Right]] = {
 
 @dataclass(frozen=True)
 class Actor:
+    """Who asks for a change, as the audit log will name them."""
+
     name: str
     role: str
     via: str  # the route: "page", "admin", "token deploy", "batch 7"
     user_id: int | None = None  # None unless a person answers for the action
 
     def may(self, right: Right) -> bool:
+        """Whether the actor's role has this right."""
         return right in RIGHTS[self.role]
 
     def require(self, right: Right) -> None:
+        """Raise Forbidden unless the actor's role has this right."""
         if not self.may(right):
             raise Forbidden(f"The {self.role} role may not {right}.")
 
 
 def nixie(via: str) -> Actor:
     """Nixie itself, acting on evidence or for a command."""
-    return Actor("(nixie)", Role.ADMIN, via)
+    return Actor(name="(nixie)", role=Role.ADMIN, via=via)

@@ -16,16 +16,22 @@ from evidence.tools.smtp import SmtpTool
 
 
 class Section(BaseModel):
+    """A table of nixie.toml. A key that it does not know is an error."""
+
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
 class Engine(Section):
+    """The engine's time limits."""
+
     lease: Seconds = 30
     abandon_after: Seconds = 3600  # how long an open run may stay idle
     code_timeout: Seconds = 600  # how long workflow code may take between two steps
 
 
 class Scope(Section):
+    """The only tools that a workflow may use."""
+
     tools: list[str]
 
 
@@ -46,6 +52,8 @@ class Mailer(SmtpTool):
 
 
 class Alerts(Section):
+    """Where alerts go, and after how long they are raised."""
+
     mail_to: list[Mailbox] = Field([], max_length=MAX_RECIPIENTS)
     apprise_env: list[Variable] = []  # each holds the URL of one channel
     letter_age: Seconds = 4 * 3600
@@ -62,6 +70,8 @@ class Retention(Section):
 
 
 class Config(Section):
+    """The whole of nixie.toml."""
+
     modules: list[str] = []
     secret_env: list[str] = []  # more variables whose values are masked
     engine: Engine = Engine()
@@ -81,15 +91,20 @@ class Config(Section):
 
     def secret_variables(self) -> list[str]:
         """Those that Nixie's own channels need."""
-        return self.alerts.apprise_env + (self.mail.secret_variables() if self.mail else [])
+        variables = list(self.alerts.apprise_env)
+        if self.mail:
+            variables += self.mail.secret_variables()
+        return variables
 
 
 def config_path() -> Path:
+    """The file that NIXIE_CONFIG names, or else nixie.toml in the working folder."""
     return Path(os.environ.get("NIXIE_CONFIG") or "nixie.toml")
 
 
 @cache
 def config() -> Config:
+    """The settings, read once. The file may be missing unless NIXIE_CONFIG names it."""
     path = config_path()
     if not os.environ.get("NIXIE_CONFIG") and not path.exists():
         return Config()

@@ -14,6 +14,8 @@ class Refusal(Exception):
 
 
 class Invalid(Refusal):
+    """One field of the request is wrong."""
+
     status = 422
 
     def __init__(self, field: str, problem: str) -> None:
@@ -23,21 +25,28 @@ class Invalid(Refusal):
 
 
 class Forbidden(Refusal):
+    """The actor may not do this."""
+
     status = 403
 
 
 class NotFound(Refusal):
+    """What the request names does not exist."""
+
     status = 404
 
 
 class Conflict(Refusal):
+    """The request does not fit the present state of what it names."""
+
     status = 409
 
 
 def problems(error: ValidationError, *path: str) -> str:
     """Name each bad field on one line, without quoting values, which may be secret."""
-    found = [
-        (".".join(map(str, (*path, *item["loc"]))), item["msg"].removeprefix("Value error, "))
-        for item in error.errors()[:5]
-    ]
-    return "; ".join(f"{place}: {message}" if place else message for place, message in found)
+    described = []
+    for problem in error.errors()[:5]:
+        place = ".".join(str(part) for part in (*path, *problem["loc"]))
+        message = problem["msg"].removeprefix("Value error, ")
+        described.append(f"{place}: {message}" if place else message)
+    return "; ".join(described)

@@ -13,7 +13,7 @@ from django.db.models.functions import Now
 
 from evidence.models import Heartbeat
 
-EVERY = 3
+EVERY = 3  # seconds
 SILENT_AFTER = timedelta(seconds=15)
 FORGOTTEN_AFTER = timedelta(days=1)
 
@@ -27,14 +27,17 @@ class HeartbeatWriter:
         self._next = 0.0
 
     def beat(self) -> None:
+        """Note that this process is alive. Call it at will: it writes only when a beat is due."""
         if time.monotonic() < self._next:
             return
-        if not Heartbeat.objects.filter(name=self._name).update(seen_at=Now()):
+        updated = Heartbeat.objects.filter(name=self._name).update(seen_at=Now())
+        if not updated:
             Heartbeat.objects.filter(seen_at__lt=Now() - FORGOTTEN_AFTER).delete()
             Heartbeat.objects.create(name=self._name, role=self._role, seen_at=Now())
         self._next = time.monotonic() + EVERY
 
     def leave(self) -> None:
+        """Sign off, if the database can be reached, and close this thread's connection."""
         with suppress(Error):
             Heartbeat.objects.filter(name=self._name).delete()
         connection.close()
@@ -42,11 +45,16 @@ class HeartbeatWriter:
 
 @dataclass(frozen=True)
 class Presence:
+    """How many processes of a role are alive, and when any was last heard from."""
+
     alive: int
     last_seen: datetime | None
 
 
 def presence(role: str) -> Presence:
-    alive = Count("pk", filter=Q(seen_at__gt=Now() - SILENT_AFTER))
-    found = Heartbeat.objects.filter(role=role).aggregate(alive=alive, last_seen=Max("seen_at"))
-    return Presence(**found)
+    """The presence of workers or of schedulers, by the database's clock."""
+    facts = Heartbeat.objects.filter(role=role).aggregate(
+        alive=Count("pk", filter=Q(seen_at__gt=Now() - SILENT_AFTER)),
+        last_seen=Max("seen_at"),
+    )
+    return Presence(**facts)

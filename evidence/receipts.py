@@ -7,6 +7,8 @@ from django.db.models import TextChoices
 
 
 class Outcome(TextChoices):
+    """Whether a call was applied, and if not, whether it is worth making again."""
+
     ACCEPTED = "accepted"  # certainly applied
     RETRYABLE = "retryable"  # certainly not applied; the same call may work later
     REJECTED = "rejected"  # certainly not applied; the same call would end the same way
@@ -40,7 +42,10 @@ class ToolError(Exception):
     ) -> None:
         super().__init__(message)
         self.receipt = Receipt(
-            self.outcome, code or self.outcome.value, str(message), retry_after=retry_after
+            self.outcome,
+            code=code or self.outcome.value,
+            message=str(message),
+            retry_after=retry_after,
         )
 
 

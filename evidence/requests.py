@@ -27,17 +27,25 @@ def _label(text: str) -> str:
     return text
 
 
+def _payload(value: Any) -> Any:
+    return storable_json(value, MAX_PAYLOAD_BYTES)
+
+
 Moment = Annotated[AwareDatetime, AfterValidator(_in_range)]
-Payload = Annotated[Any, AfterValidator(lambda value: storable_json(value, MAX_PAYLOAD_BYTES))]
+Payload = Annotated[Any, AfterValidator(_payload)]
 Label = Annotated[str, Field(max_length=128), AfterValidator(_label)]
 Prose = Annotated[str, Field(max_length=20_000)]
 
 
 class Request(BaseModel):
+    """A body in which an unknown field is an error."""
+
     model_config = ConfigDict(extra="forbid")
 
 
 class Decision(Request):
+    """Which model chose a step, when and why."""
+
     prompt_version: Label | None = None
     model: Label | None = None
     decided_at: Moment | None = None
@@ -45,6 +53,8 @@ class Decision(Request):
 
 
 class StepRequest(Request):
+    """One call of a tool."""
+
     step_id: Annotated[Name, Field(max_length=64)]
     tool: str = Field(min_length=1, max_length=128)
     payload: Payload
@@ -53,6 +63,8 @@ class StepRequest(Request):
 
 
 class RunRequest(Request):
+    """A run: of a workflow's code with `input`, of the listed `steps`, or `open` for more."""
+
     run_id: Name
     workflow: Annotated[Label, Field(min_length=1)]
     input: Payload = None
@@ -64,6 +76,7 @@ class RunRequest(Request):
 
     @property
     def coded(self) -> bool:
+        """Whether a workflow's code chooses the steps."""
         return self.steps is None and not self.open
 
     @model_validator(mode="after")

@@ -33,6 +33,7 @@ def loads(text: str | bytes) -> Any:
 
 
 def digest(value: Any) -> str:
+    """A SHA-256 in hex that does not depend on the order of keys."""
     return hashlib.sha256(_CANONICAL(value).encode()).hexdigest()
 
 
@@ -43,7 +44,9 @@ def walk(value: Any) -> Iterator[tuple[int, Any]]:
         depth, item = stack.pop()
         yield depth, item
         if isinstance(item, dict):
-            stack.extend((depth + 1, part) for pair in item.items() for part in pair)
+            for key, part in item.items():
+                stack.append((depth + 1, key))
+                stack.append((depth + 1, part))
         elif isinstance(item, list | tuple):
             stack.extend((depth + 1, part) for part in item)
 
@@ -62,10 +65,17 @@ def storable_json(value: Any, limit: int) -> Any:
 
 
 def has_unstorable_text(value: Any) -> bool:
+    """Whether any key or string holds a NUL or a lone surrogate."""
     return any(isinstance(item, str) and UNSTORABLE.search(item) for _, item in walk(value))
 
 
 def storable_text(text: str, limit: int | None = None) -> str:
     """Spell out NULs and lone surrogates as escapes, and mark any cut."""
-    text = UNSTORABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
-    return text if limit is None or len(text) <= limit else text[: limit - 1] + "…"
+    text = UNSTORABLE.sub(_escaped, text)
+    if limit is not None and len(text) > limit:
+        return text[: limit - 1] + "…"
+    return text
+
+
+def _escaped(character: re.Match[str]) -> str:
+    return f"\\u{ord(character[0]):04x}"

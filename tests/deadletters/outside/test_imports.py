@@ -6,7 +6,7 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from django.core.management import call_command
 
 from deadletters.models import AuditEntry, Letter
-from deadletters.outside import imports, records
+from deadletters.outside import imports, json_files, records
 from evidence.errors import Invalid
 from tests.support import ANA, act
 
@@ -69,7 +69,7 @@ def test_a_file_as_people_save_it_gives_the_same_letters(load, content):
 
 
 def test_each_refusal_has_its_line_and_cause_and_the_rest_is_taken(load, monkeypatch):
-    monkeypatch.setattr(imports, "MAX_LINE", 300_000)
+    monkeypatch.setattr(json_files, "MAX_LINE", 300_000)
     bad = [b"{oops", b"", b"{}", '{"taskId": "é"}'.encode("cp1252"), b"[" * 200_000, b"x" * 700_000]
     code, summary, refusals = load(b"\n".join([bad[0], LINES.encode().strip(), *bad[1:], b"7"]))
     assert (code, summary) == (1, "2 added, 0 already there, 6 refused.")
