@@ -6,8 +6,9 @@ BIN := .venv/bin
 demo: .venv/has-nixie
 	exec $(BIN)/nixie demo $(if $(PORT),--port $(PORT))
 
+# More workers than two cores, as many tests wait. Each takes one test at a time, the longest first.
 test: .venv/has-test
-	$(BIN)/pytest -n 2 $(ARGS)
+	$(BIN)/pytest -n 4 --maxschedchunk 1 -p no:langsmith_plugin $(ARGS)
 
 lint: .venv/has-lint
 	$(BIN)/ruff check .

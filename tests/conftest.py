@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 from datetime import timedelta
@@ -19,6 +20,27 @@ from tests.support import PASSWORD, Api
 from tests.world import World
 
 pytest_plugins = ["tests.database"]
+
+# A test with one of these takes seconds; those with the first take the longest.
+SLOW_FIXTURES = ["machine", "campaign", "chromium", "stack", "postgres_programs"]
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """Slow tests go first, so that no worker is left with one at the end."""
+
+    def rank(item):
+        for place, fixture in enumerate(SLOW_FIXTURES):
+            if fixture in item.fixturenames:
+                return place
+        return len(SLOW_FIXTURES)
+
+    items.sort(key=rank)
+
+
+def pytest_collection_finish():
+    """The collector need not look through the loaded modules again and again."""
+    gc.freeze()
 
 
 @pytest.fixture

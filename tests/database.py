@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 from unittest.mock import patch
 
+import psycopg
 import pytest
 from django.db import connection
 
@@ -19,6 +20,13 @@ def reachable_folder():
     folder = tempfile.TemporaryDirectory(prefix="nixie-test-", dir="/tmp")
     os.chmod(folder.name, 0o711)
     return folder
+
+
+def turn_fsync_off(cluster):
+    """The tests that crash or restart PostgreSQL have clusters of their own."""
+    with psycopg.connect(host=str(cluster.sockets), user="nixie", autocommit=True) as server:
+        server.execute("ALTER SYSTEM SET fsync = off")
+        server.execute("SELECT pg_reload_conf()")
 
 
 @pytest.fixture(scope="session")
@@ -40,6 +48,7 @@ def django_db_modify_db_settings(django_db_modify_db_settings_parallel_suffix, r
         cluster = Cluster(Path(folder).resolve())
         connection.settings_dict["HOST"] = str(cluster.sockets)
         with cluster.in_use():
+            turn_fsync_off(cluster)
             yield
 
 

@@ -33,7 +33,7 @@ def deployed():
 
     with database.running() as cluster:
         database.migrate()
-        with Stack(HOME, quiet=True) as stack:
+        with Stack(HOME, quiet=True, settings="tests.settings") as stack:
             yield cluster, stack
 
 

@@ -46,7 +46,7 @@ def clean_environment():
 
 
 class Stack:
-    def __init__(self, folder, database_url=None, quiet=False):
+    def __init__(self, folder, database_url=None, quiet=False, settings="tests.hurried"):
         self.quiet = quiet
         self.folder = Path(folder)
         self.port = web.free_port()
@@ -55,7 +55,7 @@ class Stack:
         self.web = self.worker = self.scheduler = None  # the newest of each
         self.env = clean_environment() | {
             "DATABASE_URL": database_url or current_database_url(),
-            "DJANGO_SETTINGS_MODULE": "tests.settings",  # the tests' secret key and fast hashes
+            "DJANGO_SETTINGS_MODULE": settings,
             "NIXIE_HOME": str(self.folder / "home"),
             "NIXIE_CONFIG": str(self.folder / "nixie.toml"),
         }
@@ -121,7 +121,8 @@ class Stack:
         part = process.args[len(NIXIE)]
         try:
             if part == "web":
-                return httpx.get(f"{self.url}/healthz", trust_env=False).is_success
+                # Loading certificates for each try would take the processor from the server.
+                return httpx.get(f"{self.url}/healthz", trust_env=False, verify=False).is_success
             with psycopg.connect(self.env["DATABASE_URL"]) as database:
                 pulse = "SELECT FROM evidence_heartbeat WHERE name LIKE %s"
                 return database.execute(pulse, [f"{part} % {process.pid}"]).rowcount > 0

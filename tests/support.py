@@ -35,10 +35,11 @@ def drain(*, skip_backoff=True):
 
 def until(condition, seconds=30):
     """Wait for something that another thread or process does, and return it."""
-    give_up = time.monotonic() + seconds
+    started = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < give_up, "it never happened"
-        time.sleep(0.03)
+        waited = time.monotonic() - started
+        assert waited < seconds, "it never happened"
+        time.sleep(min(0.03 + waited / 10, 0.5))  # asking often would slow down what is awaited
     return value
 
 

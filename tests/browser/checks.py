@@ -9,7 +9,10 @@ PHONE = {"width": 360, "height": 740}
 def assert_accessible(page, only=None):
     """axe-core finds nothing serious or critical, by all its rules or by those named."""
     options = {"resultTypes": ["violations"]} | ({"runOnly": only} if only else {})
-    found = Axe().run(page, options=options).response["violations"]
+    if not page.evaluate("'axe' in window"):
+        page.evaluate(Axe().axe_script)
+    # Only the violations are fetched, as the whole result is large and slow to carry over.
+    found = page.evaluate("async options => (await axe.run(options)).violations", options)
     serious = [
         f"{rule['id']} at {node['target']}: {node['failureSummary']}"
         for rule in found
