@@ -34,14 +34,14 @@ def checked_reason(reason: str, field: str = "reason") -> str:
 
 
 def record(
-    actor: Actor, action: str, *, target: object, run_id: str = "", reason: str = "", **detail: Any
+    actor: Actor, action: str, *, target: str, run_id: str = "", reason: str = "", **detail: Any
 ) -> None:
     """Call this last in a change: it takes a lock that all other changes need too."""
     entry = AuditEntry(
         actor=actor.name,
         via=actor.via,
         action=action,
-        target=str(target),
+        target=target,
         run_id=run_id,
         reason=reason,
         detail={name: value for name, value in detail.items() if value not in (None, "", [])},

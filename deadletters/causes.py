@@ -24,8 +24,8 @@ from django.utils import timezone
 
 from deadletters.models import Cause, Letter, LetterStatus
 from evidence import providers
+from evidence.letters import Failure
 from evidence.models import Run, RunStatus, StopReason
-from evidence.runs import Failure
 from evidence.values import digest
 
 TREND_HOURS = 24

@@ -15,8 +15,7 @@ from django.utils import timezone
 from pydantic_core import to_jsonable_python
 
 from deadletters import audit
-from deadletters.batches import UNENDED
-from deadletters.models import Batch, BatchItem, Letter, Note
+from deadletters.models import UNENDED, Batch, BatchItem, Letter, Note
 from evidence.access import Actor, nixie
 from evidence.config import config, config_path
 from evidence.errors import Conflict

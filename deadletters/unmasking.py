@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from evidence.errors import Invalid
 from evidence.masking import MASK, mask
-from evidence.values import dumps
+from evidence.values import same_json
 
 
 class _Before(NamedTuple):
@@ -24,7 +24,7 @@ def unmask(edited: Any, *, original: Any) -> Any:
 
 def _restore(edited: Any, before: _Before | None, place: str) -> Any:
     """`before` is None for a part that has no counterpart in the original."""
-    if before is not None and _same(edited, before.shown):
+    if before is not None and same_json(edited, before.shown):
         return before.original
     if isinstance(edited, dict):
         return _restore_object(edited, before, place)
@@ -74,21 +74,17 @@ def _counterpart(index: int, edited: list[Any], items_before: list[_Before]) -> 
     """What a list's item was, if that is certain. A secret must never end up on a neighbour."""
     item = edited[index]
     same_length = len(edited) == len(items_before)
-    if same_length and _same(item, items_before[index].shown):
+    if same_length and same_json(item, items_before[index].shown):
         return items_before[index]
 
-    lookalikes = [before for before in items_before if _same(item, before.shown)]
+    lookalikes = [before for before in items_before if same_json(item, before.shown)]
     if len(lookalikes) == 1:  # it has only moved
         return lookalikes[0]
     if lookalikes or not same_length:
         return None
 
     pairs = zip(edited, items_before, strict=True)
-    changed = [after for after, before in pairs if not _same(after, before.shown)]
+    changed = [after for after, before in pairs if not same_json(after, before.shown)]
     if len(changed) == 1:  # it alone was edited, where it stands
         return items_before[index]
     return None
-
-
-def _same(left: Any, right: Any) -> bool:
-    return left == right and dumps(left) == dumps(right)  # to Python, 1 == 1.0 == True

@@ -7,7 +7,7 @@ from evidence.receipts import Rejected, Retryable, Unknown
 from evidence.tools.base import Call
 
 if TYPE_CHECKING:
-    from evidence.runs import start_run
+    from evidence.submissions import start_run
 
 __all__ = ["Call", "Rejected", "Retryable", "Unknown", "start_run", "tool", "workflow"]
 
@@ -15,7 +15,7 @@ __all__ = ["Call", "Rejected", "Retryable", "Unknown", "start_run", "tool", "wor
 def __getattr__(name: str) -> Any:
     # Django imports this package before models may be loaded, and start_run needs them.
     if name == "start_run":
-        from evidence.runs import start_run
+        from evidence.submissions import start_run
 
         return start_run
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,5 +1,8 @@
 """Refusals that pages, the API and commands pass on to whoever asked."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from pydantic import ValidationError
 
 
@@ -11,6 +14,7 @@ class Refusal(Exception):
     """A request that changed nothing. `status` is its HTTP status."""
 
     status = 400
+    code = ""  # for a program that must tell this refusal from others
 
 
 class Invalid(Refusal):
@@ -42,11 +46,16 @@ class Conflict(Refusal):
     status = 409
 
 
+def message_of(problem: Mapping[str, Any]) -> str:
+    """One of pydantic's errors in words, without the prefix that it gives a validator's own."""
+    return problem["msg"].removeprefix("Value error, ")
+
+
 def problems(error: ValidationError, *path: str) -> str:
     """Name each bad field on one line, without quoting values, which may be secret."""
     described = []
     for problem in error.errors()[:5]:
         place = ".".join(str(part) for part in (*path, *problem["loc"]))
-        message = problem["msg"].removeprefix("Value error, ")
+        message = message_of(problem)
         described.append(f"{place}: {message}" if place else message)
     return "; ".join(described)

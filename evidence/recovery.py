@@ -13,18 +13,20 @@ WHY = "The database was restored from a backup. This step may have happened sinc
 
 def doubt_the_unfinished() -> int:
     """Mark each run that could have gone on. Returns how many there are."""
-    return Run.objects.filter(LIVE | Q(status=RunStatus.DISCARDED)).update(
-        restored_at=timezone.now()
-    )
+    unfinished = Run.objects.filter(LIVE | Q(status=RunStatus.DISCARDED))
+    return unfinished.update(restored_at=timezone.now())
 
 
 def may_have_run(run: Run, step_id: str, tool: Tool) -> bool:
     """Of a marked run, each effect may have, until a person says that it did not."""
+    if run.restored_at is None or tool.effect == "none":
+        return False
     verdicts = Event.objects.filter(step__run=run, step__step_id=step_id, kind=EventKind.VERDICT)
-    return tool.effect != "none" and not verdicts.filter(at__gt=run.restored_at).exists()
+    return not verdicts.filter(at__gt=run.restored_at).exists()
 
 
 def providers_to_pause() -> list[str]:
+    """All of them. Without any, nothing could be held back, and that is an error."""
     if not catalog().providers:
         raise ConfigError("There is no provider to pause. Name your nixie.toml in NIXIE_CONFIG.")
     return list(catalog().providers)

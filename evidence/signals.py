@@ -1,11 +1,12 @@
-"""How `evidence` tells the apps above it what happened."""
+"""Hints for other processes. Nothing that must happen hangs on one."""
 
+from django.db import transaction
 from django.dispatch import Signal
 
-# Sent inside the transaction of the change, with the run's row locked.
-run_stopped = Signal()  # run, failure
-run_compensated = Signal()  # run
-evidence_arrived = Signal()  # run, event, resume: proof settled a step, or contradicts a person
-
-# Sent after the commit. Losing it costs a delay and nothing else: workers also poll.
+# Losing it costs a delay and nothing else: workers also poll.
 work_due = Signal()
+
+
+def announce_work() -> None:
+    """Have a worker woken once this transaction has committed."""
+    transaction.on_commit(lambda: work_due.send_robust(None))

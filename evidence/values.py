@@ -79,3 +79,8 @@ def storable_text(text: str, limit: int | None = None) -> str:
 
 def _escaped(character: re.Match[str]) -> str:
     return f"\\u{ord(character[0]):04x}"
+
+
+def same_json(left: Any, right: Any) -> bool:
+    """Whether two values would be stored alike. To Python, 1 == 1.0 == True."""
+    return left == right and dumps(left) == dumps(right)

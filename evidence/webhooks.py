@@ -14,9 +14,9 @@ from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_POST
 
-from evidence import proof
 from evidence.catalog import catalog
 from evidence.models import EventKind
+from evidence.reconciliation import deliveries
 from evidence.tools.email_api import TAG, EmailApiTool
 from evidence.tools.remote import secret
 from evidence.values import digest
@@ -44,15 +44,15 @@ def receive(request: HttpRequest, name: str) -> HttpResponse:
     reader = _reader(tool)
     try:
         reader.run_validators(request)
-        deliveries = [_delivery(event, request.body) for event in reader.parse_events(request)]
+        events = [_delivery(event, request.body) for event in reader.parse_events(request)]
     except AnymailWebhookValidationFailure:
         # Amazon SNS sends its password only once it has been asked for it.
         challenge = {"WWW-Authenticate": 'Basic realm="Nixie"'}
         return JsonResponse({"detail": "Wrong secret or signature."}, status=401, headers=challenge)
     except (*_MALFORMED, AttributeError, RecursionError):
         return JsonResponse({"detail": f"This is not an event of {tool.backend}."}, status=400)
-    for delivery in filter(None, deliveries):
-        proof.delivery(provider=tool.provider, **delivery)
+    for delivery in filter(None, events):
+        deliveries.record(provider=tool.provider, **delivery)
     return JsonResponse({})
 
 

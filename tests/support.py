@@ -7,11 +7,14 @@ import time
 from django.db.models.functions import Now
 from django.test import Client
 
-from deadletters import actions, batches, cases, plans
+from deadletters import doubts, stopped_runs, wording
+from deadletters.batches import single
+from deadletters.batches.totals import Totals
 from deadletters.filters import LetterFilter
 from deadletters.plans import Options
 from evidence.access import Actor
-from evidence.engine.worker import Worker, fly
+from evidence.engine.kinds import carry
+from evidence.engine.worker import Worker
 from evidence.models import Run, Step
 
 PASSWORD = "correct horse battery"
@@ -26,11 +29,11 @@ def drain(*, skip_backoff=True):
         if skip_backoff:
             waiting = Run.objects.filter(steps__status="retryable", lease=None, lane="")
             waiting.exclude(due_at=None).update(due_at=Now())
-        flights = worker.claim("", 100)
-        if not flights:
+        executors = worker.claim("", 100)
+        if not executors:
             return
-        for flight in flights:
-            fly(flight)
+        for executor in executors:
+            carry(executor)
 
 
 def until(condition, seconds=30):
@@ -62,19 +65,29 @@ def letter_of(run_id):
 
 
 def plan_of(run_id, action="replay", **options):
-    return plans.plan(action, cases.get(letter_of(run_id).pk), Options(**options))
+    return stopped_runs.get(letter_of(run_id).pk).plan(action, Options(**options))
+
+
+def blocked(run_id, action="replay"):
+    """Why the action is not allowed, in words."""
+    return wording.sentence(plan_of(run_id, action).blocker)
+
+
+def held(batch):
+    """How many letters a batch holds back, by the words for why."""
+    return Totals.from_json(batch.totals).held_in_words
 
 
 def act(action, run_id, *, actor=ANA, reason="checked", plan_hash=None, **options):
     letter = letter_of(run_id).pk
-    return batches.act(
+    return single.act(
         action, letter, actor=actor, reason=reason, plan_hash=plan_hash, options=Options(**options)
     )
 
 
 def resolve(run_id, outcome, *, actor=ANA, reason="checked", **verdict):
-    with cases.locked(letter_of(run_id).pk) as case:
-        actions.resolve(case, actor=actor, reason=reason, outcome=outcome, **verdict)
+    with stopped_runs.locked(letter_of(run_id).pk) as case:
+        doubts.resolve(case, actor=actor, reason=reason, outcome=outcome, **verdict)
 
 
 class Api:

@@ -13,15 +13,15 @@ from dashboard.demo.standins import OPERATORS
 from dashboard.measures import rollups
 from dashboard.models import Rollup, Schedule
 from dashboard.notices import schedules
-from deadletters import rules
 from deadletters.models import Rule
+from deadletters.rules import editing
 
 
 @transaction.atomic
 def seed() -> None:
     """Store a day of history for the charts, a rule and a schedule."""
     rollups.add(_history())
-    rules.save(Rule(name="Replay when mail is back", provider="mail"), actor=COMMAND_LINE)
+    editing.save(Rule(name="Replay when mail is back", provider="mail"), actor=COMMAND_LINE)
     schedules.save(Schedule(name="Morning handover", recipients=OPERATORS), actor=COMMAND_LINE)
 
 

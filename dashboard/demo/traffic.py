@@ -15,7 +15,7 @@ from dashboard.demo.agents import PRICES
 from dashboard.demo.standins import FAILED_LATE, LOST, StandIns
 from deadletters.outside import intake, records
 from evidence.models import Run
-from evidence.runs import start_run
+from evidence.submissions import start_run
 
 FIRST = "Amara Bruno Chen Dalia Emil Farah Goran Hana Ines Jonas Kofi Lena Mateo Noor Oskar Priya"
 LAST = "Adeyemi Berg Costa Dubois Eriksen Fischer Garcia Haddad Ito Jensen Kowalski Larsen Moreau"

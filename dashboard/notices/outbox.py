@@ -11,8 +11,8 @@ from django.utils import timezone
 
 from dashboard.models import Delivery
 from dashboard.notices import reports
+from evidence.calls import unexpected
 from evidence.config import config
-from evidence.engine.calls import unexpected
 from evidence.errors import ConfigError
 from evidence.masking import mask_text, safe_text
 from evidence.receipts import Outcome, Receipt, ToolError

@@ -1,3 +1,8 @@
+"""Batches: their list, a preview, and the page on which one is steered."""
+
+from typing import Any
+
+from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST, require_safe
@@ -5,91 +10,84 @@ from django.views.decorators.http import require_POST, require_safe
 from dashboard.views import forms
 from dashboard.views.acting import actor, operator
 from dashboard.views.forms import read
-from dashboard.views.paging import filters_of, page_of
-from deadletters import batches, edits
-from deadletters.models import AuditEntry, Batch, BatchStatus, ItemState, Letter
+from dashboard.views.paging import filters_of, history_of, page_of
+from deadletters import edits
+from deadletters.batches import controls, previews
+from deadletters.batches.totals import Totals
+from deadletters.blockers import Blocker, Code
+from deadletters.models import Batch, BatchItem, BatchStatus, ItemState, Letter
 from evidence import providers
 from evidence.catalog import catalog
 from evidence.errors import Invalid, Refusal
+from evidence.models import Provider
 
 
 @require_safe
 def index(request: HttpRequest) -> HttpResponse:
+    """The batches that were confirmed."""
     confirmed = Batch.objects.exclude(status=BatchStatus.PREVIEW).defer("options")
     return render(request, "batches/list.html", {"page": page_of(request, confirmed)})
 
 
 @require_POST
 def preview(request: HttpRequest) -> HttpResponse:
-    acting, data = operator(request), read(forms.Preview, request.POST)
-    if data["of"] == "batch":  # the same frozen set, with other options
-        earlier = batches.find(data["batch"] or 0)
-        letters, scope = Letter.objects.filter(batch_items__batch=earlier), earlier.scope
-    elif data["of"] == "selected":
-        ids = [int(pk) for pk in request.POST.getlist("ids") if pk.isdecimal() and len(pk) < 19]
-        letters, scope = batches.selection(ids, {})
-    elif given := filters_of(QueryDict(data["filter"])):
-        letters, scope = batches.selection(None, given)
-    else:
-        raise Invalid("filter", "is missing")
+    """Freeze the chosen letters in a new batch, and lead to its page."""
+    person = operator(request)
+    chosen = read(forms.Preview, request.POST)
+    letters, scope = _chosen_letters(chosen, request.POST.getlist("ids"))
     options = forms.options(request.POST)
-    return redirect(
-        batches.preview(data["action"], letters, actor=acting, scope=scope, options=options)
-    )
+    batch = previews.preview(chosen["action"], letters, actor=person, scope=scope, options=options)
+    return redirect(batch)
 
 
 @require_safe
 def show(request: HttpRequest, pk: int) -> HttpResponse:
-    return _page(request, batches.find(pk))
+    """One batch."""
+    return _page(request, controls.find(pk))
 
 
 @require_POST
 def control(request: HttpRequest, pk: int) -> HttpResponse:
-    acting, do = operator(request), request.POST.get("do")
+    """Confirm, approve, pause, resume or stop."""
+    person = operator(request)
+    do = request.POST.get("do")
     try:
         if do == "confirm":
-            batches.confirm(pk, actor=acting, **read(forms.Confirm, request.POST))
-        elif do in batches.CONTROLS:
-            batches.CONTROLS[do](pk, actor=acting, **read(forms.Why, request.POST))
+            batch = controls.confirm(pk, actor=person, **read(forms.Confirm, request.POST))
+        elif do in controls.CONTROLS:
+            batch = controls.CONTROLS[do](pk, actor=person, **read(forms.Why, request.POST))
         else:
             raise Invalid("do", "is not something that a batch can do")
     except Refusal as refusal:
-        return _page(request, batches.find(pk), refusal)
-    return redirect(batches.find(pk))
+        response = _page(request, controls.find(pk), refusal)
+        response.status_code = refusal.status
+        return response
+    return redirect(batch)
+
+
+def _chosen_letters(chosen: dict[str, Any], ticked: list[str]) -> tuple[QuerySet[Letter], str]:
+    if chosen["of"] == "batch":  # the same frozen set, with other options
+        earlier = controls.find(chosen["batch"] or 0)
+        return Letter.objects.filter(batch_items__batch=earlier), earlier.scope
+    if chosen["of"] == "selected":
+        return previews.by_ids([int(pk) for pk in ticked if pk.isdecimal() and len(pk) < 19])
+    if given := filters_of(QueryDict(chosen["filter"])):
+        return previews.by_filter(given)
+    raise Invalid("filter", "is missing")
 
 
 def _page(request: HttpRequest, batch: Batch, refusal: Refusal | None = None) -> HttpResponse:
-    counts, state = batches.progress(batch), request.GET.get("state", "")
+    counts = controls.progress(batch)
+    state = request.GET.get("state", "")
     if state not in ("", *counts):
         raise Invalid("state", f"must be one of {', '.join(counts)}")
-    items = batch.items.select_related("letter__run").only(
-        "batch",
-        "state",
-        "wave",
-        "note",
-        "letter__run__run_id",
-        "letter__run__task_id",
-        "letter__run__subject",
-        "letter__run__test",
-    )
-    undecided = batch.status in (BatchStatus.PREVIEW, BatchStatus.AWAITING_APPROVAL)
-    plan = batches.only_plan(batch) if undecided else None
-    called = {
-        tool.provider for name, tool in catalog().tools.items() if name in batch.totals["calls"]
-    }
+    totals = Totals.from_json(batch.totals)
+    page = page_of(request, _items(batch, state))
     context = {
         "batch": batch,
-        "totals": batch.totals,
-        "held": sum(batch.totals["held"].values()),
-        "untraced": batches.UNTRACED in batch.totals["held"] or batch.options.get("may_repeat"),
-        "troubled": [
-            s.row
-            for name, s in providers.states().items()
-            if name in called and (s.barred or s.row.paused)
-        ]
-        if undecided
-        else [],
-        "undecided": undecided,
+        "totals": totals,
+        "held": totals.held.total(),
+        "untraced": Blocker(Code.UNTRACED) in totals.held or batch.options.get("may_repeat"),
         "states": [
             {"value": value, "label": label, "count": counts[value]}
             for value, label in ItemState.choices
@@ -98,13 +96,50 @@ def _page(request: HttpRequest, batch: Batch, refusal: Refusal | None = None) ->
         "counts": counts,
         "size": sum(counts.values()),
         "state": state,
-        "page": page_of(request, items.filter(state=state) if state else items),
-        "plan": plan,
-        "diff": plan and edits.diff_of(plan),
-        "approval": batches.approval_needed(batch),
-        "cannot_approve": batches.cannot_approve(batch, actor(request)),
-        "history": AuditEntry.objects.filter(target=str(batch)).order_by("-pk")[:30],
+        "page": page,
+        "items": [(item, controls.note_of(item)) for item in page.items],
+        "approval": totals.needs_approval,
+        "cannot_approve": controls.cannot_approve(batch, actor(request)),
+        "history": history_of(batch.audit_target),
         "refusal": refusal,
         "typed": request.POST,
     }
-    return render(request, "batches/batch.html", context, status=refusal.status if refusal else 200)
+    if batch.status in (BatchStatus.PREVIEW, BatchStatus.AWAITING_APPROVAL):
+        context |= _for_a_decision(batch, totals)
+    return render(request, "batches/batch.html", context)
+
+
+def _items(batch: Batch, state: str) -> QuerySet[BatchItem]:
+    items = batch.items.select_related("letter__run").only(
+        "batch",
+        "state",
+        "wave",
+        "blocker",
+        "refusal",
+        "letter__run__run_id",
+        "letter__run__task_id",
+        "letter__run__subject",
+        "letter__run__test",
+    )
+    if state:
+        return items.filter(state=state)
+    return items
+
+
+def _for_a_decision(batch: Batch, totals: Totals) -> dict[str, Any]:
+    """What a person should see before they confirm or approve."""
+    context: dict[str, Any] = {"undecided": True, "troubled": _unavailable_providers(totals)}
+    if planned := controls.only_plan(batch):
+        context["stopped"] = planned.stopped
+        context["plan"] = planned.plan
+        context["diff"] = edits.diff_of(planned.stopped, planned.plan.options)
+    return context
+
+
+def _unavailable_providers(totals: Totals) -> list[Provider]:
+    called = {tool.provider for name, tool in catalog().tools.items() if name in totals.calls}
+    return [
+        state.row
+        for name, state in providers.states().items()
+        if name in called and (state.barred or state.row.paused)
+    ]

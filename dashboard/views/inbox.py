@@ -11,7 +11,7 @@ from dashboard.views import forms
 from dashboard.views.acting import operator
 from dashboard.views.forms import read
 from dashboard.views.paging import filters_of, page_of, tabs
-from deadletters import causes, desk
+from deadletters import causes, claims
 from deadletters.filters import LetterFilter
 from deadletters.models import Cause, Letter, LetterStatus
 from evidence.catalog import catalog
@@ -20,71 +20,77 @@ from evidence.models import Run, StopReason
 
 CAUSES_IN_INBOX = 6
 MOST_CAUSES = 100
+_HEAVY_FIELDS = ["run__input", "completed_steps", "traceback"]
 
 
 @require_safe
 def letters(request: HttpRequest) -> HttpResponse:
+    """The inbox. Its first page, unfiltered, also shows the largest causes."""
     given = filters_of(request.GET)
-    context = listing(request, given)
-    if given in ({}, {"status": LetterStatus.PENDING_REVIEW}) and not request.GET.get("cursor"):
-        found = causes.open_causes(CAUSES_IN_INBOX + 1)
-        context |= {"causes": found[:CAUSES_IN_INBOX], "more_causes": len(found) > CAUSES_IN_INBOX}
-    return render(request, "letters/list.html", context, status=422 if context["error"] else 200)
+    context: dict[str, Any] = {}
+    unfiltered = given in ({}, {"status": LetterStatus.PENDING_REVIEW})
+    if unfiltered and not request.GET.get("cursor"):
+        largest = causes.open_causes(CAUSES_IN_INBOX + 1)
+        context["causes"] = largest[:CAUSES_IN_INBOX]
+        context["more_causes"] = len(largest) > CAUSES_IN_INBOX
+    return _listing(request, "letters/list.html", given, context)
 
 
 @require_safe
 def all_causes(request: HttpRequest) -> HttpResponse:
-    found = causes.open_causes(MOST_CAUSES)
-    return render(
-        request, "letters/causes.html", {"causes": found, "cut": len(found) == MOST_CAUSES}
-    )
+    """The causes that have letters to review, largest first."""
+    largest = causes.open_causes(MOST_CAUSES)
+    context = {"causes": largest, "cut": len(largest) == MOST_CAUSES}
+    return render(request, "letters/causes.html", context)
 
 
 @require_safe
 def cause(request: HttpRequest, pk: int) -> HttpResponse:
+    """One cause, with its letters."""
     subject = get_object_or_404(Cause, pk=pk)
-    context = listing(request, filters_of(request.GET) | {"cause": str(pk)})
-    context |= {"cause": subject, "summary": causes.summarise([pk])[0]}
-    return render(request, "letters/cause.html", context, status=422 if context["error"] else 200)
-
-
-def listing(request: HttpRequest, given: dict[str, str]) -> dict[str, Any]:
-    """One page of letters, and the counts of each status under the same filter."""
-    chosen = {"status": LetterStatus.PENDING_REVIEW.value, **given}
-    narrowed = {name: value for name, value in chosen.items() if name != "status"}
-    context = {
-        "chosen": chosen,
-        "query": urlencode(chosen),
-        "narrowed": narrowed,
-        "reasons": StopReason.choices,
-        "tools": sorted(catalog().tools),
-        "error": "",
-    }
-    try:
-        of_any_status = LetterFilter.select(narrowed)
-        found = of_any_status & LetterFilter.select({"status": chosen["status"]})
-        found = found.select_related("run", "cause")
-        page = page_of(request, found.defer("run__input", "completed_steps", "traceback"))
-    except Invalid as error:
-        return context | {"error": str(error)}
-    counted = tabs(of_any_status, LetterStatus.choices)
-    return context | {
-        "page": page,
-        "tabs": counted,
-        "matching": counted[0]["count"] if chosen["status"] == LetterStatus.PENDING_REVIEW else 0,
-        "no_runs": not page.items and not Run.objects.exists(),
-    }
+    [summary] = causes.summarise([pk])
+    given = filters_of(request.GET) | {"cause": str(pk)}
+    return _listing(request, "letters/cause.html", given, {"cause": subject, "summary": summary})
 
 
 @require_POST
 def work_on(request: HttpRequest, model: type[Letter] | type[Cause], pk: int) -> HttpResponse:
     """Claim, release, or leave a note."""
-    actor, data = operator(request), read(forms.Claim, request.POST)
+    actor = operator(request)
+    asked = read(forms.Claim, request.POST)
     subject: Any = get_object_or_404(model, pk=pk)
-    if data["do"] == "note":
-        desk.add_note(subject, actor=actor, text=data["text"])
-    elif data["do"] == "claim":
-        desk.claim(subject, actor=actor, take_from=data["take_from"])
+    if asked["do"] == "note":
+        claims.add_note(subject, actor=actor, text=asked["text"])
+    elif asked["do"] == "claim":
+        claims.claim(subject, actor=actor, take_from=asked["take_from"])
     else:
-        desk.release(subject, actor=actor)
+        claims.release(subject, actor=actor)
     return redirect(subject)
+
+
+def _listing(
+    request: HttpRequest, template: str, given: dict[str, str], context: dict[str, Any]
+) -> HttpResponse:
+    """One page of letters, and the counts of each status under the same filter."""
+    chosen = {"status": LetterStatus.PENDING_REVIEW.value, **given}
+    narrowed = {name: value for name, value in chosen.items() if name != "status"}
+    context |= {
+        "chosen": chosen,
+        "query": urlencode(chosen),
+        "narrowed": narrowed,
+        "reasons": StopReason.choices,
+        "tools": sorted(catalog().tools),
+    }
+    try:
+        of_any_status = LetterFilter.select(narrowed)
+        listed = of_any_status & LetterFilter.select({"status": chosen["status"]})
+        light = listed.select_related("run", "cause").defer(*_HEAVY_FIELDS)
+        page = page_of(request, light)
+    except Invalid as error:
+        return render(request, template, context | {"error": str(error)}, status=422)
+    counted = tabs(of_any_status, LetterStatus.choices)
+    context |= {"page": page, "tabs": counted}
+    context["no_runs"] = not page.items and not Run.objects.exists()
+    if chosen["status"] == LetterStatus.PENDING_REVIEW:
+        context["matching"] = counted[0]["count"]
+    return render(request, template, context)

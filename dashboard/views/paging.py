@@ -6,6 +6,7 @@ from django.db.models import QuerySet
 from django.http import HttpRequest, QueryDict
 
 from deadletters.filters import Page, page
+from deadletters.models import AuditEntry
 
 PAGE_SIZE = 50
 COUNT_UP_TO = 10_000  # past this, a tab of ended work says so instead of counting on
@@ -19,6 +20,11 @@ def filters_of(query: QueryDict) -> dict[str, str]:
 def page_of(request: HttpRequest, rows: QuerySet) -> Page:
     """The page of `rows` that the request's cursor asks for."""
     return page(rows, cursor=request.GET.get("cursor"), limit=PAGE_SIZE)
+
+
+def history_of(target: str) -> QuerySet[AuditEntry]:
+    """The latest audit entries about one thing."""
+    return AuditEntry.objects.filter(target=target).order_by("-pk")[:30]
 
 
 def tabs(rows: QuerySet, choices: list[tuple[Any, Any]]) -> list[dict]:

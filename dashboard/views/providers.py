@@ -1,5 +1,7 @@
+"""The providers: how each is doing, and the switch that pauses one."""
+
 from django.contrib import messages
-from django.db.models import Count
+from django.db.models import Count, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST, require_safe
@@ -7,38 +9,50 @@ from django.views.decorators.http import require_POST, require_safe
 from dashboard.views import forms
 from dashboard.views.acting import operator
 from dashboard.views.forms import read
-from deadletters import desk
+from deadletters import providers
 from deadletters.models import Letter, LetterStatus
-from evidence import providers
 from evidence.catalog import catalog
 from evidence.models import Run, Step, StepStatus
+from evidence.providers import states
 
 
 @require_safe
 def index(request: HttpRequest) -> HttpResponse:
-    in_flight = Step.objects.filter(status=StepStatus.RUNNING).order_by().values_list("provider")
-    queued = Run.objects.filter(lane__gt="", due_at__isnull=False).values_list("lane")
-    pending = Letter.objects.filter(status=LetterStatus.PENDING_REVIEW).values_list(
-        "cause__provider"
+    """Each provider, with its tools and the work that depends on it."""
+    in_flight = _counts(Step.objects.filter(status=StepStatus.RUNNING), by="provider")
+    queued = _counts(Run.objects.filter(lane__gt="", due_at__isnull=False), by="lane")
+    letters = _counts(
+        Letter.objects.filter(status=LetterStatus.PENDING_REVIEW), by="cause__provider"
     )
-    counts = {
-        name: dict(rows.annotate(Count("pk")))
-        for name, rows in {"in_flight": in_flight, "queued": queued, "letters": pending}.items()
-    }
     rows = [
         {
             "name": name,
             "state": state,
             "tools": [tool for tool in catalog().tools.values() if tool.provider == name],
-            **{label: found.get(name, 0) for label, found in counts.items()},
+            "in_flight": in_flight.get(name, 0),
+            "queued": queued.get(name, 0),
+            "letters": letters.get(name, 0),
         }
-        for name, state in providers.states().items()
+        for name, state in states().items()
     ]
     return render(request, "providers.html", {"providers": rows})
 
 
 @require_POST
-def set_paused(request: HttpRequest, name: str, paused: bool) -> HttpResponse:
-    desk.set_paused(name, paused, actor=operator(request), **read(forms.Why, request.POST))
-    messages.success(request, f"{name} is {'paused. Its steps wait' if paused else 'resumed'}.")
+def pause(request: HttpRequest, name: str) -> HttpResponse:
+    """Let no call go to this provider."""
+    providers.pause(name, actor=operator(request), **read(forms.Why, request.POST))
+    messages.success(request, f"{name} is paused. Its steps wait.")
     return redirect("providers")
+
+
+@require_POST
+def resume(request: HttpRequest, name: str) -> HttpResponse:
+    """Let the calls that have waited go out."""
+    providers.resume(name, actor=operator(request), **read(forms.Why, request.POST))
+    messages.success(request, f"{name} is resumed.")
+    return redirect("providers")
+
+
+def _counts(rows: QuerySet, *, by: str) -> dict[str, int]:
+    return dict(rows.order_by().values_list(by).annotate(Count("pk")))

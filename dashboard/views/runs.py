@@ -11,17 +11,18 @@ from dashboard.views import forms, sequence
 from dashboard.views.acting import operator
 from dashboard.views.forms import read
 from dashboard.views.paging import filters_of, page_of, tabs
-from deadletters import desk
+from deadletters import doubts
 from deadletters.filters import MAX_FILTER, RunFilter, runs_about
 from deadletters.models import OPEN, Letter
 from evidence.errors import Invalid
 from evidence.models import Event, Run, RunStatus, Step
-from evidence.runs import find_run
+from evidence.submissions import find_run
 from evidence.values import storable_text
 
 
 @require_safe
 def index(request: HttpRequest) -> HttpResponse:
+    """The list of runs."""
     chosen = filters_of(request.GET)
     context: dict[str, Any] = {"chosen": chosen}
     try:
@@ -34,13 +35,14 @@ def index(request: HttpRequest) -> HttpResponse:
 
 @require_safe
 def show(request: HttpRequest, run_id: str) -> HttpResponse:
+    """One run, with its steps and letters."""
     run = find_run(run_id)
     context = {
         "run": run,
         "letters": run.letters.order_by("-pk").defer("completed_steps", "traceback")[:20],
         "sequence": sequence.window(run, request.GET.get("steps", "")),
         "contradictions": Event.objects.filter(step__run=run, needs_review=True).defer("result"),
-        "input": run.input is not None and sequence.text(sequence.previews([run.input])[0]),
+        "input": sequence.input_of(run),
     }
     return render(request, "runs/run.html", context)
 
@@ -56,25 +58,27 @@ def step(request: HttpRequest, run_id: str, pk: int) -> HttpResponse:
 
 @require_POST
 def review(request: HttpRequest, run_id: str, pk: int) -> HttpResponse:
-    desk.review_evidence(pk, actor=operator(request), **read(forms.Why, request.POST))
+    """Take a contradiction off the overview."""
+    doubts.review_evidence(pk, actor=operator(request), **read(forms.Why, request.POST))
     messages.success(request, "The evidence is marked as reviewed.")
     return redirect(find_run(run_id))
 
 
 @require_safe
 def search(request: HttpRequest) -> HttpResponse:
+    """The effects of the runs that concern one address, subject or id."""
     text = storable_text(request.GET.get("q", "").strip(), MAX_FILTER)
-    context: dict[str, Any] = {"q": text}
-    if text:
-        about = runs_about(text)
-        effects = Step.objects.filter(run__in=about).exclude(effect="none")
-        page = page_of(request, effects.exclude(superseded=True, attempts=0).only("pk"))
-        shown = Step.objects.filter(pk__in=[found.pk for found in page.items]).order_by("-pk")
-        rows = sequence.rows(shown.select_related("run").defer("run__input"))
-        still_open = Letter.objects.filter(run__in=about, status__in=OPEN).select_related("run")
-        context |= {
-            "page": page,
-            "rows": rows,
-            "letters": still_open.only("run__run_id", "run__task_id", "reason")[:20],
-        }
+    if not text:
+        return render(request, "runs/search.html", {"q": text})
+    runs = runs_about(text)
+    effects = Step.objects.filter(run__in=runs).exclude(effect="none")
+    page = page_of(request, effects.exclude(superseded=True, attempts=0).only("pk"))
+    shown = Step.objects.filter(pk__in=[effect.pk for effect in page.items]).order_by("-pk")
+    still_open = Letter.objects.filter(run__in=runs, status__in=OPEN).select_related("run")
+    context = {
+        "q": text,
+        "page": page,
+        "rows": sequence.rows(shown.select_related("run").defer("run__input")),
+        "letters": still_open.only("run__run_id", "run__task_id", "reason")[:20],
+    }
     return render(request, "runs/search.html", context)

@@ -1,27 +1,45 @@
-"""A run's steps as pages show them: a bounded window, with bounded and masked previews."""
+"""A run's steps as pages show them: a bounded window, with their evidence."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
-from itertools import islice
-from typing import Any
+from datetime import datetime
+from typing import Any, NamedTuple
 
 from django.db.models import Prefetch, Q, QuerySet, TextField
 from django.db.models.functions import Cast, Coalesce, Length
 
-from deadletters.cases import REPLAY, UNDO
-from deadletters.edits import pretty
+from dashboard.views import values
+from deadletters.kinds.reported import REPLAY, UNDO
 from deadletters.plans import undo_tool
-from evidence.masking import mask
 from evidence.models import Attempt, Event, Run, Step, StepStatus
-from evidence.values import storable_text
 
 WINDOW = 40  # steps on one page
 LATEST = 10  # attempts shown for one step
+MOST_EVENTS = 1000
 INLINE_BYTES = 20_000  # a larger payload and result are read on the step's own page
+
+
+class State(NamedTuple):
+    """What became of a step in the world."""
+
+    tone: str
+    words: str
+
+
+_STATES: dict[str, State] = {
+    StepStatus.ACCEPTED: State("ok", "Done"),
+    StepStatus.REJECTED: State("bad", "Did not happen"),
+    StepStatus.PENDING: State("quiet", "Not started"),
+    StepStatus.RUNNING: State("busy", "In flight"),
+    StepStatus.RETRYABLE: State("busy", "Will be retried"),
+    StepStatus.UNKNOWN: State("doubt", "In doubt"),
+}
 
 
 @dataclass
 class Row:
+    """One step, with its payload and result as masked text."""
+
     step: Step
     size: int
     payload: str = ""
@@ -33,122 +51,114 @@ class Row:
 
     @property
     def too_large(self) -> bool:
+        """Whether its payload and result were left out."""
         return self.size > INLINE_BYTES and not self.payload
 
     @property
     def timeline(self) -> list[Attempt | Event]:
-        both: list[Attempt | Event] = [*self.attempts, *self.events]
-        return sorted(both, key=lambda one: one.at if isinstance(one, Event) else one.started_at)
+        """Its attempts and events, oldest first."""
+        evidence: list[Attempt | Event] = [*self.attempts, *self.events]
+        return sorted(evidence, key=_time_of)
 
     @property
-    def state(self) -> tuple[str, str]:
-        """What became of the step in the world: a tone, and the words."""
+    def state(self) -> State:
+        """What became of the step in the world."""
         step = self.step
-        if step.status == StepStatus.UNKNOWN or step.doubt:
-            return "doubt", "In doubt"
+        if step.doubt:
+            return _STATES[StepStatus.UNKNOWN]
         if step.undone_at:
-            return "quiet", "Undone"
-        if step.step_id == REPLAY and step.status == StepStatus.ACCEPTED:
-            return "busy", "Handed back"
+            return State("quiet", "Undone")
+        if step.step_id == REPLAY and step.accepted:
+            return State("busy", "Handed back")
         if step.stands and step.tool and step.step_id != UNDO and not undo_tool(step):
-            return "ok", "Done, cannot be undone"
+            return State("ok", "Done, cannot be undone")
         return _STATES[step.status]
 
 
-_STATES = {
-    "accepted": ("ok", "Done"),
-    "rejected": ("bad", "Did not happen"),
-    "pending": ("quiet", "Not started"),
-    "running": ("busy", "In flight"),
-    "retryable": ("busy", "Will be retried"),
-}
-
-
 def rows(steps: QuerySet[Step], *, evidence: bool = False, inline: int = INLINE_BYTES) -> list[Row]:
-    given, got = (Coalesce(Length(Cast(name, TextField())), 0) for name in ("payload", "result"))
-    steps = steps.defer("payload", "result").annotate(size=given + got)
+    """These steps. A payload and a result are read only if they have at most `inline` bytes."""
+    sized = steps.defer("payload", "result").annotate(size=_size("payload") + _size("result"))
     if evidence:
         latest = Attempt.objects.order_by("-number")[:LATEST]
-        steps = steps.prefetch_related(Prefetch("evidence", latest, to_attr="latest"))
-    found = {step.pk: Row(step, step.size) for step in steps}
-    small = Step.objects.filter(pk__in=[pk for pk, row in found.items() if row.size <= inline])
-    # Masked together, since one step's secret may turn up unnamed in the next.
-    for pk, payload, result in previews(
-        [list(row) for row in small.values_list("pk", "payload", "result")]
-    ):
-        row = found[pk]
-        row.payload, row.gist = text(payload), _gist(payload)
-        row.result = "" if result is None else text(result)
-        if isinstance(result, dict) and isinstance(result.get("refused"), dict):
-            row.refused = list(result["refused"])
+        sized = sized.prefetch_related(Prefetch("evidence", latest, to_attr="latest"))
+    by_id = {step.pk: Row(step, step.size) for step in sized}
+    _add_values({pk: row for pk, row in by_id.items() if row.size <= inline})
     if evidence:
-        _add_evidence(found)
-    return list(found.values())
+        _add_evidence(by_id)
+    return list(by_id.values())
 
 
 def window(run: Run, start: str = "") -> dict[str, Any]:
     """The steps around where the run stands, or from the `start`-th."""
-    states = list(run.steps.values_list("pk", "status", "superseded"))
-    waiting = (at for at, (_, status, old) in enumerate(states) if status != "accepted" and not old)
-    first = min(next(waiting, len(states)) - WINDOW * 3 // 4, len(states) - WINDOW)
-    first = max(int(start[:9]) if start.isascii() and start.isdigit() else first, 0)
-    shown = [pk for pk, _, _ in states[first : first + WINDOW]]
+    step_ids = list(run.steps.values_list("pk", flat=True))
+    if start.isascii() and start.isdigit():
+        first = int(start[:9])
+    else:
+        first = _window_start(run, step_ids)
+    shown = Step.objects.filter(pk__in=step_ids[first : first + WINDOW])
     return {
-        "rows": rows(Step.objects.filter(pk__in=shown), evidence=True),
-        "total": len(states),
+        "rows": rows(shown, evidence=True),
+        "total": len(step_ids),
         "before": first,
         "earlier": max(first - WINDOW, 0),
-        "after": max(len(states) - first - WINDOW, 0),
+        "after": max(len(step_ids) - first - WINDOW, 0),
         "later": first + WINDOW,
     }
 
 
-def previews(values: list[Any]) -> list[Any]:
-    # Cut generously, masked, then cut to size, so that no half of a secret shows.
-    return [_clip(value, 4000) for value in mask([_clip(value, 16_000) for value in values])]
+def input_of(run: Run) -> str:
+    """The run's input as masked text, if it has one."""
+    if run.input is None:
+        return ""
+    return values.shown(run.input)
 
 
-def text(value: Any) -> str:
-    return storable_text(pretty(value), 30_000)
+def _window_start(run: Run, step_ids: list[int]) -> int:
+    """So that most of the window comes before the first unfinished step."""
+    last_window = len(step_ids) - WINDOW
+    if last_window <= 0:
+        return 0
+    unfinished = run.steps.unfinished().values_list("pk", flat=True).first()
+    if unfinished not in step_ids:
+        return last_window
+    return max(min(step_ids.index(unfinished) - WINDOW * 3 // 4, last_window), 0)
 
 
-def _clip(value: Any, longest: int, most: int = 200) -> Any:
-    fewer = max(most // 2, 10)
-    if isinstance(value, dict):
-        kept = {key: _clip(part, longest, fewer) for key, part in islice(value.items(), most)}
-        return kept | ({"…": "more keys"} if len(value) > most else {})
-    if isinstance(value, list):
-        return [_clip(part, longest, fewer) for part in value[:most]] + ["… more"] * (
-            len(value) > most
-        )
-    if isinstance(value, str) and len(value) > longest:
-        return value[:longest] + "… (cut short)"
-    return value
+def _size(column: str) -> Coalesce:
+    return Coalesce(Length(Cast(column, TextField())), 0)
 
 
-def _gist(payload: Any) -> str:
-    """A line that says which mail, or which charge."""
-    if isinstance(payload, dict) and payload.keys() == {"payload", "result"}:  # an undo
-        payload = payload["payload"]
-    parts = []
-    for key, value in payload.items() if isinstance(payload, dict) else ():
-        shown = ", ".join(map(str, value)) if isinstance(value, list) else value
-        if shown not in (None, "") and not isinstance(shown, dict) and key not in ("body", "html"):
-            parts.append(f"{storable_text(key, 30)} {storable_text(str(shown), 60)}")
-    return " · ".join(parts[:3])
+def _time_of(evidence: Attempt | Event) -> datetime:
+    if isinstance(evidence, Event):
+        return evidence.at
+    return evidence.started_at
 
 
-def _add_evidence(found: dict[int, Row]) -> None:
-    sent = defaultdict(list)
-    for row in found.values():
+def _add_values(by_id: dict[int, Row]) -> None:
+    stored = Step.objects.filter(pk__in=by_id).values_list("pk", "payload", "result")
+    # Masked together, since one step's secret may turn up unnamed in the next.
+    for pk, payload, result in values.previews([list(step) for step in stored]):
+        row = by_id[pk]
+        row.payload = values.text(payload)
+        row.gist = values.gist(payload)
+        if result is not None:
+            row.result = values.text(result)
+        if isinstance(result, dict) and isinstance(result.get("refused"), dict):
+            row.refused = list(result["refused"])
+
+
+def _add_evidence(by_id: dict[int, Row]) -> None:
+    by_message = defaultdict(list)
+    for row in by_id.values():
         row.attempts = row.step.latest[::-1]  # type: ignore[attr-defined]
         if row.step.provider_message_id:
-            sent[row.step.provider, row.step.provider_message_id].append(row)
-    early = Q(step=None, provider_message_id__in=[message_id for _, message_id in sent])
-    for event in Event.objects.filter(Q(step__in=found) | early).defer("result")[:1000]:
-        for row in (
-            [found[event.step_id]]
-            if event.step_id
-            else sent[event.source, event.provider_message_id]
-        ):
-            row.events.append(event)
+            by_message[row.step.provider, row.step.provider_message_id].append(row)
+    message_ids = [message_id for _provider, message_id in by_message]
+    unmatched = Q(step=None, provider_message_id__in=message_ids)  # they came before our receipt
+    events = Event.objects.filter(Q(step__in=by_id) | unmatched).defer("result")
+    for event in events[:MOST_EVENTS]:
+        if event.step_id:
+            by_id[event.step_id].events.append(event)
+        else:
+            for row in by_message[event.source, event.provider_message_id]:
+                row.events.append(event)

@@ -14,9 +14,9 @@ from django.utils.html import format_html
 
 from dashboard.access import accounts
 from dashboard.models import Token, User
-from dashboard.views import sequence
+from dashboard.views import values
 from dashboard.views.paging import COUNT_UP_TO, PAGE_SIZE
-from deadletters import batches
+from deadletters.batches import previews
 from deadletters.models import AuditEntry, BatchAction, Letter
 from deadletters.plans import Options
 from evidence.access import Actor
@@ -57,8 +57,7 @@ def _masked(name: str) -> Any:
 
     @admin.display(description=name.replace("_", " "))
     def show(row: Model) -> str:
-        preview = sequence.previews([getattr(row, name)])[0]
-        return format_html("<pre>{}</pre>", sequence.text(preview))
+        return format_html("<pre>{}</pre>", values.shown(getattr(row, name)))
 
     return show
 
@@ -122,7 +121,7 @@ def _batch_action(action: BatchAction) -> Any:
 
     def preview(_: Any, request: HttpRequest, letters: QuerySet[Letter]) -> HttpResponse:
         scope = "letters selected in the admin"
-        batch = batches.preview(
+        batch = previews.preview(
             action, letters, actor=_actor(request), scope=scope, options=Options()
         )
         return redirect(batch)

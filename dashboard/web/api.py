@@ -12,7 +12,7 @@ from ninja.parser import Parser
 import evidence.api
 from dashboard.access.bearer import TokenAuth
 from deadletters.api import batches, intake
-from evidence.errors import Invalid, Refusal
+from evidence.errors import Invalid, Refusal, message_of
 from evidence.values import loads
 
 
@@ -45,8 +45,10 @@ api.add_router("", batches.router)
 
 @api.exception_handler(Refusal)
 def refused(request: HttpRequest, error: Refusal) -> HttpResponse:
-    """A refusal as `detail`, with `field` if it names one."""
+    """A refusal as `detail`, with its `code` and `field` if it has them."""
     body = {"detail": str(error)}
+    if error.code:
+        body["code"] = error.code
     if isinstance(error, Invalid):
         body["field"] = error.field
     return api.create_response(request, body, status=error.status)
@@ -60,7 +62,7 @@ def malformed(request: HttpRequest, error: ValidationError) -> HttpResponse:
     if where == "body":
         path = path[1:]  # it starts with the name of the view's parameter
     field = ".".join(map(str, path)) or where
-    return refused(request, Invalid(field, first["msg"].removeprefix("Value error, ")))
+    return refused(request, Invalid(field, message_of(first)))
 
 
 @api.exception_handler(HttpError)

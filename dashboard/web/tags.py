@@ -2,6 +2,7 @@
 
 from datetime import datetime
 from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 from django import template
@@ -10,11 +11,15 @@ from django.utils.html import format_html, format_html_join
 from django.utils.safestring import mark_safe
 
 from dashboard.durations import age, lasting
+from deadletters import wording
 from deadletters.plans import Line
 from evidence.masking import mask_text
+from evidence.models import Run
 from evidence.values import storable_text
 
 register = template.Library()
+
+LONGEST_UNFOLDED_PLAN = 12
 
 _TONES = {
     "ok": "accepted succeeded done delivered sent resolved replayed compensated",
@@ -152,12 +157,28 @@ def facts(detail: dict[str, Any] | None) -> str:
 
 @register.filter
 def folded(lines: list[Line]) -> list[dict[str, Any]]:
-    """A plan's lines, with each long stretch of one mark folded into one."""
-    rows: list[dict[str, Any]] = []
-    for _, stretch in groupby(lines, lambda line: line.mark if len(lines) > 12 else id(line)):
-        first, *rest = stretch
-        rows.append({"line": first, "last": rest[-1] if rest else None, "count": len(rest) + 1})
+    """A plan's lines. In a long plan, each stretch of one treatment is folded into one row."""
+    if len(lines) <= LONGEST_UNFOLDED_PLAN:
+        return [{"line": line} for line in lines]
+    rows = []
+    for _, group in groupby(lines, key=attrgetter("treatment")):
+        stretch = list(group)
+        row = {"line": stretch[0], "count": len(stretch)}
+        if len(stretch) > 1:
+            row["last"] = stretch[-1]
+        rows.append(row)
     return rows
+
+
+register.filter("sentence", wording.sentence)
+register.filter("because", wording.because)
+
+
+@register.simple_tag(takes_context=True)
+def kind_part(context: Any, run: Run, name: str) -> str:
+    """The part of a page that depends on the kind of run. They are in templates/kinds/."""
+    choices = [f"kinds/{run.kind}/{name}.html", f"kinds/default/{name}.html"]
+    return context.template.engine.select_template(choices).render(context)
 
 
 @register.filter

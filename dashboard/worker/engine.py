@@ -42,7 +42,7 @@ class Engine(bootsteps.StartStopStep):
 
     def create(self, parent: Any) -> Any:
         """Make the loop. Celery keeps it as `self.obj`, and calls its `start` and `stop`."""
-        from evidence.engine.database import use_pool
+        from evidence.database import use_pool
         from evidence.engine.worker import Worker
 
         use_pool()

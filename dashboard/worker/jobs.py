@@ -11,11 +11,13 @@ from dashboard.measures import rollups
 from dashboard.models import Schedule
 from dashboard.notices import alerts, outbox, schedules
 from dashboard.worker import housekeeping
-from deadletters import retention, rules, waves
+from deadletters import retention
+from deadletters.batches import waves
 from deadletters.models import Rule
 from deadletters.outside import handback
-from evidence import proof, providers
-from evidence.engine import statements
+from deadletters.rules import running
+from evidence import lanes
+from evidence.reconciliation import lookups
 
 logger = logging.getLogger(__name__)
 
@@ -33,10 +35,10 @@ class PeriodicJob:
 # Messages in a broker carry these names, so they must not change.
 FOR_WORKERS = {
     "batches": PeriodicJob(waves.advance, every=1, wanted=waves.active),
-    "doubts": PeriodicJob(proof.sweep, every=2, wanted=proof.has_work),
-    "deadlines": PeriodicJob(providers.release_expired, every=5, wanted=statements.has_lanes),
+    "doubts": PeriodicJob(lookups.sweep, every=2, wanted=lookups.has_work),
+    "deadlines": PeriodicJob(lanes.release_expired, every=5, wanted=lanes.occupied),
     "sources": PeriodicJob(handback.sweep, every=10, wanted=lambda: handback.overdue().exists()),
-    "rules": PeriodicJob(rules.apply, every=5, wanted=Rule.objects.filter(enabled=True).exists),
+    "rules": PeriodicJob(running.apply, every=5, wanted=Rule.objects.filter(enabled=True).exists),
     "measures": PeriodicJob(rollups.roll_up, every=15),
     "reports": PeriodicJob(schedules.report_due, every=15, wanted=Schedule.objects.exists),
     "retention": PeriodicJob(retention.sweep, every=60, wanted=retention.jobs),

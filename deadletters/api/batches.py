@@ -6,9 +6,11 @@ from typing import Annotated, Any, Literal
 from ninja import Query, Router, Schema, Status
 from pydantic import Field
 
-from deadletters import batches
+from deadletters import wording
+from deadletters.batches import controls, previews
+from deadletters.batches.totals import Totals
 from deadletters.filters import Page, page
-from deadletters.models import Batch, BatchAction, ItemState
+from deadletters.models import Batch, BatchAction, BatchItem, ItemState
 from deadletters.plans import Options
 from evidence.api import ApiRequest
 from evidence.errors import Invalid
@@ -19,7 +21,16 @@ router = Router(tags=["batches"])
 Limit = Annotated[int, Query(ge=1, le=1000)]
 
 
+class BlockerOut(Schema):
+    """Why something is not allowed. A program reads this, and a person the sentence beside it."""
+
+    code: str
+    facts: dict[str, Any]
+
+
 class BatchOut(Schema):
+    """A batch. In `totals`, `held` counts by words, and `blockers` by codes."""
+
     id: int
     action: str
     status: str
@@ -27,6 +38,7 @@ class BatchOut(Schema):
     totals: dict[str, Any]
     progress: dict[str, int]
     needs_approval: str | None
+    approval: BlockerOut | None
     owner: str
     approved_by: str
     reason: str
@@ -36,38 +48,69 @@ class BatchOut(Schema):
     created_at: datetime
 
     @staticmethod
+    def resolve_totals(batch: Batch) -> dict[str, Any]:
+        """The stored totals, with the words beside the codes."""
+        in_words = Totals.from_json(batch.totals).held_in_words
+        return batch.totals | {"held": in_words, "blockers": batch.totals["held"]}
+
+    @staticmethod
     def resolve_progress(batch: Batch) -> dict[str, int]:
-        return batches.progress(batch)
+        """Its letters, counted by state."""
+        return controls.progress(batch)
+
+    @staticmethod
+    def resolve_approval(batch: Batch) -> Any:
+        """Why a second operator must agree."""
+        return Totals.from_json(batch.totals).needs_approval
 
     @staticmethod
     def resolve_needs_approval(batch: Batch) -> str | None:
-        return batches.approval_needed(batch) or None
+        """The same in words."""
+        if approval := Totals.from_json(batch.totals).needs_approval:
+            return wording.because(approval)
+        return None
 
 
 class Batches(Schema):
+    """A page of batches."""
+
     items: list[BatchOut]
     next_cursor: str | None
 
 
 class ItemOut(Schema):
+    """What has become of one letter in a batch."""
+
     letter_id: int
     state: str
     wave: int
     note: str
+    blocker: BlockerOut | None
+
+    @staticmethod
+    def resolve_note(item: BatchItem) -> str:
+        """The blocker in words."""
+        return controls.note_of(item)
 
 
 class Items(Schema):
+    """A page of a batch's letters."""
+
     items: list[ItemOut]
     next_cursor: str | None
 
 
 class Why(Request):
+    """Every intervention has a reason, which goes on record."""
+
     reason: str
 
 
 class Preview(Request):
+    """An action, and the letters by `ids` or by `filter`."""
+
     action: BatchAction
-    ids: list[int] | None = Field(None, max_length=batches.MAX_LETTERS)
+    ids: list[int] | None = Field(None, max_length=previews.MAX_LETTERS)
     filter: dict[str, str | int] | None = None
     resend: bool = False
     may_repeat: bool = False
@@ -75,30 +118,37 @@ class Preview(Request):
 
 
 class Confirm(Why):
+    """`rate` is in letters a second."""
+
     rate: float | None = None
 
 
 @router.post("/batches", response={201: BatchOut})
 def preview_batch(request: ApiRequest, body: Preview) -> Status:
     """Freeze a set of letters and total the consequences. Nothing happens until it is confirmed."""
-    if (body.ids is None) == (not body.filter):
+    if body.ids is not None and not body.filter:
+        letters, scope = previews.by_ids(body.ids)
+    elif body.filter and body.ids is None:
+        letters, scope = previews.by_filter(body.filter)
+    else:
         raise Invalid("filter", "give either ids or a filter")
-    letters, scope = batches.selection(body.ids, body.filter or {})
     options = Options(resend=body.resend, may_repeat=body.may_repeat, expires_at=body.expires_at)
-    batch = batches.preview(body.action, letters, actor=request.auth, scope=scope, options=options)
+    batch = previews.preview(body.action, letters, actor=request.auth, scope=scope, options=options)
     return Status(201, batch)
 
 
 @router.get("/batches", response=Batches)
 def list_batches(request: ApiRequest, limit: Limit = 20, cursor: str = "") -> Page:
+    """Newest first."""
     request.auth.require("read letters")
     return page(Batch.objects.defer("options"), cursor, limit)
 
 
 @router.get("/batches/{id}", response=BatchOut)
 def get_batch(request: ApiRequest, id: int) -> Batch:
+    """One batch, with its progress."""
     request.auth.require("read letters")
-    return batches.find(id)
+    return controls.find(id)
 
 
 @router.get("/batches/{id}/letters", response=Items)
@@ -111,17 +161,21 @@ def list_items(
 ) -> Page:
     """Each letter's outcome."""
     request.auth.require("read letters")
-    items = batches.find(id).items.all()
-    return page(items.filter(state=state) if state else items, cursor, limit)
+    items = controls.find(id).items.all()
+    if state:
+        items = items.filter(state=state)
+    return page(items, cursor, limit)
 
 
 @router.post("/batches/{id}/confirm", response=BatchOut)
 def confirm_batch(request: ApiRequest, id: int, body: Confirm) -> Batch:
-    return batches.confirm(id, actor=request.auth, reason=body.reason, rate=body.rate)
+    """Start a previewed batch, or ask for its approval."""
+    return controls.confirm(id, actor=request.auth, reason=body.reason, rate=body.rate)
 
 
 @router.post("/batches/{id}/{control}", response=BatchOut)
 def control_batch(
     request: ApiRequest, id: int, control: Literal["approve", "pause", "resume", "stop"], body: Why
 ) -> Batch:
-    return batches.CONTROLS[control](id, actor=request.auth, reason=body.reason)
+    """Stopping a batch that awaits approval declines it."""
+    return controls.CONTROLS[control](id, actor=request.auth, reason=body.reason)

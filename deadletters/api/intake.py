@@ -1,5 +1,7 @@
 """What systems outside report."""
 
+from typing import Any
+
 from ninja import Schema, Status
 
 from deadletters.api.letters import router  # `/dead-letters` is a path of both
@@ -11,6 +13,8 @@ from evidence.values import loads
 
 
 class Taken(Schema):
+    """What became of one record."""
+
     id: int | None  # None once retention has removed the letter, or if the record joined another
     run_id: str
     status: str | None
@@ -18,6 +22,8 @@ class Taken(Schema):
 
 
 class AllTaken(Schema):
+    """What became of each record of a list."""
+
     items: list[Taken]
 
 
@@ -39,33 +45,19 @@ def report(request: ApiRequest) -> Status:
     """Take in one interchange record, or a list of up to 1,000: all of it or, if one is bad, none.
     201 if that made a letter. Sending it again makes no second one."""
     request.auth.require("submit runs")
-    try:
-        body = loads(request.body)
-    except ValueError as error:
-        raise Invalid("body", str(error)) from None
-    many = isinstance(body, list)
-    if many and len(body) > MAX_RECORDS:
-        raise Invalid("body", f"holds more than {MAX_RECORDS:,} records")
-    given = (
-        [records.read(one, str(at)) for at, one in enumerate(body)]
-        if many
-        else [records.read(body)]
-    )
+    body = _parsed_body(request)
+    if isinstance(body, list):
+        given = [records.read(value, str(place)) for place, value in enumerate(body)]
+    else:
+        given = [records.read(body)]
     arrivals = intake.take(given, actor=request.auth)
-    statuses = dict(
-        Letter.objects.filter(pk__in=[a.letter_id for a in arrivals]).values_list("pk", "status")
-    )
-    items = [
-        {
-            "id": a.letter_id,
-            "run_id": a.record.task_id,
-            "status": statuses.get(a.letter_id or 0),
-            "result": a.result,
-        }
-        for a in arrivals
-    ]
-    added = any(arrival.result == intake.Result.ADDED for arrival in arrivals)
-    return Status(201 if added else 200, {"items": items} if many else items[0])
+    status = 200
+    if any(arrival.result == intake.Result.ADDED for arrival in arrivals):
+        status = 201
+    items = _as_json(arrivals)
+    if isinstance(body, list):
+        return Status(status, {"items": items})
+    return Status(status, items[0])
 
 
 @router.post("/replays/{key}/succeeded")
@@ -73,3 +65,27 @@ def replay_succeeded(request: ApiRequest, key: str) -> dict[str, str]:
     """The replay with this key ran to its end. A failure is reported as a new record."""
     run = handback.succeeded(key, actor=request.auth)
     return {"run_id": run.name, "status": run.status}
+
+
+def _parsed_body(request: ApiRequest) -> Any:
+    try:
+        body = loads(request.body)
+    except ValueError as error:
+        raise Invalid("body", str(error)) from None
+    if isinstance(body, list) and len(body) > MAX_RECORDS:
+        raise Invalid("body", f"holds more than {MAX_RECORDS:,} records")
+    return body
+
+
+def _as_json(arrivals: list[intake.Arrival]) -> list[dict[str, Any]]:
+    letters = Letter.objects.filter(pk__in=[arrival.letter_id for arrival in arrivals])
+    statuses: dict[int | None, str] = dict(letters.values_list("pk", "status"))
+    return [
+        {
+            "id": arrival.letter_id,
+            "run_id": arrival.record.task_id,
+            "status": statuses.get(arrival.letter_id),
+            "result": arrival.result,
+        }
+        for arrival in arrivals
+    ]

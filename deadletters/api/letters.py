@@ -6,12 +6,13 @@ from typing import Any, Literal
 from ninja import Router, Schema, Status
 from pydantic import Field
 
-from deadletters import actions, batches, cases, edits, plans
+from deadletters import actions, doubts, edits, stopped_runs, wording
 from deadletters.api.batches import BatchOut, Limit, Why
+from deadletters.batches import single
 from deadletters.filters import LetterFilter, Page, page
 from deadletters.models import BatchAction, Letter
 from deadletters.outside import records
-from deadletters.plans import Options
+from deadletters.plans import Options, Plan
 from evidence.api import ApiRequest
 from evidence.masking import mask
 from evidence.requests import Payload
@@ -20,6 +21,8 @@ router = Router(tags=["letters"])
 
 
 class LetterOut(Schema):
+    """One stop of one run, and what became of it."""
+
     id: int
     run_id: str = Field(validation_alias="run.name")
     source: str = Field(validation_alias="run.source")
@@ -44,27 +47,36 @@ class LetterOut(Schema):
 
     @staticmethod
     def resolve_last_checkpoint(letter: Letter) -> str | None:
+        """None where no step was completed."""
         return letter.last_checkpoint or None
 
 
 class Letters(Schema):
+    """A page of letters."""
+
     items: list[LetterOut]
     next_cursor: str | None
 
 
 class Act(Why):
+    """With `version`, the action is refused if the letter has changed since."""
+
     version: int | None = None
 
 
 class Planned(Act):
+    """With `plan_hash`, the action is refused if its plan has changed since."""
+
     plan_hash: str | None = None
 
 
 class Replay(Planned, Options):
-    pass
+    """How to replay, and why."""
 
 
 class Resolve(Act):
+    """A verdict on the step in doubt."""
+
     outcome: Literal["accepted", "rejected"]
     provider_message_id: str | None = Field(None, max_length=256)
     result: Payload = None
@@ -85,15 +97,16 @@ def list_letters(request: ApiRequest, limit: Limit = 50, cursor: str = "") -> Pa
 
 @router.get("/dead-letters/{id}", response=LetterOut)
 def get_letter(request: ApiRequest, id: int) -> Letter:
+    """One letter."""
     request.auth.require("read letters")
-    return cases.get(id).letter
+    return stopped_runs.get(id).letter
 
 
 @router.get("/dead-letters/{id}/record")
 def get_record(request: ApiRequest, id: int) -> dict[str, Any]:
     """The letter in its interchange form."""
     request.auth.require("read letters")
-    return records.write([cases.get(id).letter])[0]
+    return records.write([stopped_runs.get(id).letter])[0]
 
 
 @router.get("/dead-letters/{id}/plan")
@@ -104,21 +117,22 @@ def get_plan(
     resend: bool = False,
     action: BatchAction = BatchAction.REPLAY,
 ) -> dict[str, Any]:
+    """What an action would do now, and its `plan_hash`."""
     request.auth.require("read letters")
     options = Options(from_step=from_step or None, resend=resend)
-    return plans.as_json(plans.plan(action, cases.get(id), options))
+    return _as_json(stopped_runs.get(id).plan(action, options))
 
 
 @router.post("/dead-letters/{id}/plan")
 def plan_edit(request: ApiRequest, id: int, body: Options) -> dict[str, Any]:
     """The replay plan for these options, with the diff of an edited payload. Changes nothing."""
     request.auth.require("settle letters")
-    case = cases.get(id)
-    plan = plans.replay_plan(case, edits.checked(case, body))
-    step = plans.editable_step(case)
-    return plans.as_json(plan) | {
+    stopped = stopped_runs.get(id)
+    plan = stopped.plan(BatchAction.REPLAY, edits.checked(stopped, body))
+    step = stopped.editable_step()
+    return _as_json(plan) | {
         "payload": step and mask(step.payload),
-        "diff": edits.diff_of(plan),
+        "diff": edits.diff_of(stopped, plan.options),
     }
 
 
@@ -131,34 +145,64 @@ def replay(request: ApiRequest, id: int, body: Replay) -> Status:
 
 @router.post("/dead-letters/{id}/compensate", response=ACTED)
 def compensate(request: ApiRequest, id: int, body: Planned) -> Status:
+    """Undo the run's effects, latest first."""
     return _act(request, BatchAction.COMPENSATE, id, body)
 
 
 @router.post("/dead-letters/{id}/discard", response=ACTED)
 def discard(request: ApiRequest, id: int, body: Planned) -> Status:
+    """Give the run up. Its effects stand."""
     return _act(request, BatchAction.DISCARD, id, body)
 
 
 @router.post("/dead-letters/{id}/restore", response=LetterOut)
 def restore(request: ApiRequest, id: int, body: Act) -> Letter:
+    """Bring a discarded letter back to review."""
     request.auth.require("settle letters")
-    with cases.locked(id, body.version) as case:
-        actions.restore(case, actor=request.auth, reason=body.reason)
-    return case.letter
+    with stopped_runs.locked(id, body.version) as stopped:
+        actions.undo_discard(stopped, actor=request.auth, reason=body.reason)
+    return stopped.letter
 
 
 @router.post("/dead-letters/{id}/resolve", response=LetterOut)
 def resolve(request: ApiRequest, id: int, body: Resolve) -> Letter:
+    """Say whether the step in doubt happened."""
     request.auth.require("settle letters")
-    with cases.locked(id, body.version) as case:
-        verdict = {name: value for name, value in body if name != "version" and value is not None}
-        actions.resolve(case, actor=request.auth, **verdict)
-    return case.letter
+    verdict = {name: value for name, value in body if name != "version" and value is not None}
+    with stopped_runs.locked(id, body.version) as stopped:
+        doubts.resolve(stopped, actor=request.auth, **verdict)
+    return stopped.letter
 
 
 def _act(
     request: ApiRequest, action: str, id: int, body: Planned, options: Options | None = None
 ) -> Status:
-    seen: dict[str, Any] = {"plan_hash": body.plan_hash, "version": body.version}
-    asked = batches.act(action, id, actor=request.auth, reason=body.reason, options=options, **seen)
-    return Status(202, asked) if asked else Status(200, cases.get(id).letter)
+    request_for_approval = single.act(
+        action,
+        id,
+        actor=request.auth,
+        reason=body.reason,
+        options=options,
+        plan_hash=body.plan_hash,
+        version=body.version,
+    )
+    if request_for_approval:
+        return Status(202, request_for_approval)
+    return Status(200, stopped_runs.get(id).letter)
+
+
+def _as_json(plan: Plan) -> dict[str, Any]:
+    steps = [
+        {"step_id": line.step.step_id, "tool": line.tool or line.step.tool, "mark": line.treatment}
+        for line in plan.lines
+    ]
+    approval = plan.needs_approval
+    return {
+        "plan_hash": plan.hash,
+        "steps": steps,
+        "repeats_effect": bool(plan.repeats),
+        "blocked": plan.blocker and wording.sentence(plan.blocker),
+        "blocker": plan.blocker and plan.blocker.as_json(),
+        "needs_approval": approval and wording.because(approval),
+        "approval": approval and approval.as_json(),
+    }

@@ -1,5 +1,8 @@
+"""The tables of letters, batches, rules and the audit log."""
+
 from deadletters.models.audit import AuditEntry
 from deadletters.models.batches import (
+    UNENDED,
     Batch,
     BatchAction,
     BatchItem,
@@ -12,6 +15,7 @@ from deadletters.models.letters import OPEN, Cause, Letter, LetterStatus, Note, 
 
 __all__ = [
     "OPEN",
+    "UNENDED",
     "AuditEntry",
     "Batch",
     "BatchAction",

@@ -12,12 +12,16 @@ from evidence.models import StopReason
 
 
 class BatchAction(models.TextChoices):
+    """What can be done to a letter by plan, singly or in a batch."""
+
     REPLAY = "replay"
     COMPENSATE = "compensate"
     DISCARD = "discard"
 
 
 class BatchStatus(models.TextChoices):
+    """Where a batch stands."""
+
     PREVIEW = "preview"
     AWAITING_APPROVAL = "awaiting_approval", "Awaiting approval"
     RUNNING = "running"
@@ -27,6 +31,14 @@ class BatchStatus(models.TextChoices):
     DONE = "done"
 
 
+UNENDED = (
+    BatchStatus.AWAITING_APPROVAL,
+    BatchStatus.RUNNING,
+    BatchStatus.PAUSED,
+    BatchStatus.HALTED,
+)
+
+
 class Batch(models.Model):
     """One action on a frozen set of letters. A request for approval is a batch, even of one."""
 
@@ -34,7 +46,7 @@ class Batch(models.Model):
     status = models.CharField(max_length=20, choices=BatchStatus, default=BatchStatus.PREVIEW)
     scope = models.TextField()  # how the letters were chosen, in words
     options = ExactJSONField(default=dict)
-    totals = ExactJSONField(default=dict)
+    totals = ExactJSONField(default=dict)  # see batches.totals
     reason = models.TextField(blank=True)
     rate = models.FloatField()  # letters a second, at most
     owner = models.CharField(max_length=160)
@@ -64,13 +76,22 @@ class Batch(models.Model):
         return f"batch {self.pk}"
 
     def get_absolute_url(self) -> str:
+        """Its page."""
         return f"/batches/{self.pk}/"
 
+    @property
+    def audit_target(self) -> str:
+        """What audit entries know it by. They are never rewritten, so this is fixed."""
+        return f"batch {self.pk}"
+
     def actor(self) -> Actor:
-        return Actor(self.owner, Role.OPERATOR, str(self), self.owner_user_id)
+        """Its owner, acting through it."""
+        return Actor(self.owner, Role.OPERATOR, self.audit_target, self.owner_user_id)
 
 
 class ItemState(models.TextChoices):
+    """What has become of one letter in a batch."""
+
     WAITING = "waiting"
     STARTED = "started", "In progress"
     SUCCEEDED = "succeeded"
@@ -83,12 +104,15 @@ class ItemState(models.TextChoices):
 
 
 class BatchItem(models.Model):
+    """One letter in a batch, with the plan that was previewed for it."""
+
     batch = models.ForeignKey(Batch, models.CASCADE, related_name="items", db_index=False)
     letter = models.ForeignKey(Letter, models.CASCADE, related_name="batch_items")
     plan_hash = models.CharField(max_length=64)
     state = models.CharField(max_length=20, choices=ItemState)
     wave = models.PositiveIntegerField(default=0)
-    note = models.TextField(blank=True)
+    blocker = ExactJSONField(null=True)  # why it was held back or skipped
+    refusal = models.TextField(blank=True)  # of a skipped one, as it was worded then
 
     class Meta:
         indexes = [
@@ -100,6 +124,8 @@ class BatchItem(models.Model):
 
 
 class Condition(models.TextChoices):
+    """What a rule waits for."""
+
     RECOVERED = "recovered", "The provider has recovered"
     DELAY = "delay", "The delay has passed"
     EXPIRED = "expired", "The run has expired"
@@ -138,8 +164,14 @@ class Rule(models.Model):
         return f"rule {self.pk}"
 
     def get_absolute_url(self) -> str:
+        """Its page."""
         return f"/rules/{self.pk}/"
+
+    @property
+    def audit_target(self) -> str:
+        """What audit entries know it by. They are never rewritten, so this is fixed."""
+        return f"rule {self.pk}"
 
     def actor(self) -> Actor:
         """Whoever switched it on answers for it, and so cannot approve its requests."""
-        return Actor(f"{self.name} (rule)", Role.OPERATOR, str(self), self.owner_user_id)
+        return Actor(f"{self.name} (rule)", Role.OPERATOR, self.audit_target, self.owner_user_id)

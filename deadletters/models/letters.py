@@ -1,4 +1,4 @@
-"""A letter changes only while its run's row is locked."""
+"""Letters, their causes and notes. A letter changes only while its run's row is locked."""
 
 from django.db import models
 from django.db.models import CheckConstraint, Index, Q, UniqueConstraint
@@ -9,6 +9,8 @@ from evidence.models import Run, Step, StopReason
 
 
 class LetterStatus(models.TextChoices):
+    """Only `deadletters.transitions` writes it, and has the table of allowed moves."""
+
     PENDING_REVIEW = "pending_review", "To review"
     COMPENSATING = "compensating"
     REPLAYED = "replayed"
@@ -18,6 +20,8 @@ class LetterStatus(models.TextChoices):
 
 
 class Stage(models.TextChoices):
+    """Where in its work a run failed."""
+
     LLM_CALL = "llm_call", "Model call"
     TOOL_CALL = "tool_call", "Tool call"
     VALIDATION = "validation"
@@ -28,6 +32,8 @@ OPEN = (LetterStatus.PENDING_REVIEW, LetterStatus.COMPENSATING)
 
 
 class Claimable(models.Model):
+    """Something that one operator may say they are working on."""
+
     claimed_by = models.CharField(max_length=160, blank=True)
     claimed_until = models.DateTimeField(null=True)
 
@@ -35,9 +41,11 @@ class Claimable(models.Model):
         abstract = True
 
     @property
-    def holder(self) -> str:
-        """Who has a claim that has not lapsed."""
-        return self.claimed_by if self.claimed_until and self.claimed_until > timezone.now() else ""
+    def own_claimant(self) -> str:
+        """Who has a claim on this very row that has not lapsed."""
+        if self.claimed_until and self.claimed_until > timezone.now():
+            return self.claimed_by
+        return ""
 
 
 class Cause(Claimable):
@@ -58,18 +66,30 @@ class Cause(Claimable):
         return f"cause {self.pk}"
 
     def get_absolute_url(self) -> str:
+        """Its page."""
         return f"/causes/{self.pk}/"
 
     @property
+    def audit_target(self) -> str:
+        """What audit entries know it by. They are never rewritten, so this is fixed."""
+        return f"cause {self.pk}"
+
+    @property
     def place(self) -> str:
+        """The workflow and the tool, in words."""
         return " › ".join(filter(None, [self.workflow, self.tool or self.provider]))
 
     @property
     def title(self) -> str:
+        """What went wrong and where, in words."""
         return " in ".join(filter(None, [self.get_reason_display(), self.place]))
 
 
 class Letter(Claimable):
+    """One stop of one run, and what became of it."""
+
+    AUDIT_PREFIX = "letter "
+
     run = models.ForeignKey(Run, models.PROTECT, related_name="letters")
     previous = models.OneToOneField("self", models.PROTECT, null=True, related_name="next")
     cause = models.ForeignKey(Cause, models.PROTECT, related_name="letters", db_index=False)
@@ -128,19 +148,30 @@ class Letter(Claimable):
         return f"letter {self.pk}"
 
     def get_absolute_url(self) -> str:
+        """Its page."""
         return f"/dead-letters/{self.pk}/"
 
     @property
+    def audit_target(self) -> str:
+        """What audit entries know it by. They are never rewritten, so this is fixed."""
+        return f"{self.AUDIT_PREFIX}{self.pk}"
+
+    @property
     def pending(self) -> bool:
+        """Whether it waits for a person."""
         return self.status == LetterStatus.PENDING_REVIEW
 
     @property
-    def held_by(self) -> str:
-        """Who has claimed this letter, or its whole cause."""
-        return (self.holder or self.cause.holder) if self.status in OPEN else ""
+    def claimant(self) -> str:
+        """Who has claimed this open letter, or its whole cause."""
+        if self.status not in OPEN:
+            return ""
+        return self.own_claimant or self.cause.own_claimant
 
 
 class Note(models.Model):
+    """What an operator wrote on a letter or a cause."""
+
     letter = models.ForeignKey(Letter, models.CASCADE, null=True, related_name="notes")
     cause = models.ForeignKey(Cause, models.CASCADE, null=True, related_name="notes")
     author = models.CharField(max_length=160)

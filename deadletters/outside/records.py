@@ -1,6 +1,7 @@
 """The interchange record: how a letter is read from elsewhere, and written for elsewhere."""
 
 from collections import defaultdict
+from datetime import datetime
 from typing import Annotated, Any
 
 from pydantic import (
@@ -14,28 +15,37 @@ from pydantic import (
 )
 from pydantic.alias_generators import to_camel
 
+from deadletters.kinds import KINDS
 from deadletters.models import Letter, LetterStatus, Stage
-from evidence.errors import Invalid
+from evidence.errors import Invalid, message_of
 from evidence.masking import mask, mask_text
-from evidence.models import Step
+from evidence.models import Run, Step
 from evidence.requests import Moment, Payload
 from evidence.values import MAX_STEPS, storable_text
 
-_SHOWN = BeforeValidator(lambda text: storable_text(text) if isinstance(text, str) else text)
-Text = Annotated[str, _SHOWN]
-Label = Annotated[str, Field(max_length=128), _SHOWN]
-Names = Annotated[
-    list[Annotated[str, Field(min_length=1, max_length=100), _SHOWN]], Field(max_length=MAX_STEPS)
-]
+
+def _storable(value: Any) -> Any:
+    if isinstance(value, str):
+        return storable_text(value)
+    return value
 
 
-def _recent(moment: Any) -> Any:
+def _recent(moment: datetime) -> datetime:
     if moment.year < 2000:  # 20261030 would be read as seconds since 1970
         raise ValueError("is before 2000; write it like 2026-10-30T16:30:00Z")
     return moment
 
 
+_STORABLE = BeforeValidator(_storable)
+Text = Annotated[str, _STORABLE]
+Label = Annotated[str, Field(max_length=128), _STORABLE]
+StepName = Annotated[str, Field(min_length=1, max_length=100), _STORABLE]
+StepNames = Annotated[list[StepName], Field(max_length=MAX_STEPS)]
+
+
 class Part(BaseModel):
+    """An object in a record. Its fields are known in camelCase and in snake_case."""
+
     model_config = ConfigDict(
         extra="forbid", alias_generator=to_camel, populate_by_name=True, coerce_numbers_to_str=True
     )
@@ -49,6 +59,8 @@ class Part(BaseModel):
 
 
 class FailureReason(Part):
+    """What went wrong."""
+
     stage: Stage = Stage.UNKNOWN
     error_code: Text = ""
     error_message: Text = ""
@@ -57,13 +69,17 @@ class FailureReason(Part):
 
 
 class Trace(Part):
-    completed_steps: Names | None = None  # None is "not known", which is not "none"
+    """How far the task got."""
+
+    completed_steps: StepNames | None = None  # None is "not known", which is not "none"
     last_checkpoint: Label = ""
-    unknown_steps: Names = Field(default_factory=list)
+    unknown_steps: StepNames = Field(default_factory=list)
 
 
 class Record(Part):
-    task_id: Annotated[str, Field(min_length=1, max_length=256), _SHOWN]
+    """One failure of one task."""
+
+    task_id: Annotated[str, Field(min_length=1, max_length=256), _STORABLE]
     original_payload: Payload = None
     payload_problem: Text = ""
     failure_reason: FailureReason = Field(default_factory=FailureReason)
@@ -72,55 +88,78 @@ class Record(Part):
     status: LetterStatus = LetterStatus.PENDING_REVIEW
     source: Label = ""
     workflow: Label = ""
-    subject: Annotated[str, Field(max_length=256), _SHOWN] = ""
+    subject: Annotated[str, Field(max_length=256), _STORABLE] = ""
     test: bool = False
 
 
 def read(value: Any, *path: str) -> Record:
+    """A record from parsed JSON, or Invalid. `path` is where it stands in a larger document."""
     try:
         return Record.model_validate(value)
     except ValidationError as error:
         first = error.errors()[0]
-        field = storable_text(".".join(map(str, (*path, *first["loc"]))), 200) or "record"
-        raise Invalid(field, first["msg"].removeprefix("Value error, ")) from None
+        place = ".".join(str(part) for part in (*path, *first["loc"]))
+        raise Invalid(storable_text(place, 200) or "record", message_of(first)) from None
 
 
 def write(letters: list[Letter]) -> list[dict[str, Any]]:
-    """With secrets masked."""
+    """These letters as records, with secrets masked."""
+    need_steps = [
+        letter.run_id
+        for letter in letters
+        if letter.doubt or not KINDS[letter.run.kind].starts_from_input
+    ]
     steps = defaultdict(list)
-    wanted = [one.run_id for one in letters if one.doubt or not one.run.task_id]
-    for step in Step.objects.filter(run__in=wanted).defer("result"):
+    for step in Step.objects.filter(run__in=need_steps).defer("result"):
         steps[step.run_id].append(step)
     return [_record(letter, steps[letter.run_id]) for letter in letters]
 
 
 def _record(letter: Letter, steps: list[Step]) -> dict[str, Any]:
     run = letter.run
-    asked = [
+    record = {
+        "taskId": run.name,
+        "workflow": run.workflow,
+        "subject": mask_text(run.subject),
+        "originalPayload": mask(_original_payload(run, steps)),
+        "failureReason": _failure_reason(letter),
+        "executionTrace": _trace(letter, steps),
+        "enqueuedAt": letter.created_at.isoformat(),
+        "status": letter.status,
+    }
+    optional = {"source": run.source, "payloadProblem": letter.payload_problem, "test": run.test}
+    return record | {name: value for name, value in optional.items() if value}
+
+
+def _original_payload(run: Run, steps: list[Step]) -> Any:
+    if KINDS[run.kind].starts_from_input:
+        return run.input
+    as_first_asked = [
         {"step_id": step.step_id, "tool": step.tool, "payload": step.payload}
         for step in steps
         if step.generation == 1 and not step.undoes_id
     ]
-    known = {"completedSteps": letter.completed_steps} if letter.trace_known else {}
-    optional = {"source": run.source, "payloadProblem": letter.payload_problem, "test": run.test}
-    return {
-        "taskId": run.name,
-        "workflow": run.workflow,
-        "subject": mask_text(run.subject),
-        "originalPayload": mask(run.input if run.coded or run.task_id else {"steps": asked}),
-        "failureReason": {
-            "stage": letter.stage,
-            "errorCode": letter.error_code,
-            "errorMessage": letter.error_message,
-            "retryCount": letter.retry_count,
-            **({"traceback": letter.traceback} if letter.traceback else {}),
-        },
-        "executionTrace": {
-            **known,
-            "lastCheckpoint": letter.last_checkpoint or None,
-            "unknownSteps": [step.step_id for step in steps if letter.doubt and step.doubt],
-        },
-        "enqueuedAt": letter.created_at.isoformat(),
-        "status": letter.status,
-        **{name: value for name, value in optional.items() if value},
+    return {"steps": as_first_asked}
+
+
+def _failure_reason(letter: Letter) -> dict[str, Any]:
+    failure = {
+        "stage": letter.stage,
+        "errorCode": letter.error_code,
+        "errorMessage": letter.error_message,
+        "retryCount": letter.retry_count,
     }
+    if letter.traceback:
+        failure["traceback"] = letter.traceback
+    return failure
+
+
+def _trace(letter: Letter, steps: list[Step]) -> dict[str, Any]:
+    trace = {}
+    if letter.trace_known:
+        trace["completedSteps"] = letter.completed_steps
+    trace["lastCheckpoint"] = letter.last_checkpoint or None
+    trace["unknownSteps"] = []
+    if letter.doubt:
+        trace["unknownSteps"] = [step.step_id for step in steps if step.doubt]
+    return trace

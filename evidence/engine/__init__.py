@@ -1,0 +1,1 @@
+"""Carries runs out. It decides what to do, and has `evidence.transitions` write it."""

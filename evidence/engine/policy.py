@@ -1,14 +1,15 @@
 """The outcome table: what follows from a receipt."""
 
 import random
+from dataclasses import dataclass
 from datetime import timedelta
 
 from django.utils import timezone
 
-from evidence.models import Step, StepStatus, StopReason
+from evidence.models import Step, StopReason
 from evidence.receipts import Outcome, Receipt
-from evidence.steps import conclude
 from evidence.tools.base import Tool
+from evidence.transitions import steps
 from evidence.values import storable_text
 
 WORKER_LOST = "worker_lost"
@@ -16,58 +17,92 @@ MAX_CRASHES = 2  # the first earns one more try
 MAX_RETRY_AFTER = 86400
 
 
-def apply(
-    step: Step, receipt: Receipt, tool: Tool | None, crashes: int
-) -> float | StopReason | None:
+@dataclass(frozen=True)
+class Next:
+    """What the run does after a receipt. With neither field, it goes on."""
+
+    retry_in: float | None = None  # seconds
+    stop: StopReason | None = None
+
+    @property
+    def goes_on(self) -> bool:
+        """Whether the run takes its next step now."""
+        return self.retry_in is None and self.stop is None
+
+
+GO_ON = Next()
+
+
+def apply(step: Step, receipt: Receipt, tool: Tool | None, crashes: int) -> Next:
     """Move `step` to its next state, unsaved.
 
-    Returns None to go on, the seconds until the next try, or the reason to stop the run.
     `tool` is None only where a dead worker's tool has since left the configuration.
     """
-    for name in ("model", "prompt_version"):  # a model's tool knows them where its caller did not
-        setattr(
-            step,
-            name,
-            getattr(step, name) or storable_text(str(receipt.detail.get(name) or ""), 128),
-        )
+    _note_model(step, receipt)
     if receipt.outcome == Outcome.ACCEPTED:
-        conclude(step, StepStatus.ACCEPTED)
-        step.result, step.provider_message_id = receipt.result, receipt.provider_message_id
-        return StopReason.INVALID_OUTPUT if receipt.bad_output else None
-
+        return _accepted(step, receipt)
     # Doubt persists: a later error says nothing about an earlier attempt.
-    step.doubt |= receipt.outcome == Outcome.UNKNOWN and step.effect != "none"
+    if receipt.outcome == Outcome.UNKNOWN and step.effect != "none":
+        step.doubt = True
     if receipt.outcome == Outcome.REJECTED:
-        reason = StopReason.REJECTED
-        step.key_spent = bool(tool and tool.stores_refusals) and not (receipt.config or step.doubt)
-    elif receipt.code == WORKER_LOST:
-        reason = StopReason.CRASHED
-    else:
-        reason = StopReason.INVALID_OUTPUT if receipt.bad_output else StopReason.EXHAUSTED
-
-    if tool and reason != StopReason.REJECTED and not receipt.final:
+        about_the_payload = not receipt.config and not step.doubt
+        step.key_spent = tool is not None and tool.stores_refusals and about_the_payload
+        return _give_up(step, StopReason.REJECTED)
+    if tool and not receipt.final and _has_tries(step, receipt, tool, crashes):
         delay = backoff(tool, step.tries, receipt.retry_after)
-        has_tries = (
-            crashes < MAX_CRASHES
-            if reason == StopReason.CRASHED
-            else step.tries < tool.max_attempts
-        )
-        if has_tries and may_send(step, tool, delay):
-            step.status = StepStatus.RETRYABLE
-            return delay
-    conclude(step, StepStatus.UNKNOWN if step.doubt else StepStatus.REJECTED)
-    return reason
+        if may_send(step, tool, delay):
+            steps.await_retry(step)
+            return Next(retry_in=delay)
+    if receipt.code == WORKER_LOST:
+        return _give_up(step, StopReason.CRASHED)
+    if receipt.bad_output:
+        return _give_up(step, StopReason.INVALID_OUTPUT)
+    return _give_up(step, StopReason.EXHAUSTED)
 
 
 def may_send(step: Step, tool: Tool, delay: float = 0) -> bool:
     """Whether a call, `delay` seconds from now, cannot repeat the effect."""
     if not step.doubt:
         return True
-    until = tool.resend_safe_until(step.first_called_at) if step.effect == "idempotent" else None
-    return until is not None and timezone.now() + timedelta(seconds=delay) < until
+    if step.effect != "idempotent":
+        return False
+    safe_until = tool.resend_safe_until(step.first_called_at)
+    return safe_until is not None and timezone.now() + timedelta(seconds=delay) < safe_until
 
 
 def backoff(tool: Tool, tries: int, retry_after: float | None) -> float:
     """Doubles from `backoff`, with up to a quarter added so that a crowd spreads out."""
-    delay = min(tool.backoff * 2 ** min(tries - 1, 40), max(tool.max_backoff, tool.backoff))
-    return max(delay, min(retry_after or 0, MAX_RETRY_AFTER)) * random.uniform(1, 1.25)
+    doubled = tool.backoff * 2 ** min(tries - 1, 40)
+    longest = max(tool.max_backoff, tool.backoff)
+    asked_for = min(retry_after or 0, MAX_RETRY_AFTER)
+    return max(min(doubled, longest), asked_for) * random.uniform(1, 1.25)
+
+
+def _note_model(step: Step, receipt: Receipt) -> None:
+    """A model's tool knows the model and the prompt's version where its caller did not."""
+    for name in ("model", "prompt_version"):
+        if receipt.detail.get(name) and not getattr(step, name):
+            setattr(step, name, storable_text(str(receipt.detail[name]), 128))
+
+
+def _accepted(step: Step, receipt: Receipt) -> Next:
+    steps.accept(step)
+    step.result = receipt.result
+    step.provider_message_id = receipt.provider_message_id
+    if receipt.bad_output:
+        return Next(stop=StopReason.INVALID_OUTPUT)
+    return GO_ON
+
+
+def _has_tries(step: Step, receipt: Receipt, tool: Tool, crashes: int) -> bool:
+    if receipt.code == WORKER_LOST:
+        return crashes < MAX_CRASHES
+    return step.tries < tool.max_attempts
+
+
+def _give_up(step: Step, reason: StopReason) -> Next:
+    if step.doubt:
+        steps.put_in_doubt(step)
+    else:
+        steps.reject(step)
+    return Next(stop=reason)

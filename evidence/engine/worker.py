@@ -3,71 +3,51 @@
 import logging
 import threading
 import time
-from collections import defaultdict
-from contextlib import suppress
 from functools import partial
 
 from django.db import connection
 
-from evidence import heartbeats, logs, providers
+from evidence import heartbeats, lanes, leases, logs, providers, threads
 from evidence.config import config
-from evidence.engine import statements, threads
-from evidence.engine.database import UNREACHABLE, persistently
-from evidence.engine.flight import Flight, Halt
-from evidence.engine.group import Group
-from evidence.engine.workflows import WorkflowRun
+from evidence.database import UNREACHABLE, persistently
+from evidence.engine.executor import Executor
+from evidence.engine.group_commit import GroupCommit
+from evidence.engine.kinds import KINDS, carry
+from evidence.engine.slots import Slots
 from evidence.models import Run, RunStatus, Step
 
 logger = logging.getLogger(__name__)
 
 POLL = 1.0  # the most that a lost wake-up costs
 LANE_POLL = 0.05
-
-
-def fly(flight: Flight) -> None:
-    with suppress(Halt):
-        flight.recover()
-        if flight.run.coded and flight.run.status == RunStatus.RUNNING:
-            WorkflowRun(flight).execute()
-        else:
-            for step in flight.steps:
-                flight.perform(step)
-        flight.finish()
-
-
-def steps_for(runs: list[Run]) -> dict[int, list[Step]]:
-    """What each run's flight needs: all steps for workflow code, otherwise those left to do."""
-    by_id = {run.pk: run for run in runs}
-    coded = [run.pk for run in runs if run.coded and run.status == RunStatus.RUNNING]
-    steps = defaultdict(list)
-    for step in statements.steps(list(by_id), whole=coded):
-        step.run = by_id[step.run_id]
-        if step.run.status == RunStatus.RUNNING or step.undoes_id or step.doubt or step.run.task_id:
-            steps[step.run_id].append(step)
-    return steps
+SHORTEST_PAUSE = 0.005
 
 
 class Worker:
+    """One for each worker process. It calls only these `tools`, and takes only runs of these
+    `workflows`, if they are given."""
+
     def __init__(
         self, concurrency: int, tools: list[str] | None = None, workflows: list[str] | None = None
     ) -> None:
-        """It calls only these `tools`, and takes only runs of these `workflows`, if given."""
         self.concurrency = concurrency
         self._workflows = workflows
-        self._share = providers.Share(concurrency, tools)
-        self._group = Group()
-        self._flights: set[Flight] = set()
+        self._slots = Slots(concurrency, tools)
+        self._group_commit = GroupCommit()
+        self._executors: set[Executor] = set()
         self._woken = threading.Event()
         self._draining = threading.Event()
         self._loop = threading.Thread(target=self._drain, name="drain", daemon=True)
-        self._pulse = heartbeats.HeartbeatWriter("worker")
+        self._heartbeat = heartbeats.HeartbeatWriter("worker")
         self._renew_at = 0.0
 
     def start(self) -> None:
-        self._group.start()
+        """Begin to take runs, in threads of its own."""
+        self._group_commit.start()
         self._loop.start()
 
     def wake(self) -> None:
+        """Look for due runs now."""
         self._woken.set()
 
     def stop(self) -> None:
@@ -76,21 +56,32 @@ class Worker:
         self.wake()
         self._loop.join()
 
-    def claim(self, lane: str, limit: int) -> list[Flight]:
-        runs = statements.claim(
+    def claim(self, lane: str, limit: int) -> list[Executor]:
+        """Lease up to `limit` due runs of a lane, and make an executor for each."""
+        runs = leases.claim(
             lane=lane, limit=limit, seconds=config().engine.lease, workflows=self._workflows
         )
-        steps = persistently(lambda: steps_for(runs)) if runs else {}
-        shared = (self._share, self._group, self._draining)
-        return [Flight(run, steps.get(run.pk, []), *shared) for run in runs]
+        if not runs:
+            return []
+        steps = persistently(partial(_steps_to_carry, runs))
+        return [
+            Executor(
+                run,
+                steps[run.pk],
+                slots=self._slots,
+                group_commit=self._group_commit,
+                draining=self._draining,
+            )
+            for run in runs
+        ]
 
     def _drain(self) -> None:
-        while self._flights or not self._draining.is_set():
+        while self._executors or not self._draining.is_set():
             self._woken.clear()
             pause = self._tick
             try:
                 self._renew()
-                self._pulse.beat()
+                self._heartbeat.beat()
                 if not self._draining.is_set():
                     pause = min(pause, self._take_work())
             except UNREACHABLE as error:
@@ -100,20 +91,20 @@ class Worker:
             finally:
                 connection.close()
             self._woken.wait(pause)
-        self._group.stop()
-        self._pulse.leave()
+        self._group_commit.stop()
+        self._heartbeat.leave()
 
     def _renew(self) -> None:
         now = time.monotonic()
         if now < self._renew_at:
             return
         # Workflow code that hangs is left behind: its lease lapses, as if the worker had died.
-        for flight in self._flights.copy():
-            if flight.busy_until < now:
-                flight.left_behind = True
-                self._flights.discard(flight)
-        if self._flights:
-            statements.renew((flight.run for flight in self._flights.copy()), config().engine.lease)
+        for executor in self._executors.copy():
+            if executor.busy_until < now:
+                executor.left_behind = True
+                self._executors.discard(executor)
+        if runs := [executor.run for executor in self._executors.copy()]:
+            leases.renew(runs, config().engine.lease)
         self._renew_at = now + self._tick
 
     @property
@@ -121,35 +112,62 @@ class Worker:
         """Leases are renewed often, since a renewal passes over a run that is locked just then."""
         return min(POLL, config().engine.lease / 10)
 
+    @property
+    def _free(self) -> int:
+        return self.concurrency - len(self._executors)
+
     def _take_work(self) -> float:
         """Fill the free slots, and return the seconds until it is worth looking again."""
-        lanes = providers.lanes(self._share) if statements.has_lanes() else {}
-        # Lanes take at most half, so that fresh runs, which may need other providers, get in.
-        for lane, room in lanes.items():
-            self._launch(lane, min(room, (self._free + 1) // 2))
+        room_in_lanes = self._room_in_lanes()
+        for lane, room in room_in_lanes.items():
+            # Lanes take at most half, so that fresh runs, which may need other providers, get in.
+            half = (self._free + 1) // 2
+            self._launch(lane, min(room, self._slots.room(lane), half))
         self._launch("", self._free)
         if not self._free:
             return POLL
-        due = statements.seconds_until_due(self._workflows)
-        return max(0.005, min(POLL if due is None else due, LANE_POLL if lanes else POLL))
+        pause = POLL
+        if room_in_lanes:
+            pause = LANE_POLL
+        next_due = leases.seconds_until_due(self._workflows)
+        if next_due is not None:
+            pause = min(pause, next_due)
+        return max(pause, SHORTEST_PAUSE)
 
-    @property
-    def _free(self) -> int:
-        return self.concurrency - len(self._flights)
+    def _room_in_lanes(self) -> dict[str, int]:
+        served = [lane for lane in lanes.occupied() if self._slots.serves(lane)]
+        if not served:
+            return {}
+        return providers.room_in(served)
 
     def _launch(self, lane: str, limit: int) -> None:
-        for flight in self.claim(lane, limit) if limit > 0 else ():
-            self._flights.add(flight)
-            threads.start(partial(self._carry, flight))
+        if limit <= 0:
+            return
+        for executor in self.claim(lane, limit):
+            self._executors.add(executor)
+            threads.start(partial(self._carry, executor))
 
-    def _carry(self, flight: Flight) -> None:
-        logs.about.set({"run_id": flight.run.name})
+    def _carry(self, executor: Executor) -> None:
+        logs.about.set({"run_id": executor.run.name})
         try:
-            fly(flight)
+            carry(executor)
         except Exception:
             # The lease lapses, and the next claim treats this as a crash.
-            logger.exception("The engine failed on run %s", flight.run.run_id)
+            logger.exception("The engine failed on run %s", executor.run.run_id)
         finally:
             connection.close()
-            self._flights.discard(flight)
+            self._executors.discard(executor)
             self.wake()
+
+
+def _steps_to_carry(runs: list[Run]) -> dict[int, list[Step]]:
+    """What each run's executor needs, by the run's id."""
+    by_id = {run.pk: run for run in runs}
+    going_forward = [run for run in runs if run.status == RunStatus.RUNNING]
+    whole = [run.pk for run in going_forward if KINDS[run.kind].needs_finished_steps]
+    steps: dict[int, list[Step]] = {run.pk: [] for run in runs}
+    for step in leases.steps_of(list(by_id), whole=whole):
+        run = step.run = by_id[step.run_id]
+        if run.status == RunStatus.RUNNING or KINDS[run.kind].is_part_of_compensation(step):
+            steps[run.pk].append(step)
+    return steps

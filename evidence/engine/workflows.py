@@ -5,37 +5,42 @@ import threading
 from collections import deque
 from copy import deepcopy
 from datetime import datetime
+from functools import partial
 from typing import Any, NoReturn
 
 from django.db import connection
 from pydantic import BaseModel, ValidationError
 from pydantic_core import to_jsonable_python
 
+from evidence.calls import unexpected
 from evidence.catalog import catalog
-from evidence.engine.calls import unexpected
-from evidence.engine.flight import Flight, Halt
+from evidence.engine.executor import Executor, Halt
 from evidence.errors import problems
-from evidence.models import Step, StepStatus, StopReason
+from evidence.letters import Failure
+from evidence.models import Step, StopReason
 from evidence.requests import StepRequest
-from evidence.runs import Failure
 from evidence.steps import fingerprint, new_step
+from evidence.transitions import steps
 from evidence.values import MAX_STEPS
 
 
 class WorkflowRun:
     """The `run` that a workflow function receives."""
 
-    def __init__(self, flight: Flight) -> None:
-        self.run_id = flight.run.run_id
-        self.subject = flight.run.subject
-        self._flight = flight
-        current = [step for step in flight.steps if not step.superseded and not step.undoes_id]
-        self._stored = deque(step for step in current if not step.provisional)
-        self._provisional = {step.step_id: step for step in current if step.provisional}
-        self._newest = {s.step_id: s for s in sorted(flight.steps, key=lambda s: s.generation)}
+    def __init__(self, executor: Executor) -> None:
+        self.run_id = executor.run.run_id
+        self.subject = executor.run.subject
+        self._executor = executor
+        forward = [step for step in executor.steps if step.is_forward]
+        # The code must ask for these, in this order.
+        self._expected = deque(step for step in forward if not step.provisional)
+        # A replay left these for the code to take, if it asks for the very same call again.
+        self._offered = {step.step_id: step for step in forward if step.provisional}
+        oldest_first = sorted(executor.steps, key=lambda step: step.generation)
+        self._newest = {step.step_id: step for step in oldest_first}
         self._asked: set[str] = set()
         self._thread = threading.current_thread()
-        self._ended: BaseException | None = None
+        self._ended_by: BaseException | None = None
 
     def step(
         self,
@@ -50,53 +55,61 @@ class WorkflowRun:
         rationale: str | None = None,
     ) -> Any:
         """Take one step and return its result, as JSON values."""
-        if self._ended:
+        if self._ended_by:
             raise Halt
         if threading.current_thread() is not self._thread or connection.in_atomic_block:
             raise RuntimeError("Call run.step in the workflow's own thread, outside a transaction.")
-        decision = {"prompt_version": prompt_version, "model": model}
-        decision |= {"decided_at": decided_at, "rationale": rationale}  # type: ignore[dict-item]
-        if isinstance(payload, BaseModel):  # a JSON dump would send a secret's mask in its place
-            payload = to_jsonable_python(_revealed(payload.model_dump(by_alias=True)), fallback=str)
+        if isinstance(payload, BaseModel):
+            payload = _as_json(payload)
+        decision = {
+            "prompt_version": prompt_version,
+            "model": model,
+            "decided_at": decided_at,
+            "rationale": rationale,
+        }
         try:
             request = self._request(
                 step_id=step_id, tool=tool, payload=payload, intent=intent, decision=decision
             )
             step = self._find(request)
             self._asked.add(step_id)
-            self._flight.allow(0)
-            if step.status != StepStatus.ACCEPTED:
-                self._flight.perform(step)
+            self._executor.note_progress()
+            if not step.accepted:
+                self._executor.perform(step)
         except BaseException as error:
-            self._ended = error
+            self._ended_by = error
             raise Halt from error
         return deepcopy(step.result)
 
     def execute(self) -> None:
         """Return if the function ran to its end and still fits its stored steps."""
-        run = self._flight.run
+        raised = self._call_function()
+        # However the function dealt with it, a stop is a stop.
+        if self._ended_by:
+            raise self._ended_by
+        if raised:
+            failed = unexpected(raised)
+            self._stop(StopReason.WORKFLOW_ERROR, failed.code, failed.message, trace=failed.reply)
+        if self._expected:
+            self._changed(f"The code ended without asking for {self._expected[0].step_id!r}.")
+        if self._offered:
+            self._retire(list(self._offered.values()))
+
+    def _call_function(self) -> BaseException | None:
+        """Returns what it raised."""
+        run = self._executor.run
         function = catalog().workflows.get(run.workflow)
         if function is None:
-            self._stop(
-                StopReason.WORKFLOW_CHANGED, "missing", f"No workflow is named {run.workflow!r}."
-            )
-        raised = None
+            missing = f"No workflow is named {run.workflow!r}."
+            self._stop(StopReason.WORKFLOW_CHANGED, "missing", missing)
         try:
             value = function(self, deepcopy(run.input))
             if inspect.iscoroutine(value) or inspect.isgenerator(value):
                 value.close()
                 raise TypeError("A workflow is a plain function: no async def, no yield.")
         except BaseException as error:
-            raised = error
-        # However the function dealt with it, a stop is a stop.
-        if self._ended:
-            raise self._ended
-        if raised:
-            failed = unexpected(raised)
-            self._stop(StopReason.WORKFLOW_ERROR, failed.code, failed.message, failed.reply)
-        if self._stored:
-            self._changed(f"The code ended without asking for {self._stored[0].step_id!r}.")
-        self._drop_unused()
+            return error
+        return None
 
     def _request(self, **fields: Any) -> StepRequest:
         try:
@@ -104,48 +117,50 @@ class WorkflowRun:
         except ValidationError as error:
             self._stop(StopReason.WORKFLOW_ERROR, "bad_step", f"run.step: {problems(error)}")
         if request.step_id in self._asked:
-            self._stop(StopReason.WORKFLOW_ERROR, "bad_step", f"{request.step_id!r} is used twice.")
+            twice = f"{request.step_id!r} is used twice."
+            self._stop(StopReason.WORKFLOW_ERROR, "bad_step", twice)
         if len(self._asked) >= MAX_STEPS:
-            self._stop(
-                StopReason.WORKFLOW_ERROR, "too_long", f"A run has at most {MAX_STEPS:,} steps."
-            )
+            too_long = f"A run has at most {MAX_STEPS:,} steps."
+            self._stop(StopReason.WORKFLOW_ERROR, "too_long", too_long)
         return request
 
     def _find(self, request: StepRequest) -> Step:
+        """The stored step that answers this request, or else a new one."""
+        if self._expected:
+            return self._next_expected(request)
         position = len(self._asked)
-        if self._stored:
-            step = self._stored[0]
-            if step.step_id != request.step_id:
-                self._changed(f"The code asks for {request.step_id!r}, not {step.step_id!r}.")
-            if step.fingerprint != fingerprint(request):
-                self._changed(f"The code asks for {step.step_id!r} with another tool or payload.")
-            return self._stored.popleft()
-        if left := self._provisional.pop(request.step_id, None):
-            left.provisional = False
-            left.superseded = left.fingerprint != fingerprint(request)
-            left.position = left.position if left.superseded else position
-            self._save([left])
-            if not left.superseded:
-                return left
-        return new_step(self._flight.run, position, request, self._newest.get(request.step_id))
+        if offered := self._offered.pop(request.step_id, None):
+            if offered.fingerprint == fingerprint(request):
+                self._executor.commit(partial(steps.take_offered, offered, position))
+                return offered
+            self._retire([offered])
+        earlier = self._newest.get(request.step_id)
+        return new_step(self._executor.run, position, request, after=earlier)
 
-    def _drop_unused(self) -> None:
-        for step in self._provisional.values():
-            step.provisional, step.superseded = False, True
-        if self._provisional:
-            self._save(list(self._provisional.values()))
+    def _next_expected(self, request: StepRequest) -> Step:
+        step = self._expected[0]
+        if step.step_id != request.step_id:
+            self._changed(f"The code asks for {request.step_id!r}, not {step.step_id!r}.")
+        if step.fingerprint != fingerprint(request):
+            self._changed(f"The code asks for {step.step_id!r} with another tool or payload.")
+        return self._expected.popleft()
 
-    def _save(self, steps: list[Step]) -> None:
-        fields = ["provisional", "superseded", "position"]
-        self._flight.commit(lambda: Step.objects.bulk_update(steps, fields))
+    def _retire(self, unused: list[Step]) -> None:
+        rows = Step.objects.filter(pk__in=[step.pk for step in unused])
+        self._executor.commit(partial(steps.retire, rows))
 
     def _changed(self, message: str) -> NoReturn:
         self._stop(StopReason.WORKFLOW_CHANGED, "steps_differ", message)
 
-    def _stop(self, reason: StopReason, code: str, message: str, trace: str = "") -> NoReturn:
+    def _stop(self, reason: StopReason, code: str, message: str, *, trace: str = "") -> NoReturn:
         # A step that was waiting for its next try stops with the run, and keeps any doubt.
-        waiting = next((step for step in self._stored if step.status != StepStatus.ACCEPTED), None)
-        self._flight.stop(Failure(reason, code, message, waiting, trace))
+        waiting = next((step for step in self._expected if not step.accepted), None)
+        self._executor.stop(Failure(reason, code, message, waiting, trace))
+
+
+def _as_json(payload: BaseModel) -> Any:
+    """Pydantic's own JSON dump would send a secret's mask in its place."""
+    return to_jsonable_python(_revealed(payload.model_dump(by_alias=True)), fallback=str)
 
 
 def _revealed(value: Any) -> Any:
@@ -153,4 +168,6 @@ def _revealed(value: Any) -> Any:
         return {key: _revealed(part) for key, part in value.items()}
     if isinstance(value, list | tuple):
         return [_revealed(part) for part in value]
-    return value.get_secret_value() if hasattr(value, "get_secret_value") else value
+    if hasattr(value, "get_secret_value"):
+        return value.get_secret_value()
+    return value

@@ -126,7 +126,7 @@ def _letters():
         action="CASE WHEN n % 50 = 0 THEN 'letter.discard' ELSE 'letter.replay' END",
         run_id="'order-' || n", reason="'Mended in ticket ' || n / 1000", hash="md5(n::text) || md5(customer)",
     )  # fmt: skip
-    totals = """'{"letters": 10000, "repeats": 0, "sensitive": [], "held": {}, "calls": {}}'"""
+    totals = """'{"letters": 10000, "repeats": 0, "sensitive": [], "held": [], "calls": {}}'"""
     insert(
         Batch,
         "generate_series(1, 1)",

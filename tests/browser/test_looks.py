@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 from dashboard.measures.rollups import roll_up
 from dashboard.models import Schedule
 from dashboard.notices import alerts, reports
-from deadletters import batches
+from deadletters.batches import controls, previews
 from deadletters.models import Letter, Rule
 from deadletters.plans import Options
 from evidence import Rejected
@@ -36,10 +36,10 @@ def test_full_pages(world, site, visit, api):
     act("discard", "gone")
     page = visit(site, "ana", "admin")
     both = [
-        batches.preview("replay", Letter.objects.all(), actor=ANA, scope="all", options=Options())
+        previews.preview("replay", Letter.objects.all(), actor=ANA, scope="all", options=Options())
         for _ in range(2)
     ]
-    batches.confirm(both[0].pk, actor=ANA, reason="Mended")
+    controls.confirm(both[0].pk, actor=ANA, reason="Mended")
     roll_up(), alerts.watch()
     rule, schedule = Rule.objects.create(name="All"), Schedule.objects.create(name="Day")
     (report := reports.last_day()).save()

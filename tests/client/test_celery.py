@@ -10,7 +10,7 @@ from evidence.models import Run
 from tests.docs.blocks import ROOT, blocks
 from tests.servers import closed_port
 from tests.stack import clean_environment
-from tests.support import act, drain, letter_of, plan_of, resolve, until
+from tests.support import act, blocked, drain, letter_of, resolve, until
 
 
 @pytest.fixture
@@ -66,7 +66,7 @@ def test_each_final_failure_is_reported_once_and_replayed_to_its_queue(shop, sta
     assert letters["raises"].error_message == "Mailbox full"
     assert "in send_receipt" in letters["raises"].traceback
     assert letters["raises"].run.input["args"][0]["trouble"] == "full"  # which the task took out
-    assert "cut short" in plan_of("pickled").blocked
+    assert "cut short" in blocked("pickled")
 
     act("replay", "raises"), drain()
     until(lambda: letter_of("raises").previous == letters["raises"])
@@ -93,7 +93,7 @@ def test_each_final_failure_is_reported_once_and_replayed_to_its_queue(shop, sta
 def test_a_record_chooses_no_broker_and_no_other_code(api, configure, payload, bar):
     configure(blocks("docs/adopting.md", "toml")[0])
     api().post("/dead-letters", taskId="t", source="shop", originalPayload=payload)
-    assert bar in plan_of("t").blocked
+    assert bar in blocked("t")
 
 
 def test_a_broker_that_is_down_leaves_no_doubt(api, configure, monkeypatch):

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from dashboard.models import Token, User
-from deadletters import waves
+from deadletters.batches import waves
 from deadletters.models import AuditEntry, Batch, Letter
 from evidence import Rejected
 from evidence.models import Run, Step

@@ -5,7 +5,7 @@ from django.utils import timezone
 
 from dashboard.models import Alert, Delivery
 from dashboard.notices import alerts, outbox
-from deadletters import batches, waves
+from deadletters.batches import controls, previews, waves
 from deadletters.models import AuditEntry, Letter
 from deadletters.plans import Options
 from evidence import Rejected, Retryable
@@ -105,8 +105,8 @@ def test_failed_settling_and_neglect_alert(world, told, clock):
     drain()
     assert told() == ["A compensation failed"]
     some = Letter.objects.filter(run__run_id__in=["r0", "r1"])
-    batch = batches.preview("replay", some, actor=ANA, scope="", options=Options())
-    batches.confirm(batch.pk, actor=ANA, reason="try")
+    batch = previews.preview("replay", some, actor=ANA, scope="", options=Options())
+    controls.confirm(batch.pk, actor=ANA, reason="try")
     world.script("mail", NO)
     waves.turn(batch.pk), drain(), waves.turn(batch.pk)
     assert told() == [f"Batch {batch.pk} is halted"]

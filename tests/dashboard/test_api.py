@@ -5,7 +5,7 @@ from django.test import Client
 
 from dashboard.access import accounts
 from dashboard.models import Token, User
-from deadletters import waves
+from deadletters.batches import waves
 from deadletters.models import AuditEntry
 from evidence import Rejected, workflow
 from evidence.engine.worker import Worker

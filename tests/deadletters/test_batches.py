@@ -8,12 +8,13 @@ from django.db import connection
 from django.db.models import Count
 from django.utils import timezone
 
-from deadletters import audit, batches, desk, waves
+from deadletters import audit, claims
+from deadletters.batches import controls, previews, waves
 from deadletters.models import AuditEntry, Batch, Cause, Letter
 from deadletters.plans import Options
 from evidence import Rejected
 from evidence.errors import Conflict, Forbidden, Invalid
-from tests.support import ANA, BEN, act, drain, letter_of, plan_of, resolve
+from tests.support import ANA, BEN, act, drain, held, letter_of, plan_of, resolve
 from tests.world import LOST
 
 DOWN = Rejected("the mail service is down")
@@ -24,30 +25,31 @@ def outage(world, count, prefix="r", tools=("charge", "mail")):
 
 
 def preview(action="replay", actor=ANA, **given):
-    letters, scope = batches.selection(None, given)
-    return batches.preview(action, letters, actor=actor, scope=scope, options=Options())
+    letters, scope = previews.by_filter(given)
+    return previews.preview(action, letters, actor=actor, scope=scope, options=Options())
 
 
 def start(action="replay", rate=1000, **given):
-    return batches.confirm(preview(action, **given).pk, actor=ANA, reason="it is back", rate=rate)
+    return controls.confirm(preview(action, **given).pk, actor=ANA, reason="it is back", rate=rate)
 
 
 def work(batch):
     """Take turns, as workers would, until the batch no longer runs; return its counts."""
-    while batches.find(batch.pk).status == "running":
+    while controls.find(batch.pk).status == "running":
         waves.turn(batch.pk)
         drain()
     waves.turn(batch.pk)
     batch.refresh_from_db()
-    return {state: count for state, count in batches.progress(batch).items() if count}
+    return {state: count for state, count in controls.progress(batch).items() if count}
 
 
 def test_a_preview_totals_the_consequences_and_changes_nothing(world):
     outage(world, 4)
     world.fail("doubt", "mail", how=LOST)
-    totals = preview().totals
+    batch = preview()
+    totals = batch.totals
     assert (totals["letters"], totals["calls"], totals["reused"]) == (4, {"mail": 4}, 4)
-    assert (totals["repeats"], totals["held"]) == (0, {"by doubt": 1})
+    assert (totals["repeats"], held(batch)) == (0, {"by doubt": 1})
     waves.advance()
     assert Letter.objects.filter(status="pending_review").count() == 5
 
@@ -84,7 +86,7 @@ def test_a_halted_batch_resumes_with_one_letter(world):
     world.script("mail", None, DOWN)
     batch = start()
     assert work(batch) == {"succeeded": 5, "failed": 1, "waiting": 6}
-    batches.resume(batch.pk, actor=BEN, reason="one bad address")
+    controls.resume(batch.pk, actor=BEN, reason="one bad address")
     assert waves.turn(batch.pk) == 1
     assert work(batch) == {"succeeded": 11, "failed": 1}
 
@@ -104,7 +106,7 @@ def test_letters_that_arrive_after_the_preview_are_left_alone(world):
     outage(world, 10)
     batch = preview()
     outage(world, 5, prefix="later")
-    assert work(batches.confirm(batch.pk, actor=ANA, reason="ok")) == {"succeeded": 10}
+    assert work(controls.confirm(batch.pk, actor=ANA, reason="ok")) == {"succeeded": 10}
     assert Letter.objects.filter(status="pending_review").count() == 5
 
 
@@ -125,7 +127,7 @@ def test_a_batch_and_two_single_replays_race_for_one_letter(world):
         waves.turn(batch.pk)
     work(batch)
     winner = AuditEntry.objects.get(action="letter.replay").actor
-    losers = [text for text in [*singles, batch.items.get().note] if text]
+    losers = [text for text in [*singles, batch.items.get().refusal] if text]
     assert len(losers) == 2 and all(f"{winner} replayed it" in text for text in losers)
     assert world.effects() == ["charge", "mail"]
 
@@ -134,14 +136,14 @@ def test_a_batch_can_be_paused_and_stopped(world):
     outage(world, 4)
     batch = start()
     waves.turn(batch.pk)
-    batches.pause(batch.pk, actor=BEN, reason="wait")
+    controls.pause(batch.pk, actor=BEN, reason="wait")
     drain()
     assert waves.turn(batch.pk) == 0
-    batches.stop(batch.pk, actor=BEN, reason="wrong set")
+    controls.stop(batch.pk, actor=BEN, reason="wrong set")
     assert work(batch) == {"succeeded": 1, "stopped": 3}
     assert AuditEntry.objects.filter(action="letter.skip", actor="ben").count() == 3
     with pytest.raises(Conflict, match="is stopped"):
-        batches.resume(batch.pk, actor=BEN, reason="go")
+        controls.resume(batch.pk, actor=BEN, reason="go")
 
 
 def test_a_batch_keeps_to_its_rate(world):
@@ -164,14 +166,14 @@ def test_a_batch_compensates(world):
 
 def test_a_claim_on_a_cause_holds_back_anothers_batch_until_it_lapses(world):
     outage(world, 2)
-    desk.claim(Cause.objects.get(), actor=BEN)
-    assert letter_of("r0").held_by == "ben"
-    assert preview().totals["held"] == {"claimed by ben": 2}
-    assert preview(actor=BEN).totals["held"] == {}
+    claims.claim(Cause.objects.get(), actor=BEN)
+    assert letter_of("r0").claimant == "ben"
+    assert held(preview()) == {"claimed by ben": 2}
+    assert held(preview(actor=BEN)) == {}
     with pytest.raises(Conflict, match="ben has claimed"):
-        desk.claim(Cause.objects.get(), actor=ANA)
+        claims.claim(Cause.objects.get(), actor=ANA)
     with time_machine.travel(timezone.now() + timedelta(minutes=31)):
-        assert (letter_of("r0").held_by, preview().totals["held"]) == ("", {})
+        assert (letter_of("r0").claimant, held(preview())) == ("", {})
 
 
 class TestApprovals:
@@ -185,10 +187,10 @@ class TestApprovals:
         own_token, no_user = replace(ANA, via="token t"), replace(BEN, user_id=None)
         for actor in (ANA, own_token, no_user, replace(BEN, role="viewer")):
             with pytest.raises(Forbidden):
-                batches.approve(request.pk, actor=actor, reason="fine")
+                controls.approve(request.pk, actor=actor, reason="fine")
         with pytest.raises(Conflict):
-            batches.resume(request.pk, actor=ANA, reason="a way around")
-        batches.approve(request.pk, actor=BEN, reason="the customer asked")
+            controls.resume(request.pk, actor=ANA, reason="a way around")
+        controls.approve(request.pk, actor=BEN, reason="the customer asked")
         assert work(request) == {"succeeded": 1}
         assert world.effects() == ["charge", "charge", "mail"]
         assert AuditEntry.objects.get(action="letter.replay").detail["approved_by"] == "ben"
@@ -199,10 +201,10 @@ class TestApprovals:
         first = act("replay", "r0")
         edited = act("replay", "r0", payload={"for": "someone else"})
         assert edited.status == "awaiting_approval"
-        batches.approve(edited.pk, actor=BEN, reason="fine")
+        controls.approve(edited.pk, actor=BEN, reason="fine")
         work(edited)
         with pytest.raises(Conflict, match="plan has changed"):
-            batches.approve(first.pk, actor=BEN, reason="fine")
+            controls.approve(first.pk, actor=BEN, reason="fine")
         assert world.effects("mail") == [{"for": "someone else"}]
 
     def test_size_needs_approval_and_a_token_without_a_user_cannot_ask(self, world):
@@ -211,9 +213,9 @@ class TestApprovals:
         assert start("discard").status == "awaiting_approval"
         robot = replace(ANA, name="ci (token)", user_id=None)
         with pytest.raises(Forbidden, match="without a user"):
-            batches.confirm(preview(actor=robot).pk, actor=robot, reason="go")
+            controls.confirm(preview(actor=robot).pk, actor=robot, reason="go")
         with pytest.raises(Forbidden, match="ben's"):
-            batches.confirm(preview(actor=BEN).pk, actor=ANA, reason="go")
+            controls.confirm(preview(actor=BEN).pk, actor=ANA, reason="go")
 
     def test_a_verdict_is_no_way_around_it(self, world):
         world.setup("[approvals]\nsensitive = true", charge={"sensitive": True})

@@ -12,7 +12,7 @@ REFUSED = Rejected("no")
 
 def test_effects_are_undone_in_reverse_and_what_cannot_be_is_named(world):
     world.fail("r", "reserve", "mail", "charge", "pay", how=REFUSED)
-    lines = [(line.step.step_id, line.mark) for line in plan_of("r", "compensate").lines]
+    lines = [(line.step.step_id, line.treatment) for line in plan_of("r", "compensate").lines]
     assert lines == [("charge", "undoes"), ("mail", "stands"), ("reserve", "undoes")]
     act("compensate", "r")
     assert (status_of("r"), letter_of("r").status) == ("compensating", "compensating")

@@ -1,12 +1,15 @@
 import pytest
 
-from deadletters import edits, waves
+from deadletters import edits, stopped_runs
+from deadletters.batches import waves
 from deadletters.models import AuditEntry
-from evidence import Rejected, proof, providers, start_run, workflow
+from deadletters.plans import Options
+from evidence import Rejected, lanes, start_run, workflow
 from evidence.errors import Conflict, Invalid
 from evidence.masking import mask
 from evidence.models import Step
-from tests.support import act, drain, plan_of, resolve, status_of
+from evidence.reconciliation import lookups
+from tests.support import act, drain, letter_of, plan_of, resolve, status_of
 from tests.world import LOST
 
 TOO_MUCH = Rejected("over the limit")
@@ -28,11 +31,11 @@ def test_an_edit_is_sent_once_and_the_original_is_kept_but_never_sent(world, con
         drain()
     else:
         failed_charge(world, {"cents": 1000})
-    changed = edits.diff_of(plan_of("r", payload={"cents": 100}))
+    changed = edits.diff_of(stopped_runs.get(letter_of("r").pk), Options(payload={"cents": 100}))
     assert changed == [" {", '-  "cents": 1000', '+  "cents": 100', " }"]
     act("replay", "r", payload={"cents": 100})
-    for chore in (drain, proof.sweep, providers.release_expired, waves.advance, drain):
-        chore()
+    for job in (drain, lookups.sweep, lanes.release_expired, waves.advance, drain):
+        job()
     assert (world.ledger, status_of("r")) == (
         [("charge", "r:charge:2", {"cents": 100})],
         "succeeded",

@@ -6,7 +6,7 @@ import pytest
 from django.db import connection
 from django.utils import timezone
 
-from deadletters import actions, cases
+from deadletters import actions, stopped_runs
 from deadletters.models import AuditEntry, Letter
 from evidence import Rejected
 from evidence.errors import Conflict, Forbidden, Invalid
@@ -18,7 +18,7 @@ REFUSED = Rejected("no such mailbox")
 
 
 def marks(plan):
-    return [(line.step.step_id, line.mark) for line in plan.lines]
+    return [(line.step.step_id, line.treatment) for line in plan.lines]
 
 
 def test_a_replay_resumes_from_the_checkpoint_under_the_same_key(world):
@@ -129,11 +129,14 @@ def test_a_discard_can_be_taken_back(world):
         "discarded",
         ["charge"],
     )
-    with cases.locked(letter.pk) as case:
-        actions.restore(case, actor=ANA, reason="wrong letter")
+    with stopped_runs.locked(letter.pk) as case:
+        actions.undo_discard(case, actor=ANA, reason="wrong letter")
     assert (status_of("r"), letter_of("r").status) == ("dead", "pending_review")
     # The letter looks as it did, but a page opened before the discard is stale all the same.
-    with pytest.raises(Conflict, match="ana restored it"), cases.locked(letter.pk, letter.version):
+    with (
+        pytest.raises(Conflict, match="ana restored it"),
+        stopped_runs.locked(letter.pk, letter.version),
+    ):
         pass
 
 

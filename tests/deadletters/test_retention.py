@@ -5,12 +5,12 @@ import pytest
 from django.core.management import call_command
 from django.db import IntegrityError
 
-from deadletters import actions, audit, cases, desk, retention
+from deadletters import actions, audit, claims, retention, stopped_runs
 from deadletters.models import AuditEntry, Letter
 from evidence import Rejected
 from evidence.errors import Conflict
 from evidence.models import Attempt, Run, Step
-from tests.support import ANA, act, drain, plan_of, text
+from tests.support import ANA, act, blocked, drain, text
 from tests.world import LOST
 
 NO, DAY = Rejected("no"), 86400
@@ -29,7 +29,7 @@ def names(**which):
 def history(world):
     world.setup(f'retention = {{ payloads = {DAY}, runs = {7 * DAY}, archive = "archive" }}')
     world.start("fine", "mail"), drain()
-    desk.add_note(world.fail("replayed", "mail", how=NO), actor=ANA, text="seen")
+    claims.add_note(world.fail("replayed", "mail", how=NO), actor=ANA, text="seen")
     world.script("mail", NO)
     act("replay", "replayed"), drain(), act("replay", "replayed", payload={"password": "hunter22"})
     drain()
@@ -89,9 +89,9 @@ def test_nothing_goes_if_the_archive_cannot_be_written(history, clock, tmp_path)
 def test_a_restored_letter_without_payloads_cannot_be_replayed(history, clock):
     clock(days=2)
     retention.sweep()
-    with cases.locked(Letter.objects.get(run__run_id="discarded").pk) as case:
-        actions.restore(case, actor=ANA, reason="wanted")
-    assert "dropped this run's payloads" in plan_of("discarded").blocked
+    with stopped_runs.locked(Letter.objects.get(run__run_id="discarded").pk) as case:
+        actions.undo_discard(case, actor=ANA, reason="wanted")
+    assert "dropped this run's payloads" in blocked("discarded")
 
 
 def test_an_attempt_can_lose_its_reply_and_nothing_else(history):
@@ -103,7 +103,7 @@ def test_an_attempt_can_lose_its_reply_and_nothing_else(history):
 
 def test_test_runs_are_marked_everywhere_and_can_be_purged(world, signed_in):
     letter = world.fail("trial", "charge", "mail", how=NO, test=True)
-    desk.claim(letter, actor=ANA)
+    claims.claim(letter, actor=ANA)
     pages = ["/", "/dead-letters/", "/runs/", "/audit/", "/search/?q=trial"]
     for page in [*pages, *(one.get_absolute_url() for one in (letter, letter.run, letter.cause))]:
         assert ">Test</span>" in signed_in().get(page).text, page

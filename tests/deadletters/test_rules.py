@@ -3,8 +3,10 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from deadletters import actions, audit, batches, cases, desk, rules, waves
+from deadletters import actions, audit, claims, stopped_runs
+from deadletters.batches import controls, waves
 from deadletters.models import AuditEntry, Batch, Cause, Letter, Rule
+from deadletters.rules import editing, matching, running
 from evidence import Rejected, Retryable
 from evidence.errors import Conflict, Forbidden
 from evidence.models import Provider, Run
@@ -17,13 +19,13 @@ AT_ONCE = {"condition": "delay", "delay": timedelta(microseconds=1)}
 
 def switched_on(**settings):
     rule = Rule(name=f"rule {Rule.objects.count()}", **settings)
-    rules.save(rule, actor=ANA)
-    rules.switch(rule.pk, on=True, version=rule.version, actor=ANA, reason="safe")
+    editing.save(rule, actor=ANA)
+    editing.switch_on(rule.pk, version=rule.version, actor=ANA, reason="safe")
     return Rule.objects.get(pk=rule.pk)
 
 
 def let_them_work():
-    rules.apply()
+    running.apply()
     while batch := Batch.objects.filter(status="running").first():
         waves.turn(batch.pk)
         drain()
@@ -37,11 +39,11 @@ def test_a_backlog_drains_once_fresh_traffic_shows_a_recovery(world):
     world.outage(8, "charge", "mail", how=BUSY)
     rule = switched_on(provider="mail")
     let_them_work()
-    assert len(pending()) == rules.forecast(rule).waiting == 8
+    assert len(pending()) == running.forecast(rule).waiting == 8
     Provider.objects.update(open_until=None)
     world.start("fresh", "mail")
     drain()
-    assert rules.forecast(rule).totals.calls == {"mail": 8}
+    assert running.forecast(rule).totals.calls == {"mail": 8}
     let_them_work()
     assert (len(world.effects("charge")), len(world.effects("mail")), pending()) == (8, 9, set())
     assert AuditEntry.objects.filter(action="letter.replay", actor="rule 0 (rule)").count() == 8
@@ -89,7 +91,7 @@ def test_without_traffic_one_letter_is_the_trial(world, clock):
 )
 def test_it_takes_only_what_it_matches(world, clock, other):
     cause = world.fail("r", "mail", how=NO).cause
-    same = {name: getattr(cause, name) for name in rules.MATCHES} | AT_ONCE
+    same = {name: getattr(cause, name) for name in matching.MATCHES} | AT_ONCE
     clock(minutes=2)
     switched_on(**same | other)
     let_them_work()
@@ -107,7 +109,7 @@ def test_the_cap_ends_a_loop_even_between_two_rules(world):
     for _ in range(8):
         let_them_work()
     assert len(world.calls) == 1 + 3
-    assert rules.forecast(rule).totals.held == {"by the cap": 1}
+    assert running.forecast(rule).totals.held_in_words == {"by the cap": 1}
 
 
 @pytest.mark.parametrize("action", ["replay", "discard"])
@@ -117,8 +119,8 @@ def test_it_leaves_doubt_and_what_a_person_has_decided(world, action):
     resolve("held", "accepted", then="hold", result={"id": "1"})
     restored = world.fail("restored", "mail", how=NO)
     act("discard", "restored")
-    with cases.locked(restored.pk) as case:
-        actions.restore(case, actor=BEN, reason="wanted after all")
+    with stopped_runs.locked(restored.pk) as case:
+        actions.undo_discard(case, actor=BEN, reason="wanted after all")
     switched_on(**AT_ONCE, action=action)
     let_them_work()
     assert pending() == {"doubt", "held", "restored"} and not Batch.objects.exists()
@@ -136,7 +138,7 @@ def test_it_discards_an_expired_run_only_if_no_effect_stands(world):
 
 def test_it_skips_a_claimed_cause_until_the_claim_lapses(world, clock):
     world.fail("r", "mail", how=NO)
-    desk.claim(Cause.objects.get(), actor=BEN)
+    claims.claim(Cause.objects.get(), actor=BEN)
     switched_on(**AT_ONCE)
     let_them_work()
     assert pending() == {"r"}
@@ -152,9 +154,9 @@ def test_it_asks_for_approval_and_its_owner_cannot_give_it(world):
     let_them_work(), let_them_work()
     asked = Batch.objects.get(status="awaiting_approval")
     with pytest.raises(Forbidden):
-        batches.approve(asked.pk, actor=ANA, reason="mine")
+        controls.approve(asked.pk, actor=ANA, reason="mine")
     assert world.effects() == []
-    batches.approve(asked.pk, actor=BEN, reason="fine")
+    controls.approve(asked.pk, actor=BEN, reason="fine")
     let_them_work()
     assert world.effects() == ["charge"]
 
@@ -162,7 +164,7 @@ def test_it_asks_for_approval_and_its_owner_cannot_give_it(world):
 def test_an_edited_charge_is_made_once(world):
     world.fail("r", "charge", how=NO)
     switched_on(**AT_ONCE)
-    rules.apply()  # its batch is frozen before the edit
+    running.apply()  # its batch is frozen before the edit
     act("replay", "r", payload={"cents": 100})
     drain(), let_them_work(), let_them_work()
     assert world.effects("charge") == [{"cents": 100}]
@@ -171,8 +173,8 @@ def test_an_edited_charge_is_made_once(world):
 def test_stopping_its_batch_switches_it_off(world):
     world.fail("r", "mail", how=NO)
     switched_on(**AT_ONCE)
-    rules.apply()
-    batches.stop(Batch.objects.get().pk, actor=BEN, reason="not now")
+    running.apply()
+    controls.stop(Batch.objects.get().pk, actor=BEN, reason="not now")
     let_them_work()
     assert letter_of("r").pending and not Rule.objects.get().enabled
 
@@ -202,7 +204,7 @@ def test_it_is_managed_on_its_page_and_switched_on_only_as_shown(world, signed_i
     assert client.post(f"{address}control/", on | {"version": 1}).status_code == 409
     client.post(f"{address}control/", on | {"version": 2})
     with pytest.raises(Conflict, match="already on"):
-        rules.switch(Rule.objects.get().pk, on=True, version=2, actor=BEN, reason="again")
+        editing.switch_on(Rule.objects.get().pk, version=2, actor=BEN, reason="again")
     client.post(f"{address}control/", {"do": "remove", "reason": "done"})
     done = AuditEntry.objects.filter(actor="ana").order_by("pk").values_list("action", flat=True)
     assert list(done) == ["rule.add", "rule.change", "rule.on", "rule.remove"]

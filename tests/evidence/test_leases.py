@@ -8,11 +8,11 @@ from django.db import OperationalError, connection, transaction
 
 from deadletters.models import Letter
 from evidence import Rejected, Retryable, start_run, workflow
-from evidence.engine import statements
-from evidence.engine.flight import Halt
-from evidence.engine.worker import fly
+from evidence.engine.executor import Halt
+from evidence.engine.kinds import carry
 from evidence.errors import Conflict
 from evidence.models import Attempt, Event, Provider, Run
+from evidence.transitions import attempts, statements
 from tests.faults.mishaps import Stall, claim, crash, in_thread, lapse, pass_deadlines, working
 from tests.support import act, drain, letter_of, resolve, status_of, step_of, until
 
@@ -61,14 +61,14 @@ def test_a_worker_that_lost_its_lease_makes_no_call(world):
     (stale,) = claim()
     lapse()
     (fresh,) = claim()
-    fly(stale)
+    carry(stale)
     assert world.calls == []
-    fly(fresh)
+    carry(fresh)
     assert (status_of("r"), world.effects()) == ("succeeded", ["charge"])
 
 
 def test_a_worker_frozen_past_its_deadline_does_not_send(world, monkeypatch):
-    begin = statements.begin
+    begin = attempts.begin
 
     def freeze(*arguments, **options):
         begun = begin(*arguments, **options)
@@ -76,7 +76,7 @@ def test_a_worker_frozen_past_its_deadline_does_not_send(world, monkeypatch):
         return begun
 
     world.setup(charge={"timeout": 0.2, "max_attempts": 1})
-    monkeypatch.setattr(statements, "begin", freeze)
+    monkeypatch.setattr(attempts, "begin", freeze)
     world.start("r", "charge")
     drain()
     assert (letter_of("r").error_code, letter_of("r").doubt, world.calls) == ("not_sent", False, [])
@@ -125,12 +125,12 @@ def test_a_slow_call_keeps_its_lease_and_stopping_waits_for_it(world):
 def test_a_worker_frozen_inside_a_transaction_loses_its_locks(world):
     world.setup("[engine]\nlease = 1")
     world.start("r", "charge")
-    (flight,) = claim()
+    (executor,) = claim()
     inside, gate = threading.Event(), threading.Event()
 
     def freeze():
         with suppress(Halt):
-            flight.commit(lambda: (inside.set(), gate.wait(60), Run.objects.update(subject="x")))
+            executor.commit(lambda: (inside.set(), gate.wait(60), Run.objects.update(subject="x")))
 
     frozen = in_thread(freeze)
     until(inside.is_set)
@@ -144,7 +144,7 @@ def test_a_worker_frozen_inside_a_transaction_loses_its_locks(world):
 def failing_commit(monkeypatch, number, *, applied):
     """The engine's commit of that number raises, after taking effect or instead of it."""
     commits = []
-    execute, commit = statements._execute, connection.commit
+    execute, commit = statements.execute, connection.commit
 
     def counted(write):
         commits.append(1)
@@ -160,7 +160,7 @@ def failing_commit(monkeypatch, number, *, applied):
         return counted(lambda: execute(text, **values))
 
     with monkeypatch.context() as patch:
-        patch.setattr(statements, "_execute", statement)
+        patch.setattr(statements, "execute", statement)
         patch.setattr(transaction.get_connection(), "commit", lambda: counted(commit))
         yield commits
 
@@ -179,8 +179,8 @@ def test_any_one_commit_may_fail_and_change_nothing(world, monkeypatch, applied,
         with failing_commit(monkeypatch, number, applied=applied) as commits:
             drain()
         assert len(commits) >= 8
-        attempts = Attempt.objects.filter(step__run__run_id=run_id).order_by("pk")
-        outcomes = list(attempts.values_list("outcome", flat=True))
+        made = Attempt.objects.filter(step__run__run_id=run_id).order_by("pk")
+        outcomes = list(made.values_list("outcome", flat=True))
         assert outcomes == ["accepted", "retryable", "accepted", "rejected"], number
         assert (len(world.calls), Letter.objects.count()) == (4 * number, number)
     assert not Event.objects.exists()

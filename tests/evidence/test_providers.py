@@ -7,7 +7,7 @@ from django.db.models.functions import Now
 from django.utils import timezone
 
 from deadletters.models import Letter
-from evidence import Rejected, Retryable, providers
+from evidence import Rejected, Retryable, lanes, providers
 from evidence.models import Attempt, Provider, Run
 from tests.faults.mishaps import Stall, crash, working
 from tests.support import drain, letter_of, status_of, step_of, until
@@ -138,7 +138,7 @@ def test_a_run_expires_while_its_provider_is_paused(world):
     world.start("r", "mail")
     drain()
     Run.objects.update(expires_at=timezone.now())
-    providers.release_expired()
+    lanes.release_expired()
     drain()
     assert (letter_of("r").reason, world.calls) == ("expired", [])
 

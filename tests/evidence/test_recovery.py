@@ -6,8 +6,10 @@ import pytest
 from django.core.management import call_command
 from django.utils import timezone
 
-from deadletters import desk, rules
+from deadletters import recovery
 from deadletters.models import AuditEntry, Rule
+from deadletters.providers import resume
+from deadletters.rules import editing
 from evidence import Rejected, providers
 from evidence.catalog import catalog
 from evidence.errors import ConfigError
@@ -16,16 +18,16 @@ from tests.support import ANA, act, drain, letter_of, plan_of, resolve, status_o
 
 
 def hold_and_resume():
-    desk.hold(actor=ANA, reason="restored")
+    recovery.pause_everything(actor=ANA, reason="restored")
     for name in catalog().providers:
-        desk.set_paused(name, False, actor=ANA, reason="checked")
+        resume(name, actor=ANA, reason="checked")
 
 
 def test_a_hold_lets_nothing_go_out(world):
     world.start("r", "draft", "charge")
-    rules.save(Rule(name="all"), actor=ANA)
+    editing.save(Rule(name="all"), actor=ANA)
     Rule.objects.update(enabled=True)
-    assert desk.hold(actor=ANA, reason="restored") == 1
+    assert recovery.pause_everything(actor=ANA, reason="restored") == 1
     drain()
     assert world.calls == []
     assert all(state.row.paused for state in providers.states().values())
@@ -54,12 +56,12 @@ def test_a_letter_may_have_been_replayed_since_the_backup(world, signed_in):
     letter = world.fail("r", "charge", how=Rejected("No."))
     hold_and_resume()
     assert "was restored" in text(signed_in().get(letter.get_absolute_url()))
-    assert [line.mark for line in plan_of("r").lines] == ["may_have_run"]
+    assert [line.treatment for line in plan_of("r").lines] == ["may_have_run"]
     act("replay", "r")
     drain()
     assert letter_of("r").doubt and world.effects() == []
     resolve("r", "rejected")
-    assert [line.mark for line in plan_of("r").lines] == ["runs"]
+    assert [line.treatment for line in plan_of("r").lines] == ["runs"]
 
 
 @pytest.mark.parametrize("command", [["hold"], ["restore", "nixie.dump"]])

@@ -11,12 +11,13 @@ from django.utils import timezone
 from pydantic import BaseModel, SecretStr
 
 from evidence import Rejected, Retryable, catalog, start_run
-from evidence.engine.worker import Worker, fly
+from evidence.engine.kinds import carry
+from evidence.engine.worker import Worker
 from evidence.errors import Conflict
 from evidence.models import Run, Step
 from evidence.receipts import Outcome, Receipt
 from evidence.requests import StepRequest
-from evidence.runs import add_step, close_run
+from evidence.submissions import add_step, close_run
 from evidence.tools.python import PythonTool
 from tests.faults.mishaps import Stall, claim, crash, working
 from tests.support import act, drain, letter_of, plan_of, resolve, status_of, step_of, until
@@ -40,7 +41,7 @@ def replay(**options):
 
 
 def marks(**options):
-    return [(line.step.step_id, line.mark) for line in plan_of("r", **options).lines]
+    return [(line.step.step_id, line.treatment) for line in plan_of("r", **options).lines]
 
 
 def renewal(run, _):
@@ -221,9 +222,9 @@ def test_the_result_that_a_person_gives_reaches_the_code(world):
 def test_a_deploy_between_two_steps_leaves_the_new_code_free(world):
     deploy(lambda run, _: [run.step("charge", "charge", {}), run.step("mail", "mail", {"v": 1})])
     start_run("r", "flow")
-    (flight,) = claim()
-    world.script("charge", flight.draining.set)
-    fly(flight)
+    (executor,) = claim()
+    world.script("charge", executor._draining.set)
+    carry(executor)
     deploy(lambda run, _: [run.step("charge", "charge", {}), run.step("mail", "mail", {"v": 2})])
     drain()
     assert (status_of("r"), world.effects("mail")) == ("succeeded", [{"v": 2}])
@@ -297,9 +298,9 @@ def test_an_idle_run_is_abandoned_unless_its_agent_returns_in_time(world, meanwh
     world.start("r", "charge", open=True)
     drain()
     Run.objects.update(due_at=Now())
-    (flight,) = Worker(1).claim("", 1)
+    (executor,) = Worker(1).claim("", 1)
     meanwhile()
-    fly(flight)
+    carry(executor)
     drain()
     assert (status_of("r"), "mail" in world.effects()) == (status, status == "running")
     assert status != "dead" or letter_of("r").reason == "abandoned"

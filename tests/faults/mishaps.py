@@ -9,9 +9,10 @@ from django.db import connection
 from django.db.models.functions import Now
 from django.utils import timezone
 
-from evidence.engine import calls
-from evidence.engine.flight import Halt
-from evidence.engine.worker import Worker, fly
+from evidence import calls
+from evidence.engine.executor import Halt
+from evidence.engine.kinds import carry
+from evidence.engine.worker import Worker
 from evidence.models import Run, Step
 from tests.support import until
 
@@ -43,8 +44,8 @@ def crash(at=None, *, sent=True):
         raise Halt
 
     with mock.patch.object(calls, "call_tool", call):
-        for flight in claim():
-            fly(flight)
+        for executor in claim():
+            carry(executor)
     lapse()
 
 
@@ -66,8 +67,8 @@ class Stall:
     def __init__(self, world, name):
         self._inside, self._gate, self._error = threading.Event(), threading.Event(), None
         world.script(name, self._hang)
-        (flight,) = claim()
-        self._thread = in_thread(fly, flight)
+        (executor,) = claim()
+        self._thread = in_thread(carry, executor)
         until(self._inside.is_set)
 
     def wake(self, error=None):

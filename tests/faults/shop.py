@@ -11,13 +11,13 @@ if os.environ.get("CAMPAIGN_GUARD_OFF"):  # resend whatever may have happened, a
     policy.may_send = lambda *_: True
 
 if os.environ.get("CAMPAIGN_ENGINE_BUG"):  # it harms no run, so the ledger cannot show it
-    real_fly = worker.fly
+    real_carry = worker.carry
 
-    def fly_and_fail(flight):
-        real_fly(flight)
+    def carry_and_fail(executor):
+        real_carry(executor)
         raise RuntimeError("A bug in the engine")
 
-    worker.fly = fly_and_fail
+    worker.carry = carry_and_fail
 
 
 def payload(step, run_id):

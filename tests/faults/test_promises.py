@@ -13,7 +13,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from deadletters import actions, audit, cases
+from deadletters import actions, audit, stopped_runs
 from deadletters.models import OPEN, AuditEntry, Letter
 from deadletters.outside import records
 from evidence import Rejected, Retryable, Unknown, start_run, workflow
@@ -78,8 +78,8 @@ class Desk(RuleBasedStateMachine):
 
     @rule()
     def restore(self):
-        with suppress(Refusal), cases.locked(letter_of("r").pk) as case:
-            actions.restore(case, actor=ANA, reason="too soon")
+        with suppress(Refusal), stopped_runs.locked(letter_of("r").pk) as case:
+            actions.undo_discard(case, actor=ANA, reason="too soon")
             self.interventions += 1
 
     @rule(then=st.sampled_from(["continue", "hold"]))

@@ -5,8 +5,8 @@ from datetime import timedelta
 from django.utils.timezone import now
 
 from dashboard.models import Report, Schedule
-from deadletters import rules
 from deadletters.models import Letter, Rule
+from deadletters.rules import editing
 from evidence import start_run
 from evidence.models import Run
 from tests.servers import Reply
@@ -36,8 +36,8 @@ def test_an_outage_alerts_once_and_drains_with_no_click(
         breaker_threshold = 3
         breaker_cooldown = 1
     """)
-    rules.save(rule := Rule(name="When it is back", provider="text"), actor=ANA)
-    rules.switch(rule.pk, on=True, version=1, actor=ANA, reason="safe")
+    editing.save(rule := Rule(name="When it is back", provider="text"), actor=ANA)
+    editing.switch_on(rule.pk, version=1, actor=ANA, reason="safe")
     Schedule.objects.create(
         name="Missed", cron="0 0 1 1 *", reported_until=now() - timedelta(days=367)
     )

@@ -5,7 +5,7 @@ from typing import Any
 from django.core.management import BaseCommand
 
 from dashboard.access.accounts import COMMAND_LINE
-from deadletters import desk
+from deadletters.recovery import pause_everything
 from evidence import recovery
 
 
@@ -17,7 +17,9 @@ class Command(BaseCommand):
 
     def handle(self, **_: Any) -> None:
         """Hold everything, and say what a person must resume."""
-        runs = desk.hold(actor=COMMAND_LINE, reason="The database was restored from a backup.")
+        runs = pause_everything(
+            actor=COMMAND_LINE, reason="The database was restored from a backup."
+        )
         self.stdout.write(f"Runs that may have gone on since the backup: {runs:,}.")
         self.stdout.write(f"Paused: {', '.join(recovery.providers_to_pause())}, and all batches.")
         self.stdout.write("Rules are off. Resume each on its page.")

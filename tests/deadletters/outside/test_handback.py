@@ -1,16 +1,19 @@
 import pytest
 from standardwebhooks import Webhook
 
-from deadletters import actions, audit, batches, cases, rules, waves
+from deadletters import actions, audit, stopped_runs
+from deadletters.batches import controls, previews, waves
+from deadletters.blockers import Blocker, Code
 from deadletters.models import Letter
 from deadletters.outside import handback
 from deadletters.plans import Options
+from deadletters.rules import running
 from evidence import start_run
 from evidence.catalog import catalog
 from evidence.errors import ConfigError
 from tests.deadletters.test_rules import AT_ONCE, let_them_work, switched_on
 from tests.servers import DROP, Reply
-from tests.support import ANA, act, drain, letter_of, plan_of, resolve, text
+from tests.support import ANA, act, blocked, drain, held, letter_of, plan_of, resolve, text
 
 SECRET = "whsec_MfKQ9r8GKYqrTwjUPD8ILPZIo2LaLaSw"
 PAYLOAD = {"id": 9007199254740993, "odd": "\x00\ud800", "password": "hunter22"}
@@ -56,7 +59,7 @@ def source(web_server, api, configure, monkeypatch):
 
 
 def marks(**options):
-    return {line.step.step_id: line.mark for line in plan_of("t", **options).lines}
+    return {line.step.step_id: line.treatment for line in plan_of("t", **options).lines}
 
 
 def test_a_replay_is_a_signed_call_and_is_not_success(source, signed_in):
@@ -96,7 +99,7 @@ def test_a_lost_reply_is_doubt_until_the_source_reports(source):
     act("replay", "t"), drain()
     doubt = letter_of("t")
     assert (doubt.doubt, doubt.completed_steps, len(source.calls)) == (True, ["charge"], 1)
-    assert plan_of("t").blocked
+    assert blocked("t")
     assert source.succeeds() == "succeeded" and letter_of("t").status == "resolved"
 
 
@@ -138,7 +141,7 @@ def test_a_promised_report_that_never_comes_is_doubt(source, clock, signed_in, t
 
 def test_doubt_in_a_record_is_settled_before_anything_goes_back(source):
     source.fails(unknown=["mail", "text"])
-    assert plan_of("t").blocked and plan_of("t", "compensate").blocked
+    assert blocked("t") and blocked("t", "compensate")
     resolve("t", "accepted"), resolve("t", "rejected"), drain()
     assert letter_of("t").pending and not source.calls
     act("replay", "t"), drain()
@@ -157,7 +160,7 @@ def test_a_replay_can_start_earlier_and_carry_an_edit(source):
     act("replay", "t", from_step="b", plan_hash=plan_of("t", from_step="b").hash), drain()
     assert source.calls[0]["executionTrace"] == {"completedSteps": ["a"], "lastCheckpoint": "a"}
     source.fails(payloadProblem="It was cut short.")
-    assert "cannot be sent as it stands. It was cut short." in plan_of("t").blocked
+    assert "cannot be sent as it stands. It was cut short." in blocked("t")
     source.server.script(Reply(400))
     act("replay", "t", payload={"id": 1, "password": "[masked]"}), drain()
     act("replay", "t"), drain()
@@ -167,7 +170,7 @@ def test_a_replay_can_start_earlier_and_carry_an_edit(source):
 
 def test_a_mask_from_an_export_is_never_sent(source):
     source.fails(originalPayload={"password": "[masked]"})
-    assert "in place of a secret" in plan_of("t").blocked
+    assert "in place of a secret" in blocked("t")
 
 
 def test_a_compensation_is_a_call_too_and_resumes_after_a_failure(source):
@@ -190,10 +193,10 @@ def test_a_compensation_that_was_under_way_elsewhere_returns_as_doubt(source, cl
 
 
 def batch(**options):
-    made = batches.preview(
+    made = previews.preview(
         "replay", Letter.objects.all(), actor=ANA, scope="", options=Options(**options)
     )
-    return batches.confirm(made.pk, actor=ANA, reason="mended") if made.totals["letters"] else made
+    return controls.confirm(made.pk, actor=ANA, reason="mended") if made.totals["letters"] else made
 
 
 def test_waves_wait_for_reports(source):
@@ -211,20 +214,21 @@ def test_waves_wait_for_reports(source):
     source.succeeds()
     assert turns() == 6
     source.fails("t1")
-    assert (turns(), batches.find(pk).status) == (6, "halted")
+    assert (turns(), controls.find(pk).status) == (6, "halted")
 
 
 def test_an_unknown_trace_may_repeat_so_batches_ask_and_rules_leave_it(source):
     source.fails(done=None)
     assert marks() == {"(replay)": "may_repeat"}
-    assert batch().totals["held"] == {batches.UNTRACED: 1}
+    assert held(batch()) == {"as the trace is not known": 1}
     rule = switched_on(**AT_ONCE, cap=2)
     switched_on(**AT_ONCE, action="discard", workflow="")
     let_them_work()
-    assert rules.forecast(rule).totals.held == {batches.UNTRACED: 1} and letter_of("t").pending
+    assert running.forecast(rule).totals.held == {Blocker(Code.UNTRACED): 1}
+    assert letter_of("t").pending
     asked = batch(may_repeat=True)
     let_them_work()
-    assert (asked.totals["repeats"], batches.progress(asked)["handed_back"]) == (1, 1)
+    assert (asked.totals["repeats"], controls.progress(asked)["handed_back"]) == (1, 1)
     assert "completedSteps" not in source.calls[0]["executionTrace"]
 
 
@@ -247,8 +251,8 @@ def test_an_agent_cannot_call_a_source(source):
 def test_a_discarded_letter_can_be_restored(source):
     letter = source.fails()
     act("discard", "t")
-    with cases.locked(letter.pk) as case:
-        actions.restore(case, actor=ANA, reason="wanted")
+    with stopped_runs.locked(letter.pk) as case:
+        actions.undo_discard(case, actor=ANA, reason="wanted")
     assert source.fails() == letter
 
 

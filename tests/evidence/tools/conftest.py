@@ -5,8 +5,8 @@ import time
 import pytest
 import trustme
 
+from evidence.calls import call_tool
 from evidence.catalog import catalog
-from evidence.engine.calls import call_tool
 from evidence.tools.base import Call
 
 MAIL = {"to": "ana@example.com", "subject": "Renewed", "body": "Thank you."}

@@ -9,9 +9,10 @@ import pytest
 from svix.webhooks import Webhook
 
 from deadletters.models import AuditEntry
-from evidence import proof, start_run
+from evidence import start_run
 from evidence.errors import ConfigError
 from evidence.models import Event
+from evidence.reconciliation import lookups
 from tests.evidence.tools.conftest import MAIL, call
 from tests.servers import DROP, HANG, Reply, closed_port
 from tests.support import drain, letter_of, resolve, status_of, step_of
@@ -160,7 +161,7 @@ def test_postmarks_search_ends_a_doubt_and_a_miss_does_not(db, mailer, web_serve
     for metadata in ({"nixie": "another"}, ours):
         assert status_of("r") == "dead"
         web_server.script(Reply(200, {"Messages": [{"MessageID": "m7", "Metadata": metadata}]}))
-        proof.ask_provider(step)
+        lookups.ask_provider(step)
         drain()
     assert parse_qs(urlsplit(web_server.requests[1].path).query)["metadata_nixie"] == [
         ours["nixie"]
@@ -228,7 +229,7 @@ def test_events_may_come_early_and_out_of_order(db, mailer, client):
         notify(client, "resend", kind, at=f"2099-01-01T10:0{minute}:00Z")
     step = send()
     notify(client, "resend", "suppressed", at="2099-01-01T10:02:00Z")
-    proof.sweep()
+    lookups.sweep()
     assert [event.kind for event in step.events.all()] == ["deferred", "bounced", "complained"]
     assert step_of("r", "mail").status == "accepted"
 

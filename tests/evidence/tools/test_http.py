@@ -5,8 +5,9 @@ from email.utils import format_datetime
 import pytest
 from django.utils import timezone
 
-from evidence import Retryable, proof, start_run
+from evidence import Retryable, start_run
 from evidence.errors import ConfigError
+from evidence.reconciliation import lookups
 from tests.evidence.tools.conftest import call, context
 from tests.servers import DROP, HANG, Reply, WebServer, closed_port
 from tests.support import act, drain, letter_of, status_of, step_of
@@ -145,7 +146,7 @@ def test_only_a_record_of_the_step_ends_its_doubt(db, http, web_server, reply, f
     http(lookup_url=web_server.url + "/c?key={key}", lookup_match={"status": "paid"})
     web_server.script(DROP, reply)
     charge()
-    proof.sweep()
+    lookups.sweep()
     drain()
     assert [request.path for request in web_server.requests] == ["/c", "/c?key=r%3Acharge"]
     assert status_of("r") == ("succeeded" if found else "dead")

@@ -1,0 +1,126 @@
+"""What a letter's page offers an operator to do, and what it advises."""
+
+from typing import Any
+
+from django.http import QueryDict
+
+from dashboard.views import forms
+from deadletters import causes, doubts, edits, plans, wording
+from deadletters.blockers import Blocker, Code
+from deadletters.kinds import StoppedRun
+from deadletters.models import BatchAction, BatchStatus, ItemState
+from deadletters.plans import Options
+from evidence import calls, providers
+from evidence.catalog import catalog
+from evidence.errors import Invalid
+from evidence.masking import mask
+from evidence.models import Step, StopReason
+from evidence.reconciliation import lookups
+from evidence.tools.base import Tool
+
+STARTS_OFFERED = 200
+EDITABLE_CHARACTERS = 200_000
+
+# No choice in the replay form gets past these.
+_FINAL = (Code.DOUBT, Code.EMPTIED, Code.NO_SOURCE)
+
+
+def offered(stopped: StoppedRun, typed: QueryDict, *, tried: str) -> dict[str, Any]:
+    """The context of the forms. `tried` is the action that was just refused, if one was."""
+    replay_blocker = _final_replay_blocker(stopped)
+    suggested, advice = _suggestion(stopped, replay_blocker)
+    requests = stopped.letter.batch_items.filter(
+        batch__status=BatchStatus.AWAITING_APPROVAL, state=ItemState.WAITING
+    )
+    return {
+        "advice": advice,
+        "opened": tried or suggested,
+        "requests": [item.batch for item in requests.select_related("batch")],
+        "doubt": stopped.first_doubt and _verdict_form(stopped, stopped.first_doubt),
+        "replay_blocker": replay_blocker,
+        "starts": [step for step in stopped.forward if step.accepted][-STARTS_OFFERED:],
+        "ask_again": stopped.step_to_ask_again(),
+        "compensation": stopped.plan(BatchAction.COMPENSATE),
+        "discard": stopped.plan(BatchAction.DISCARD),
+        **_edit_form(stopped, typed),
+        **replay_plan(stopped, typed),
+    }
+
+
+def replay_plan(stopped: StoppedRun, typed: QueryDict) -> dict[str, Any]:
+    """The plan for what the replay form holds; or the plain one, with what is wrong in the form."""
+    try:
+        options = edits.checked(stopped, forms.options(typed))
+        plan = stopped.plan(BatchAction.REPLAY, options)
+    except Invalid as error:
+        return {"plan": stopped.plan(BatchAction.REPLAY), "plan_error": str(error)}
+    return {"plan": plan, "diff": edits.diff_of(stopped, options)}
+
+
+def _final_replay_blocker(stopped: StoppedRun) -> Blocker | None:
+    blocker = stopped.plan(BatchAction.REPLAY, Options(resend=True)).blocker
+    if blocker and blocker.code in _FINAL:
+        return blocker
+    return None
+
+
+def _suggestion(stopped: StoppedRun, replay_blocker: Blocker | None) -> tuple[str, str]:
+    """The action whose form is open, and the advice above it."""
+    letter = stopped.letter
+    if stopped.doubts:
+        return "resolve", causes.ADVICE[StopReason.UNKNOWN_OUTCOME]
+    if replay_blocker and replay_blocker.code == Code.NO_SOURCE:
+        return "replay", "Deal with it in the system that it came from, then discard it here."
+    if stopped.undoing:
+        return "compensate", "Finish the compensation. Nothing is undone twice."
+    if letter.reason == StopReason.UNKNOWN_OUTCOME:
+        settled = "The doubt is settled. Replay to go on, or compensate to undo what was done."
+        return "replay", settled
+    return "replay", causes.advice(letter.cause, letter.created_at, providers.states())
+
+
+def _edit_form(stopped: StoppedRun, typed: QueryDict) -> dict[str, Any]:
+    step = stopped.editable_step()
+    if step is None:
+        return {}
+    payload = edits.pretty(mask(step.payload))
+    if len(payload) > EDITABLE_CHARACTERS:
+        return {}
+    return {"editable": step, "payload": typed.get("payload", payload)}
+
+
+def _verdict_form(stopped: StoppedRun, step: Step) -> dict[str, Any]:
+    tool = catalog().tools.get(step.tool)
+    go_on_blocker = stopped.go_on_blocker(step)
+    return {
+        "step": step,
+        "terms": _search_terms(step, tool) | stopped.search_terms(),
+        "goes_on": stopped.verdict_can_resume(step),
+        "can_ask": lookups.can_ask(step),
+        "safe_until": plans.resend_safe_until(step),
+        "too_early": doubts.rejection_blocker(step),
+        "cannot_continue": go_on_blocker and wording.cannot_go_on(go_on_blocker),
+        "schema": tool and tool.output_schema and edits.pretty(tool.output_schema),
+        "undo": plans.undo_tool(step),
+        "id_suffices": hasattr(tool, "id_field"),
+        "needs_result": _needs_result(step, tool),
+    }
+
+
+def _search_terms(step: Step, tool: Tool | None) -> dict[str, str]:
+    if tool is None:
+        return {}
+    terms = tool.search_terms(step.payload, calls.context(step, tool))
+    masked_terms, _ = mask([terms, step.payload])  # together, as a term may quote a secret
+    return masked_terms
+
+
+def _needs_result(step: Step, tool: Tool | None) -> bool:
+    """Whether an undo or the output schema needs the provider's answer."""
+    if tool is None:
+        return False
+    try:
+        tool.check_result(None)
+    except ValueError:
+        return True
+    return bool(plans.undo_tool(step))

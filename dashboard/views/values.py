@@ -1,0 +1,62 @@
+"""Payloads and results as pages show them: bounded, and with their secrets masked."""
+
+from itertools import islice
+from typing import Any
+
+from deadletters.edits import pretty
+from evidence.masking import mask
+from evidence.values import storable_text
+
+GIST_FIELDS = 3
+
+
+def shown(value: Any) -> str:
+    """One value as text."""
+    [preview] = previews([value])
+    return text(preview)
+
+
+def previews(values: list[Any]) -> list[Any]:
+    """Cut generously, masked together, then cut to size, so that no half of a secret shows."""
+    masked = mask([_clip(value, longest=16_000) for value in values])
+    return [_clip(value, longest=4000) for value in masked]
+
+
+def text(preview: Any) -> str:
+    """A preview as indented JSON."""
+    return storable_text(pretty(preview), 30_000)
+
+
+def gist(payload: Any) -> str:
+    """A line that says which mail, or which charge."""
+    if isinstance(payload, dict) and payload.keys() == {"payload", "result"}:  # an undo
+        payload = payload["payload"]
+    if not isinstance(payload, dict):
+        return ""
+    parts = []
+    for key, value in payload.items():
+        if isinstance(value, list):
+            value = ", ".join(str(item) for item in value)
+        if value in (None, "") or isinstance(value, dict) or key in ("body", "html"):
+            continue
+        parts.append(f"{storable_text(key, 30)} {storable_text(str(value), 60)}")
+    return " · ".join(parts[:GIST_FIELDS])
+
+
+def _clip(value: Any, *, longest: int, most: int = 200) -> Any:
+    """With at most `longest` characters in a string, and `most` parts at the top."""
+    fewer = max(most // 2, 10)
+    if isinstance(value, dict):
+        kept = islice(value.items(), most)
+        fields = {key: _clip(part, longest=longest, most=fewer) for key, part in kept}
+        if len(value) > most:
+            fields["…"] = "more keys"
+        return fields
+    if isinstance(value, list):
+        items = [_clip(part, longest=longest, most=fewer) for part in value[:most]]
+        if len(value) > most:
+            items.append("… more")
+        return items
+    if isinstance(value, str) and len(value) > longest:
+        return value[:longest] + "… (cut short)"
+    return value

@@ -1,0 +1,198 @@
+"""How operators steer a batch: confirm, approve, pause, resume and stop."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from django.db.models import Count, QuerySet
+from django.utils import timezone
+
+from deadletters import audit, stopped_runs, wording
+from deadletters.actions import Planned
+from deadletters.batches.totals import Totals
+from deadletters.blockers import Blocker, Code
+from deadletters.models import (
+    UNENDED,
+    Batch,
+    BatchAction,
+    BatchItem,
+    BatchStatus,
+    ItemState,
+    Letter,
+    Rule,
+)
+from deadletters.plans import Options
+from evidence.access import Actor
+from evidence.errors import Conflict, Forbidden, Invalid, NotFound
+
+MIN_RATE = 0.01
+MAX_RATE = 1000.0
+_NO_PERSON = "This needs approval, and a token without a user cannot take part in approvals."
+
+
+def find(batch_id: int, *, lock: bool = False) -> Batch:
+    """One batch, or NotFound."""
+    batches = Batch.objects.filter(pk=batch_id)
+    if lock:
+        batches = batches.select_for_update(no_key=True)
+    if batch := batches.first():
+        return batch
+    raise NotFound(f"There is no batch {batch_id}.")
+
+
+def progress(batch: Batch) -> dict[str, int]:
+    """How many of its letters are in each state."""
+    counts = dict(batch.items.values_list("state").annotate(Count("pk")))
+    return {state: counts.get(state, 0) for state in ItemState.values}
+
+
+def only_plan(batch: Batch) -> Planned | None:
+    """For a batch of one letter, that letter's plan as it is now."""
+    letter_ids = list(batch.items.values_list("letter", flat=True)[:2])
+    if len(letter_ids) != 1:
+        return None
+    stopped = stopped_runs.get(letter_ids[0])
+    try:
+        return Planned(stopped, stopped.plan(batch.action, Options(**batch.options)))
+    except Invalid:  # the step that it was to start from is gone
+        return Planned(stopped, stopped.plan(BatchAction.DISCARD))
+
+
+def note_of(item: BatchItem) -> str:
+    """Why the batch left this letter alone, in words, if it did."""
+    if item.state == ItemState.HELD:
+        return wording.held_back(Blocker.from_json(item.blocker))
+    return item.refusal
+
+
+def confirm(batch_id: int, *, actor: Actor, reason: str, rate: float | None = None) -> Batch:
+    """Start a previewed batch or, where that needs one, ask for a second operator."""
+    with _locked(batch_id, actor, BatchStatus.PREVIEW) as batch:
+        totals = Totals.from_json(batch.totals)
+        if actor.name != batch.owner or actor.user_id != batch.owner_user_id:
+            raise Forbidden(f"This preview is {batch.owner}'s. Make your own.")
+        if not totals.letters:
+            raise Conflict("Every letter in this batch is held back.")
+        if rate is not None and not MIN_RATE <= rate <= MAX_RATE:
+            raise Invalid("rate", f"must be from {MIN_RATE} to {MAX_RATE:,.0f} letters a second")
+        batch.reason = audit.checked_reason(reason)
+        batch.rate = rate or batch.rate
+        if approval := totals.needs_approval:
+            _request_approval(batch, actor, approval)
+        else:
+            _start(batch, actor, "start", batch.reason)
+    return batch
+
+
+def approve(batch_id: int, *, actor: Actor, reason: str) -> Batch:
+    """Start a batch that another operator has asked for."""
+    with _locked(batch_id, actor, BatchStatus.AWAITING_APPROVAL) as batch:
+        if why_not := cannot_approve(batch, actor):
+            raise Forbidden(why_not)
+        reason = audit.checked_reason(reason)
+        planned = only_plan(batch)
+        if planned and planned.plan.hash != batch.items.get().plan_hash:
+            changed = "The plan has changed, and must be asked for again."
+            words = wording.with_last_action(changed, planned.plan.letter)
+            raise wording.Blocked(Blocker(Code.PLAN_CHANGED), words)
+        batch.approved_by = actor.name
+        _start(batch, actor, "approve", reason)
+    return batch
+
+
+def cannot_approve(batch: Batch, actor: Actor) -> str:
+    """Why this actor may not be the second operator, if so."""
+    if actor.user_id is None:
+        return _NO_PERSON
+    if actor.user_id == batch.owner_user_id or actor.name == batch.owner:
+        return "Nobody approves their own request."
+    return ""
+
+
+def pause(batch_id: int, *, actor: Actor, reason: str) -> Batch:
+    """Start no further letter for now."""
+    with _locked(batch_id, actor, BatchStatus.RUNNING) as batch:
+        batch.status = BatchStatus.PAUSED
+        _record(batch, actor, "pause", audit.checked_reason(reason))
+    return batch
+
+
+def resume(batch_id: int, *, actor: Actor, reason: str) -> Batch:
+    """Go on, with a wave of one again: the world may have changed meanwhile."""
+    with _locked(batch_id, actor, BatchStatus.PAUSED, BatchStatus.HALTED) as batch:
+        batch.status = BatchStatus.RUNNING
+        batch.halt_reason = ""
+        batch.wave += 1
+        batch.wave_size = 1
+        _record(batch, actor, "resume", audit.checked_reason(reason))
+    return batch
+
+
+def stop(batch_id: int, *, actor: Actor, reason: str) -> Batch:
+    """End a batch, or decline a request. Letters not yet started stay as they are."""
+    with _locked(batch_id, actor, *UNENDED) as batch:
+        reason = audit.checked_reason(reason)
+        _record(batch, actor, "stop", reason)
+        not_started = batch.items.filter(state=ItemState.WAITING)
+        for letter_id, run_id in not_started.values_list("letter", "letter__run__run_id"):
+            record_skip(batch, actor, letter_id=letter_id, run_id=run_id, why=reason)
+        not_started.update(state=ItemState.STOPPED)
+        batch.status = BatchStatus.STOPPED
+        batch.ended_at = timezone.now()
+        _switch_its_rule_off(batch, actor, reason)
+    return batch
+
+
+CONTROLS = {"approve": approve, "pause": pause, "resume": resume, "stop": stop}
+
+
+def record_skip(batch: Batch, actor: Actor, *, letter_id: int, run_id: str, why: str) -> None:
+    """Put on a letter's record that the batch left it alone."""
+    target = Letter(pk=letter_id).audit_target
+    audit.record(actor, "letter.skip", target=target, run_id=run_id, reason=why, batch=batch.pk)
+
+
+@contextmanager
+def _locked(batch_id: int, actor: Actor, *statuses: BatchStatus) -> Iterator[Batch]:
+    actor.require("settle letters")
+    with audit.together():
+        batch = find(batch_id, lock=True)
+        if batch.status not in statuses:
+            raise Conflict(f"This batch is {batch.get_status_display().lower()}.")
+        yield batch
+        batch.save()
+
+
+def _request_approval(batch: Batch, actor: Actor, approval: Blocker) -> None:
+    if actor.user_id is None:
+        raise Forbidden(_NO_PERSON)
+    batch.status = BatchStatus.AWAITING_APPROVAL
+    _record(batch, actor, "request", batch.reason, needs_approval_because=wording.because(approval))
+
+
+def _start(batch: Batch, actor: Actor, action: str, reason: str) -> None:
+    batch.status = BatchStatus.RUNNING
+    batch.started_at = batch.next_at = timezone.now()
+    _record(batch, actor, action, reason, rate=batch.rate)
+    _record_held(batch, batch.items.filter(state=ItemState.HELD))
+
+
+def _record_held(batch: Batch, items: QuerySet[BatchItem]) -> None:
+    held: Any = items.values_list("letter", "letter__run__run_id", "blocker")
+    for letter_id, run_id, blocker in held:
+        why = f"Held back {wording.held_back(Blocker.from_json(blocker))}."
+        record_skip(batch, batch.actor(), letter_id=letter_id, run_id=run_id, why=why)
+
+
+def _switch_its_rule_off(batch: Batch, actor: Actor, reason: str) -> None:
+    """It would only start the same letters again. A rule that stops its own batch stays on."""
+    rule = Rule(pk=batch.rule_id).audit_target
+    if batch.rule_id is None or actor.via == rule:
+        return
+    if Rule.objects.filter(pk=batch.rule_id, enabled=True).update(enabled=False):
+        audit.record(actor, "rule.off", target=rule, reason=reason, stopped=batch.audit_target)
+
+
+def _record(batch: Batch, actor: Actor, action: str, reason: str, **facts: Any) -> None:
+    facts |= {"does": batch.action, "letters": batch.totals["letters"]}
+    audit.record(actor, f"batch.{action}", target=batch.audit_target, reason=reason, **facts)

@@ -1,0 +1,125 @@
+"""Chooses a batch's letters, and freezes them with their plans."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import timedelta
+from typing import Any
+
+from django.db import transaction
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from deadletters import stopped_runs
+from deadletters.actions import Planned
+from deadletters.batches.totals import Totals
+from deadletters.blockers import Blocker, Code
+from deadletters.filters import LetterFilter
+from deadletters.models import Batch, BatchItem, BatchStatus, Cause, ItemState, Letter, LetterStatus
+from deadletters.plans import Options, Plan, Treatment
+from evidence import bulk
+from evidence.access import Actor
+from evidence.errors import Invalid
+from evidence.masking import safe_text
+
+MAX_LETTERS = 50_000
+DEFAULT_RATE = 250.0
+PREVIEW_LASTS = timedelta(days=1)
+LOADED_AT_ONCE = 2000
+
+Judged = tuple[Planned, Blocker | None]  # a letter's plan, and why a batch would hold it back
+
+
+def by_ids(ids: list[int]) -> tuple[QuerySet[Letter], str]:
+    """These letters, and that choice in words."""
+    possible = [pk for pk in ids if 0 < pk < 2**63]
+    return Letter.objects.filter(pk__in=possible), "selected letters"
+
+
+def by_filter(given: Mapping[str, Any]) -> tuple[QuerySet[Letter], str]:
+    """The letters to review that match a filter, and that choice in words."""
+    letters = LetterFilter.select({"status": LetterStatus.PENDING_REVIEW, **given})
+    named = {name: value for name, value in given.items() if value and name != "status"}
+    if not named:
+        return letters, "all letters to review"
+    if "cause" in named:
+        for cause in Cause.objects.filter(pk__in=letters.values("cause")[:1]):
+            named["cause"] = f"{cause.pk} ({cause.title})"
+    words = ", ".join(f"{name} {value}" for name, value in named.items())
+    return letters, f"letters with {words}"
+
+
+def preview(
+    action: str, letters: QuerySet[Letter], *, actor: Actor, scope: str, options: Options
+) -> Batch:
+    """Freeze the set and each letter's plan. Nothing happens until the batch is confirmed."""
+    actor.require("settle letters")
+    if options.from_step or options.edits:
+        raise Invalid("options", "from_step and payload are for one letter at a time")
+    ids = list(letters.order_by("pk").values_list("pk", flat=True)[: MAX_LETTERS + 1])
+    if not ids:
+        raise Invalid("letters", "no letter matches")
+    if len(ids) > MAX_LETTERS:
+        raise Invalid("letters", f"a batch takes at most {MAX_LETTERS:,}; narrow the filter")
+    stale = timezone.now() - PREVIEW_LASTS
+    Batch.objects.filter(status=BatchStatus.PREVIEW, created_at__lt=stale).delete()
+    judged = judge(action, ids, actor=actor, options=options)
+    return freeze(action, judged, actor=actor, scope=scope, options=options)
+
+
+def judge(action: str, ids: list[int], *, actor: Actor, options: Options) -> Iterator[Judged]:
+    """Each letter's plan, and why a batch would hold it back, if it would."""
+    for start in range(0, len(ids), LOADED_AT_ONCE):
+        for stopped in stopped_runs.load(ids[start : start + LOADED_AT_ONCE]):
+            plan = stopped.plan(action, options)
+            yield Planned(stopped, plan), _held_back_by(plan, actor)
+
+
+@transaction.atomic
+def freeze(
+    action: str, judged: Iterable[Judged], *, actor: Actor, scope: str, options: Options
+) -> Batch:
+    """Store a batch of these plans, as a preview."""
+    totals = Totals()
+    items = []
+    for planned, held_by in judged:
+        totals.add(planned, held_by)
+        items.append(_item(planned.plan, held_by))
+    stored_options = options.model_dump(mode="json", exclude={"payload"})
+    stored_options["payload"] = options.payload  # which is JSON already, and must stay exact
+    batch = Batch.objects.create(
+        action=action,
+        scope=safe_text(scope, 500),
+        options=stored_options,
+        totals=totals.as_json(),
+        rate=DEFAULT_RATE,
+        owner=actor.name,
+        owner_user_id=actor.user_id,
+    )
+    for item in items:
+        item.batch = batch
+    bulk.insert(items)
+    return batch
+
+
+def _item(plan: Plan, held_by: Blocker | None) -> BatchItem:
+    item = BatchItem(letter_id=plan.letter.pk, plan_hash=plan.hash, state=ItemState.WAITING)
+    if held_by:
+        item.state = ItemState.HELD
+        item.blocker = held_by.as_json()
+    return item
+
+
+def _held_back_by(plan: Plan, actor: Actor) -> Blocker | None:
+    letter = plan.letter
+    if not letter.pending:
+        return plan.blocker
+    if letter.claimant not in ("", actor.name):
+        return Blocker(Code.CLAIMED, {"claimant": letter.claimant})
+    if plan.blocker:
+        return Blocker(plan.blocker.code)  # without this letter's facts, to be counted with others
+    if not plan.repeats:
+        return None
+    if letter.trace_known or plan.treated(Treatment.REPEATS):
+        return Blocker(Code.WOULD_REPEAT)
+    if plan.options.may_repeat:
+        return None
+    return Blocker(Code.UNTRACED)

@@ -1,0 +1,79 @@
+"""The consequences of a batch, added up over its plans."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from deadletters import wording
+from deadletters.actions import Planned
+from deadletters.blockers import Blocker
+from deadletters.models import BatchAction
+from deadletters.plans import Treatment, approval_needed
+
+
+@dataclass
+class Totals:
+    """What a preview shows, and what `Batch.totals` stores."""
+
+    letters: int = 0  # that it will act on
+    calls: dict[str, int] = field(default_factory=dict)  # by tool, of the steps that are known
+    reused: int = 0
+    repeats: int = 0
+    open_ended: int = 0  # runs whose code may ask for further steps
+    left_standing: dict[str, int] = field(default_factory=dict)  # by tool
+    left_in_doubt: int = 0
+    held: Counter[Blocker] = field(default_factory=Counter)  # the letters that it leaves alone
+    sensitive: list[str] = field(default_factory=list)
+
+    def as_json(self) -> dict[str, Any]:
+        """As it is stored."""
+        held = [blocker.as_json() | {"count": count} for blocker, count in self.held.items()]
+        return vars(self) | {"held": held}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        """The reverse of `as_json`."""
+        held = Counter({Blocker.from_json(entry): entry["count"] for entry in stored["held"]})
+        fields: dict[str, Any] = stored | {"held": held}
+        return cls(**fields)
+
+    @property
+    def held_in_words(self) -> dict[str, int]:
+        """How many are held back, by words that follow "held back". Codes may share words."""
+        counts: Counter[str] = Counter()
+        for blocker, count in self.held.items():
+            counts[wording.held_back(blocker)] += count
+        return dict(counts)
+
+    @property
+    def needs_approval(self) -> Blocker | None:
+        """Why a second operator must agree, if one must."""
+        return approval_needed(repeats=self.repeats, sensitive=self.sensitive, letters=self.letters)
+
+    def add(self, planned: Planned, held_by: Blocker | None) -> None:
+        """Count one letter: its plan or, if it is held back, why."""
+        if held_by:
+            self.held[held_by] += 1
+            return
+        stopped, plan = planned
+        self.letters += 1
+        self.repeats += len(plan.repeats)
+        self.sensitive = sorted({*self.sensitive, *plan.sensitive})
+        for line in plan.lines:
+            if line.tool:
+                _count(self.calls, line.tool)
+            if line.treatment == Treatment.REUSED and line.step.had_effect:
+                self.reused += 1
+            if line.treatment == Treatment.STANDS:
+                _count(self.left_standing, line.step.tool)
+        if plan.action == BatchAction.REPLAY and stopped.open_ended:
+            self.open_ended += 1
+        if plan.action == BatchAction.DISCARD:
+            for step in stopped.standing:
+                _count(self.left_standing, step.tool or step.step_id)
+            if stopped.doubts:
+                self.left_in_doubt += 1
+
+
+def _count(counts: dict[str, int], name: str) -> None:
+    counts[name] = counts.get(name, 0) + 1

@@ -1,0 +1,232 @@
+"""Carries out batches in growing waves that wait for real outcomes.
+
+All progress is in the database, one transaction at a time, so any worker can go on from any point.
+"""
+
+import time
+from collections import defaultdict
+from datetime import timedelta
+from typing import Any
+
+from django.db.models import Count, F, Q
+from django.utils import timezone
+
+from deadletters import actions, audit, stopped_runs
+from deadletters.actions import Planned
+from deadletters.batches import controls
+from deadletters.blockers import Blocker, Code
+from deadletters.kinds import StoppedRun
+from deadletters.models import (
+    Batch,
+    BatchAction,
+    BatchItem,
+    BatchStatus,
+    ItemState,
+    Letter,
+    LetterStatus,
+)
+from deadletters.plans import Options
+from deadletters.wording import Blocked
+from evidence.access import nixie
+from evidence.errors import Refusal
+from evidence.models import RunStatus, StopReason
+
+GROWTH = 5
+LARGEST_WAVE = 1000
+IN_PROGRESS = 200  # at most, so that a fresh run never queues behind a whole wave
+CHUNK = 50  # letters to a transaction
+SLICE = 2.9  # seconds; the scheduler starts the next slice
+CATCH_UP = timedelta(seconds=0.5)  # how much unused rate may be spent at once
+
+_PROGRESS_FIELDS = ["status", "wave", "wave_size", "next_at", "halt_reason", "ended_at"]
+
+
+def advance() -> None:
+    """Give the active batches their turns, for one slice of time."""
+    until = time.monotonic() + SLICE
+    while time.monotonic() < until:
+        batch_ids = active()
+        if not batch_ids:
+            return
+        taken_up = sum(turn(batch_id) for batch_id in batch_ids)
+        if not taken_up:
+            time.sleep(0.1)
+
+
+def active() -> list[int]:
+    """The batches that run, or still have outcomes to collect."""
+    running = Batch.objects.filter(status=BatchStatus.RUNNING).values_list("pk", flat=True)
+    started = BatchItem.objects.filter(state=ItemState.STARTED).values_list("batch", flat=True)
+    return list(running.union(started))
+
+
+def turn(batch_id: int) -> int:
+    """Collect outcomes, then start what may start. Returns how many letters it took up."""
+    with audit.together():
+        locked = Batch.objects.select_for_update(skip_locked=True, no_key=True)
+        batch = locked.filter(pk=batch_id).first()
+        if batch is None:
+            return 0
+        _collect_outcomes(batch)
+        if batch.status != BatchStatus.RUNNING:
+            return 0
+        waiting = batch.items.filter(state=ItemState.WAITING).order_by("pk")
+        in_progress = batch.items.filter(state=ItemState.STARTED).count()
+        items = []
+        if waiting.exists():
+            items = list(waiting[: _room(batch, in_progress)])
+            _take_up(batch, items)
+        elif not in_progress:
+            _finish(batch)
+        batch.save(update_fields=_PROGRESS_FIELDS)
+        return len(items)
+
+
+def tolerated(wave_size: int) -> int:
+    """How many letters of a wave may fail without halting the batch."""
+    return min(wave_size // 50, 10)
+
+
+def _collect_outcomes(batch: Batch) -> None:
+    if batch.action == BatchAction.REPLAY:
+        done, failed, doubt = _outcomes_of_a_replay()
+    else:
+        done, failed, doubt = _outcomes_of_a_compensation()
+    ended = batch.items.filter(failed | done, state=ItemState.STARTED)
+    judged = ended.annotate(has_failed=failed, in_doubt=doubt)
+    by_state = defaultdict(list)
+    for item in judged.values("pk", "has_failed", "in_doubt", run_status=F("letter__run__status")):
+        by_state[_state_of(item)].append(item["pk"])
+    for state, item_ids in by_state.items():
+        BatchItem.objects.filter(pk__in=item_ids).update(state=state)
+
+
+def _outcomes_of_a_replay() -> tuple[Q, Q, Q]:
+    """Which items are done, have failed, and have failed in doubt."""
+    succeeded = Q(letter__run__status=RunStatus.SUCCEEDED)
+    # An open run has done its part when it is idle again, waiting for its agent.
+    idle = Q(letter__run__status=RunStatus.RUNNING, letter__run__waiting_since=None)
+    owes_no_report = Q(letter__run__status=RunStatus.HANDED_BACK, letter__run__report_due_at=None)
+    failed = Q(letter__next__isnull=False)
+    doubt = Q(letter__next__reason=StopReason.UNKNOWN_OUTCOME) | Q(letter__next__doubt=True)
+    return succeeded | idle | owes_no_report, failed, doubt
+
+
+def _outcomes_of_a_compensation() -> tuple[Q, Q, Q]:
+    """Which items are done, have failed, and have failed in doubt."""
+    done = Q(letter__status=LetterStatus.COMPENSATED)
+    failed = ~done & ~Q(letter__status=LetterStatus.COMPENSATING)
+    return done, failed, Q(letter__doubt=True)
+
+
+def _state_of(item: Any) -> ItemState:
+    if item["has_failed"] and item["in_doubt"]:
+        return ItemState.DOUBT
+    if item["has_failed"]:
+        return ItemState.FAILED
+    if item["run_status"] == RunStatus.HANDED_BACK:
+        return ItemState.HANDED_BACK
+    return ItemState.SUCCEEDED
+
+
+def _room(batch: Batch, in_progress: int) -> int:
+    """How many letters may start now. Halts the batch, or begins its next wave, on the way."""
+    by_rate = _room_under_the_rate(batch)
+    if batch.action == BatchAction.DISCARD:
+        return min(by_rate, CHUNK)
+    wave = batch.items.filter(wave=batch.wave).aggregate(
+        size=Count("pk"),
+        failed=Count("pk", filter=Q(state=ItemState.FAILED)),
+        doubt=Count("pk", filter=Q(state=ItemState.DOUBT)),
+    )
+    if wave["doubt"]:
+        _halt(batch, f"{wave['doubt']} of {wave['size']} ended in doubt")
+        return 0
+    if wave["failed"] > tolerated(batch.wave_size):
+        _halt(batch, f"{wave['failed']} of {wave['size']} failed again")
+        return 0
+    left_in_wave = batch.wave_size - wave["size"]
+    if left_in_wave <= 0 and not in_progress:
+        batch.wave += 1
+        batch.wave_size = min(batch.wave_size * GROWTH, LARGEST_WAVE)
+        left_in_wave = batch.wave_size
+    return max(0, min(left_in_wave, by_rate, CHUNK, IN_PROGRESS - in_progress))
+
+
+def _room_under_the_rate(batch: Batch) -> int:
+    now = timezone.now()
+    batch.next_at = max(batch.next_at, now - CATCH_UP)
+    if batch.next_at > now:
+        return 0
+    return int((now - batch.next_at).total_seconds() * batch.rate) + 1
+
+
+def _halt(batch: Batch, what_happened: str) -> None:
+    batch.status = BatchStatus.HALTED
+    batch.halt_reason = f"In wave {batch.wave}, {what_happened}."
+    target = batch.audit_target
+    audit.record(nixie(target), "batch.halt", target=target, reason=batch.halt_reason)
+
+
+def _finish(batch: Batch) -> None:
+    batch.status = BatchStatus.DONE
+    batch.ended_at = timezone.now()
+    counts: dict[str, Any] = controls.progress(batch)
+    audit.record(nixie(batch.audit_target), "batch.done", target=batch.audit_target, **counts)
+
+
+def _take_up(batch: Batch, items: list[BatchItem]) -> None:
+    if not items:
+        return
+    options = Options(**batch.options)
+    locked = stopped_runs.load([item.letter_id for item in items], lock=True)
+    by_letter = {stopped.letter.pk: stopped for stopped in locked}
+    checked: dict[int, Planned] = {}
+    for item in items:
+        stopped = by_letter[item.letter_id]
+        try:
+            checked[item.pk] = _checked(batch, item, stopped, options)
+        except Refusal as refusal:
+            _skip(batch, item, stopped, refusal)
+    if checked:
+        _start(batch, checked)
+
+
+def _checked(batch: Batch, item: BatchItem, stopped: StoppedRun, options: Options) -> Planned:
+    """The letter's plan, if that is still what was previewed and may be carried out."""
+    claimant = stopped.letter.claimant
+    if claimant not in ("", batch.owner, batch.approved_by):
+        raise Blocked(Blocker(Code.CLAIMED, {"claimant": claimant}))
+    plan = stopped.plan(batch.action, options)
+    actions.check(plan, actor=batch.actor(), reason=batch.reason, plan_hash=item.plan_hash)
+    if not batch.approved_by and (approval := plan.needs_approval):
+        raise Blocked(approval)
+    return Planned(stopped, plan)
+
+
+def _skip(batch: Batch, item: BatchItem, stopped: StoppedRun, refusal: Refusal) -> None:
+    item.state = ItemState.SKIPPED
+    item.refusal = str(refusal)
+    if isinstance(refusal, Blocked):
+        item.blocker = refusal.blocker.as_json()
+    item.save(update_fields=["state", "refusal", "blocker"])
+    controls.record_skip(
+        batch, batch.actor(), letter_id=item.letter_id, run_id=stopped.run.run_id, why=item.refusal
+    )
+
+
+def _start(batch: Batch, checked: dict[int, Planned]) -> None:
+    """Carry out these plans, which are given by their items' ids."""
+    actions.perform(
+        list(checked.values()),
+        actor=batch.actor(),
+        reason=batch.reason,
+        approved_by=batch.approved_by,
+    )
+    if batch.rule_id:
+        Letter.objects.filter(batch_items__in=checked).update(rule_replays=F("rule_replays") + 1)
+    state = ItemState.STARTED
+    if batch.action == BatchAction.DISCARD:  # which has no outcome to wait for
+        state = ItemState.SUCCEEDED
+    BatchItem.objects.filter(pk__in=checked).update(state=state, wave=batch.wave)
+    batch.next_at += timedelta(seconds=len(checked) / batch.rate)

@@ -1,0 +1,67 @@
+"""Why an action is not allowed, or not without a second operator: a code and its facts.
+
+To add one, add its code here and its words in `deadletters.wording`. Codes are stored and appear
+in the API, so one that is released is never renamed.
+"""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, Self
+
+
+class Code(StrEnum):
+    """The comments name each one's facts."""
+
+    # The letter
+    WRONG_STATUS = "wrong_status"  # status
+    LETTER_CHANGED = "letter_changed"
+    PLAN_CHANGED = "plan_changed"
+    CLAIMED = "claimed"  # claimant
+    REPORTED_AGAIN = "reported_again"  # letter
+
+    # A replay or a compensation
+    DOUBT = "doubt"
+    EXPIRED = "expired"
+    EMPTIED = "emptied"
+    NO_SOURCE = "no_source"
+    UNFIT_PAYLOAD = "unfit_payload"  # problem
+    NOT_EDITABLE = "not_editable"
+    PARTLY_UNDONE = "partly_undone"  # step
+    UNDONE_AT_SOURCE = "undone_at_source"
+    NOTHING_TO_UNDO = "nothing_to_undo"
+    CANNOT_BE_UNDONE = "cannot_be_undone"
+    SOURCE_CANNOT_UNDO = "source_cannot_undo"
+    WOULD_REPEAT = "would_repeat"  # steps
+    UNTRACED = "untraced"
+
+    # A verdict
+    NO_DOUBT = "no_doubt"
+    MAY_STILL_SEND = "may_still_send"  # until
+    COMPENSATION_BEGUN = "compensation_begun"
+
+    # A rule
+    DECIDED_BY_A_PERSON = "decided_by_a_person"
+    LEAVES_EFFECTS = "leaves_effects"
+    CAP_REACHED = "cap_reached"
+
+    # A second operator must approve
+    APPROVE_REPEAT = "approve_repeat"
+    APPROVE_SENSITIVE = "approve_sensitive"  # tools
+    APPROVE_SIZE = "approve_size"  # limit
+
+
+@dataclass(frozen=True)
+class Blocker:
+    """One reason why an action cannot be taken now."""
+
+    code: Code
+    facts: dict[str, Any] = field(default_factory=dict, hash=False)
+
+    def as_json(self) -> dict[str, Any]:
+        """As it is stored, and as the API gives it."""
+        return {"code": self.code.value, "facts": self.facts}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        """The reverse of `as_json`."""
+        return cls(Code(stored["code"]), stored["facts"])

@@ -1,0 +1,190 @@
+"""Runs whose steps are all rows: a list that was given at the start, or that an agent adds to."""
+
+from typing import Any
+
+from django.utils import timezone
+
+from deadletters.blockers import Blocker, Code
+from deadletters.kinds.base import AfterVerdict, Facts, Retries, StoppedRun
+from deadletters.models import BatchAction
+from deadletters.plans import Line, Options, Plan, Treatment, resend_safe_until, step_ids, undo_tool
+from evidence.catalog import catalog
+from evidence.models import EventKind, Step, StepStatus
+from evidence.steps import next_position, undo_step
+from evidence.transitions import steps
+
+
+class StepList(StoppedRun):
+    """A replay takes the stored steps in order, and a compensation undoes them, latest first."""
+
+    def editable_step(self) -> Step | None:
+        """The failed step, if it certainly did not happen."""
+        step = self.failed
+        if step is None or not step.is_forward or step.tool not in catalog().tools:
+            return None
+        if step.status not in (StepStatus.REJECTED, StepStatus.PENDING):
+            return None
+        return step
+
+    def validated_edit(self, step: Step, payload: Any) -> Any:
+        """As the step's tool would take it."""
+        _tool, validated = catalog().action(self.run.workflow, step.tool, payload)
+        return validated
+
+    # Replay
+
+    def _plan_replay(self, options: Options) -> tuple[list[Line], Blocker | None]:
+        start = self._start_of(options)
+        stood_before = {step.step_id for step in self.standing if step.superseded}
+        lines = [
+            self._replay_line(step, options, past_start=place - start, stood_before=stood_before)
+            for place, step in enumerate(self.forward)
+        ]
+        return lines, self._replay_blocker(options, lines, start)
+
+    def _replay_line(
+        self, step: Step, options: Options, *, past_start: int, stood_before: set[str]
+    ) -> Line:
+        """`past_start` is the step's place, counted from where the replay starts."""
+        if step.status == StepStatus.UNKNOWN:
+            if options.resend and resend_safe_until(step):
+                return Line(step, Treatment.RESENDS, step.tool)
+            return Line(step, Treatment.BLOCKED, step.tool)
+        if step.accepted and past_start < 0:
+            return Line(step, Treatment.REUSED)
+        if options.edits and step == self.failed and _rests_on_a_verdict(step):
+            treatment = Treatment.MAY_REPEAT
+        elif step.had_effect or step.step_id in stood_before:
+            treatment = Treatment.REPEATS
+        else:
+            treatment = Treatment.RUNS
+        return Line(step, treatment, step.tool, again=step.accepted)
+
+    def _replay_blocker(self, options: Options, lines: list[Line], start: int) -> Blocker | None:
+        rewinds = any(line.step.accepted for line in lines[start:])
+        resends = any(line.treatment == Treatment.RESENDS for line in lines)
+        if self.doubts and (rewinds or not resends):
+            return Blocker(Code.DOUBT)
+        if undone := self._first_undone(self.forward[:start]):
+            return Blocker(Code.PARTLY_UNDONE, {"step": undone.step_id})
+        if options.edits and (rewinds or not self.editable_step()):
+            return Blocker(Code.NOT_EDITABLE)
+        deadline = options.expires_at or self.run.expires_at
+        if deadline and deadline <= timezone.now():
+            return Blocker(Code.EXPIRED)
+        return None
+
+    def _first_undone(self, reused: list[Step]) -> Step | None:
+        undone_rows = {undo.undoes_id for undo in self.undoing if undo.accepted}
+        undone = {step.step_id for step in self.steps if step.pk in undone_rows}
+        return next((step for step in reused if step.step_id in undone), None)
+
+    def prepare_replay(self, plan: Plan, retries: Retries) -> Facts:
+        """An edit or a repeat gets a new row; a step that failed keeps its own."""
+        options = plan.options
+        edited = None
+        if options.edits:
+            edited = self.editable_step()
+        rewinds = any(line.again for line in plan.lines)
+        for line in plan.lines:
+            if line.step == edited:
+                steps.supersede(line.step, payload=options.payload, edited=True, provisional=False)
+            elif line.treatment != Treatment.REUSED:
+                self._prepare_line(line, retries, rewinds=rewinds)
+        _retire(self.undoing)
+        return {
+            "from_step": options.from_step,
+            "repeats": step_ids(plan.repeats),
+            "resent": step_ids(plan.treated(Treatment.RESENDS)),
+            "edited": edited and edited.step_id,
+            "expires_at": options.expires_at and options.expires_at.isoformat(),
+            "closed": options.close or None,
+        }
+
+    def _prepare_line(self, line: Line, retries: Retries, *, rewinds: bool) -> None:
+        if line.again:
+            steps.supersede(line.step, provisional=False)
+        elif line.step.status != StepStatus.PENDING:
+            retries.firm.append(line.step)
+
+    # Compensation
+
+    def _plan_compensation(self) -> tuple[list[Line], Blocker | None]:
+        lines = [Line(step, Treatment.BLOCKED) for step in self.doubts[:1]]
+        latest_first = sorted(self.standing, key=_when_accepted, reverse=True)
+        for step in latest_first:
+            if tool := undo_tool(step):
+                lines.append(Line(step, Treatment.UNDOES, tool))
+            else:
+                lines.append(Line(step, Treatment.STANDS))
+        return lines, self._compensation_blocker(lines)
+
+    def _compensation_blocker(self, lines: list[Line]) -> Blocker | None:
+        if self.doubts:
+            return Blocker(Code.DOUBT)
+        if self.undoing or any(line.tool for line in lines):
+            return None
+        if lines:
+            return Blocker(Code.CANNOT_BE_UNDONE)
+        return Blocker(Code.NOTHING_TO_UNDO)
+
+    def prepare_compensation(self, plan: Plan) -> Facts:
+        """An undo that was begun before is tried again under its own key."""
+        begun = {undo.undoes_id: undo for undo in self.undoing if not undo.accepted}
+        to_undo = plan.treated(Treatment.UNDOES)
+        for position, line in enumerate(to_undo, start=next_position(self.run)):
+            if undo := begun.pop(line.step.pk, None):
+                _try_undo_again(undo, line.tool, position)
+            else:
+                undo_step(line.step, line.tool, position).save()
+        _retire(list(begun.values()))  # begun with a tool that the configuration no longer names
+        return {
+            "undoes": step_ids(to_undo),
+            "cannot_undo": step_ids(plan.treated(Treatment.STANDS)),
+        }
+
+    # Verdicts
+
+    def go_on_blocker(self, step: Step) -> Blocker | None:
+        """Going on must not be a way around a compensation or an approval."""
+        if step.undoes_id:
+            whole = self.plan(BatchAction.COMPENSATE)
+        elif self.undoing:
+            return Blocker(Code.COMPENSATION_BEGUN)
+        else:
+            whole = self.plan(BatchAction.REPLAY)
+        rest = [line for line in whole.lines if line.step.pk not in (step.pk, step.undoes_id)]
+        return Plan(whole.action, self.letter, rest).needs_approval
+
+    def after_verdict(self, step: Step) -> AfterVerdict:
+        """Whatever was under way goes on."""
+        if step.undoes_id:
+            return AfterVerdict.RESUME_COMPENSATION
+        return AfterVerdict.RESUME
+
+
+class OpenRun(StepList):
+    """Once its stored steps are replayed, it is open to its agent again."""
+
+
+def _rests_on_a_verdict(step: Step) -> bool:
+    """Were the verdict wrong, the old key would stop a repeat. An edit goes under a new one."""
+    return step.effect == "idempotent" and step.events.filter(kind=EventKind.VERDICT).exists()
+
+
+def _when_accepted(step: Step) -> tuple[Any, int]:
+    return step.closed_at, step.pk
+
+
+def _try_undo_again(undo: Step, tool: str, position: int) -> None:
+    undo.position = position  # late evidence may have added an effect to undo before it
+    undo.save(update_fields=["position"])
+    if undo.tool == tool:
+        steps.try_again(undo)
+    else:
+        steps.supersede(undo, tool=tool)
+
+
+def _retire(unwanted: list[Step]) -> None:
+    if unwanted:
+        steps.retire(Step.objects.filter(pk__in=[step.pk for step in unwanted]))

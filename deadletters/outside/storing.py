@@ -1,0 +1,163 @@
+"""Stores what a record says: as a new run with its letter, or on its task's open letter."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+
+from django.utils import timezone
+
+from deadletters import actions, causes, stopped_runs, transitions
+from deadletters.kinds import StoppedRun
+from deadletters.models import Cause, Letter, LetterStatus
+from deadletters.outside.records import Record, Trace
+from evidence import bulk
+from evidence.access import Actor
+from evidence.letters import Failure
+from evidence.masking import safe_text, secrets_in
+from evidence.models import Run, RunStatus, Step, StopReason
+from evidence.steps import own_step
+from evidence.transitions import runs, steps
+
+COMPENSATION_LASTS = timedelta(hours=1)  # one that was under way elsewhere then returns to review
+
+_RUN_STATUS = {
+    LetterStatus.PENDING_REVIEW: RunStatus.DEAD,
+    LetterStatus.DISCARDED: RunStatus.DISCARDED,
+    LetterStatus.COMPENSATED: RunStatus.COMPENSATED,
+}
+
+
+@dataclass(frozen=True)
+class NewLetter:
+    """A record that gets a run and a letter of its own."""
+
+    record: Record
+    run_id: str
+    previous: Letter | None  # of the same task
+
+
+def add(new_letters: list[NewLetter]) -> list[Letter]:
+    """Store them all, in a few statements."""
+    new_runs = bulk.insert(_run(new.record, new.run_id) for new in new_letters)
+    failures = [_failure(new.record) for new in new_letters]
+    their_causes = causes.causes_of(list(zip(new_runs, failures, strict=True)))
+    letters = []
+    doubts = []
+    for new, run, failure, cause in zip(new_letters, new_runs, failures, their_causes, strict=True):
+        letters.append(_letter(new, run, failure, cause))
+        doubts += _steps_in_doubt(run, new.record.execution_trace)
+    bulk.insert(doubts)
+    return bulk.insert(letters)
+
+
+def join(record: Record, letter_id: int, *, actor: Actor) -> None:
+    """A second report can only add to what may have happened. Its error becomes a note."""
+    stopped = stopped_runs.get(letter_id)
+    letter = stopped.letter
+    trace = record.execution_trace
+    completed = _not_among(trace.completed_steps or [], stopped.completed_elsewhere)
+    doubted = [step.step_id for step in stopped.steps if step.doubt]
+    unknown = _not_among(trace.unknown_steps, stopped.completed_elsewhere + completed + doubted)
+    loses_trace = letter.trace_known and trace.completed_steps is None
+    says_more = bool(completed or unknown or loses_trace)
+    if says_more:
+        _add_completed(stopped, completed, trace.last_checkpoint)
+        _add_unknown(stopped, unknown)
+        if loses_trace:
+            letter.trace_known = False
+        transitions.revise(stopped)
+    failure = _failure(record)
+    if says_more or failure.message != letter.error_message:
+        note = f"Reported again: {failure.code} {failure.message}"
+        letter.notes.create(author=actor.name, text=note)
+        actions.record(letter, actor, "join", completed=completed, unknown=unknown)
+
+
+def _run(record: Record, run_id: str) -> Run:
+    run = Run(
+        run_id=run_id,
+        source=record.source,
+        task_id=record.task_id,
+        workflow=record.workflow,
+        subject=record.subject,
+        test=record.test,
+        input=record.original_payload,
+        created_at=record.enqueued_at or timezone.now(),
+    )
+    runs.take_in(run, _RUN_STATUS.get(record.status, RunStatus.HANDED_BACK))
+    if record.status == LetterStatus.COMPENSATING:
+        run.report_due_at = timezone.now() + COMPENSATION_LASTS
+    return run
+
+
+def _failure(record: Record) -> Failure:
+    reported = record.failure_reason
+    secrets = secrets_in(record.original_payload)
+    return Failure(
+        StopReason.REPORTED,
+        code=safe_text(reported.error_code, 128),
+        message=safe_text(reported.error_message, 2000, secrets),
+        trace=safe_text(reported.traceback, 8000, secrets),
+    )
+
+
+def _letter(new: NewLetter, run: Run, failure: Failure, cause: Cause) -> Letter:
+    record = new.record
+    trace = record.execution_trace
+    letter = Letter(
+        run=run,
+        previous=new.previous,
+        cause=cause,
+        created_at=run.created_at,
+        reason=failure.reason,
+        stage=record.failure_reason.stage,
+        error_code=failure.code,
+        error_message=failure.message,
+        traceback=failure.trace,
+        retry_count=record.failure_reason.retry_count,
+        payload_problem=safe_text(record.payload_problem, 500),
+        completed_steps=trace.completed_steps or [],
+        trace_known=trace.completed_steps is not None,
+        last_checkpoint=trace.last_checkpoint,
+        doubt=bool(trace.unknown_steps),
+    )
+    if new.previous:
+        letter.rule_replays = new.previous.rule_replays
+    if record.status != LetterStatus.COMPENSATED:
+        letter.effects = len(letter.completed_steps)
+    transitions.take_in(letter, record.status)
+    return letter
+
+
+def _steps_in_doubt(run: Run, trace: Trace) -> list[Step]:
+    doubts = []
+    for position, name in enumerate(dict.fromkeys(trace.unknown_steps)):
+        key = f"{run.run_id}:{name}"
+        step = Step(run=run, position=position, step_id=name, idempotency_key=key, effect="once")
+        steps.doubted_elsewhere(step)
+        doubts.append(step)
+    return doubts
+
+
+def _not_among(names: list[str], others: list[str]) -> list[str]:
+    """Each of `names` once, in order, without the `others`."""
+    known = set(others)
+    return [name for name in dict.fromkeys(names) if name not in known]
+
+
+def _add_completed(stopped: StoppedRun, names: list[str], checkpoint: str) -> None:
+    for step in stopped.steps:
+        if step.doubt and step.step_id in names:
+            steps.accept(step)
+            step.save()
+    stopped.letter.completed_steps = stopped.letter.completed_steps + names
+    if names and checkpoint:
+        stopped.letter.last_checkpoint = checkpoint
+
+
+def _add_unknown(stopped: StoppedRun, names: list[str]) -> None:
+    for name in names:
+        steps.retire(stopped.run.steps.filter(step_id=name))
+        step = own_step(stopped.run, name)
+        steps.doubted_elsewhere(step)
+        step.save()
+        stopped.steps.append(step)

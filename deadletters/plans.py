@@ -1,0 +1,143 @@
+"""What an action would do to the world, worked out before anyone confirms it.
+
+Each kind of run, in `deadletters.kinds`, makes its own plans out of these parts.
+"""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from django.db.models import TextChoices
+from pydantic import BaseModel, ConfigDict
+
+from deadletters.blockers import Blocker, Code
+from deadletters.models import BatchAction, Letter
+from evidence.catalog import catalog
+from evidence.config import config
+from evidence.engine.policy import may_send
+from evidence.models import Step
+from evidence.requests import Moment, Payload
+from evidence.values import digest
+
+
+class Treatment(TextChoices):
+    """What a plan does with one step. The API calls it `mark`."""
+
+    REUSED = "reused", "Reused"
+    RUNS = "runs", "Runs"
+    REPEATS = "repeats_effect", "Repeats an effect"
+    MAY_REPEAT = "may_repeat", "May repeat an effect"
+    BLOCKED = "blocked_by_doubt", "Blocked by doubt"
+    RESENDS = "resends", "Resent under its key"
+    MAY_HAVE_RUN = "may_have_run", "May have run since the backup"
+    UNDOES = "undoes", "Is undone"
+    STANDS = "stands", "Cannot be undone"
+
+
+class Options(BaseModel):
+    """How to replay."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    from_step: str | None = None
+    payload: Payload = None  # replaces the failed step's
+    resend: bool = False  # send a step in doubt again, where its provider drops repeats
+    may_repeat: bool = False  # in a batch: take letters whose trace is not known
+    expires_at: Moment | None = None
+    close: bool = False  # take no more steps from the run's outside agent
+
+    @property
+    def edits(self) -> bool:
+        """Whether a person has changed the payload."""
+        return self.payload is not None
+
+
+@dataclass(frozen=True)
+class Line:
+    """One step in a plan."""
+
+    step: Step
+    treatment: Treatment
+    tool: str = ""  # the one that would be called, if any
+    again: bool = False  # it was accepted, and its row gives way to a new one
+    label: str = ""  # where the step's id would mean nothing to a person
+
+    @property
+    def name(self) -> str:
+        """What a person knows the step as."""
+        return self.label or self.step.step_id
+
+
+@dataclass(frozen=True)
+class Plan:
+    """One action on one letter, step by step."""
+
+    action: BatchAction
+    letter: Letter
+    lines: list[Line]
+    blocker: Blocker | None = None  # why it may not be carried out
+    options: Options = field(default_factory=Options)
+
+    def treated(self, *treatments: Treatment) -> list[Line]:
+        """The lines with one of these treatments."""
+        return [line for line in self.lines if line.treatment in treatments]
+
+    @property
+    def repeats(self) -> list[Line]:
+        """The lines whose effect may happen a second time."""
+        return self.treated(Treatment.REPEATS, Treatment.MAY_REPEAT)
+
+    @property
+    def sensitive(self) -> list[str]:
+        """The tools marked `sensitive` that it would call or undo."""
+        names = set()
+        for line in self.lines:
+            if line.tool:
+                names |= {line.tool, line.step.tool}
+        tools = catalog().tools
+        return sorted(name for name in names if name in tools and tools[name].sensitive)
+
+    @property
+    def needs_approval(self) -> Blocker | None:
+        """Why a second operator must agree, if one must."""
+        return approval_needed(repeats=len(self.repeats), sensitive=self.sensitive)
+
+    @property
+    def hash(self) -> str:
+        """Binds a confirmation to what was shown. Batches store it, so its recipe is fixed."""
+        lines = [(line.step.pk, line.step.status, line.treatment, line.tool) for line in self.lines]
+        return digest(
+            [self.action, self.letter.pk, self.letter.version, lines, self.options.payload]
+        )
+
+
+def approval_needed(*, repeats: int, sensitive: list[str], letters: int = 1) -> Blocker | None:
+    """What `[approvals]` in nixie.toml says about a plan or a batch with these totals."""
+    rules = config().approvals
+    if rules.repeats and repeats:
+        return Blocker(Code.APPROVE_REPEAT)
+    if rules.sensitive and sensitive:
+        return Blocker(Code.APPROVE_SENSITIVE, {"tools": sensitive})
+    if rules.larger_than is not None and letters > rules.larger_than:
+        return Blocker(Code.APPROVE_SIZE, {"limit": rules.larger_than})
+    return None
+
+
+def step_ids(lines: list[Line]) -> list[str]:
+    """The ids of these lines' steps."""
+    return [line.step.step_id for line in lines]
+
+
+def undo_tool(step: Step) -> str:
+    """The name of the tool that undoes this step, if it has one."""
+    tool = catalog().tools.get(step.tool)
+    if tool is None:
+        return ""
+    return tool.compensate_with or ""
+
+
+def resend_safe_until(step: Step) -> datetime | None:
+    """While this is ahead, the provider drops a second call under the key of a step in doubt."""
+    tool = catalog().tools.get(step.tool)
+    if tool is None or not step.doubt or not may_send(step, tool):
+        return None
+    return tool.resend_safe_until(step.first_called_at)

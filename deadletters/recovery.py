@@ -1,0 +1,29 @@
+"""What `nixie hold` does to a database that was restored from a backup."""
+
+from django.db import transaction
+
+from deadletters import audit
+from deadletters.models import Batch, BatchStatus, Rule
+from evidence import providers, recovery
+from evidence.access import Actor
+
+
+@transaction.atomic
+def pause_everything(*, actor: Actor, reason: str) -> int:
+    """Let nothing go out by itself. Returns how many runs may have gone on since the backup."""
+    actor.require("settle letters")
+    for name in recovery.providers_to_pause():
+        providers.set_paused(name, True)
+    runs = recovery.doubt_the_unfinished()
+    batches = Batch.objects.filter(status=BatchStatus.RUNNING).update(status=BatchStatus.PAUSED)
+    rules = Rule.objects.filter(enabled=True).update(enabled=False)
+    audit.record(
+        actor,
+        "database.hold",
+        target="database",
+        reason=reason,
+        runs=runs,
+        batches_paused=batches,
+        rules_off=rules,
+    )
+    return runs

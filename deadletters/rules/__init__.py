@@ -1,0 +1,1 @@
+"""Rules replay or discard letters by themselves. They act only through batches."""

@@ -1,0 +1,145 @@
+"""The words for each blocker, which pages, the API and the audit log share."""
+
+from datetime import datetime
+from typing import Any
+
+from django.utils import timezone
+
+from deadletters.blockers import Blocker, Code
+from deadletters.models import AuditEntry, Letter
+from evidence.errors import Conflict
+
+SENTENCES = {
+    Code.WRONG_STATUS: "This letter is {status_in_words}.",
+    Code.LETTER_CHANGED: "This letter changed after you opened it.",
+    Code.PLAN_CHANGED: "The plan has changed since it was shown.",
+    Code.CLAIMED: "{claimant} has claimed this letter.",
+    Code.REPORTED_AGAIN: "This task has been reported again since, in letter {letter}.",
+    Code.DOUBT: "A step may or may not have happened. Settle that doubt first.",
+    Code.EXPIRED: "The run's deadline has passed. Give it one that lies ahead.",
+    Code.EMPTIED: "Retention has dropped this run's payloads, so no step can be sent.",
+    Code.NO_SOURCE: "nixie.toml has no source for this letter, so there is nowhere to send it.",
+    Code.UNFIT_PAYLOAD: "Its payload cannot be sent as it stands. {problem}",
+    Code.NOT_EDITABLE: (
+        "Only a step that certainly did not happen can be edited, from the checkpoint."
+    ),
+    Code.PARTLY_UNDONE: (
+        "{step} was undone, so the run cannot go on from its checkpoint. "
+        "Finish the compensation, or start again from {step}."
+    ),
+    Code.UNDONE_AT_SOURCE: "Its steps were undone. Finish the compensation.",
+    Code.NOTHING_TO_UNDO: "Nothing is there to undo.",
+    Code.CANNOT_BE_UNDONE: "Nothing that this run did can be undone.",
+    Code.SOURCE_CANNOT_UNDO: "Only a webhook source can be asked to undo its work.",
+    Code.WOULD_REPEAT: "This may repeat the effect of {steps}. Confirm it with its plan_hash.",
+    Code.NO_DOUBT: "No step of this run is in doubt.",
+    Code.MAY_STILL_SEND: "The worker that went silent could still send this step until {until}.",
+    Code.COMPENSATION_BEGUN: (
+        "This run's compensation has begun, so it cannot simply go on. Hold the run."
+    ),
+}
+
+# These follow "held back".
+HELD_BACK = {
+    Code.WRONG_STATUS: "already {status}",
+    Code.CLAIMED: "claimed by {claimant}",
+    Code.DOUBT: "by doubt",
+    Code.EXPIRED: "past the deadline",
+    Code.EMPTIED: "without payloads",
+    Code.NO_SOURCE: "without a source",
+    Code.UNFIT_PAYLOAD: "by an unfit payload",
+    Code.PARTLY_UNDONE: "partly undone",
+    Code.UNDONE_AT_SOURCE: "partly undone",
+    Code.NOTHING_TO_UNDO: "with nothing to undo",
+    Code.CANNOT_BE_UNDONE: "with nothing to undo",
+    Code.SOURCE_CANNOT_UNDO: "with nothing to undo",
+    Code.WOULD_REPEAT: "as an effect would repeat",
+    Code.UNTRACED: "as the trace is not known",
+    Code.DECIDED_BY_A_PERSON: "by a person's decision",
+    Code.LEAVES_EFFECTS: "as effects would be left standing",
+    Code.CAP_REACHED: "by the cap",
+}
+
+# These follow "because".
+APPROVAL_BECAUSE = {
+    Code.APPROVE_REPEAT: "it repeats an effect",
+    Code.APPROVE_SENSITIVE: "it touches the sensitive tool {tools}",
+    Code.APPROVE_SIZE: "it acts on more than {limit:,} letters",
+}
+
+_WHAT_THEY_DID = {
+    "letter.replay": "replayed it",
+    "letter.resolve": "resolved its doubt",
+    "letter.compensate": "started its compensation",
+    "letter.discard": "discarded it",
+    "letter.restore": "restored it",
+    "letter.evidence": "recorded new evidence",
+}
+
+
+class Blocked(Conflict):
+    """The refusal of an action that has a blocker. `words` replace its usual sentence."""
+
+    def __init__(self, blocker: Blocker, words: str = "") -> None:
+        super().__init__(words or sentence(blocker))
+        self.blocker = blocker
+        self.code = blocker.code.value
+
+
+def sentence(blocker: Blocker) -> str:
+    """Why the action is not allowed, and what would help."""
+    if blocker.code in APPROVAL_BECAUSE:
+        return f"A second operator must approve this, because {because(blocker)}."
+    return SENTENCES[blocker.code].format(**_in_words(blocker.facts))
+
+
+def cannot_go_on(blocker: Blocker) -> str:
+    """Why a verdict cannot let the run go on."""
+    if blocker.code in APPROVAL_BECAUSE:
+        return (
+            f"Going on needs a second operator, because {because(blocker)}. Hold the run, then ask."
+        )
+    return sentence(blocker)
+
+
+def held_back(blocker: Blocker) -> str:
+    """Why a batch or a rule leaves a letter alone."""
+    if blocker.code == Code.CLAIMED and not blocker.facts:  # a rule counts all claims together
+        return "by a claim"
+    return HELD_BACK[blocker.code].format(**blocker.facts)
+
+
+def because(blocker: Blocker) -> str:
+    """Why a second operator must approve."""
+    return APPROVAL_BECAUSE[blocker.code].format(**_in_words(blocker.facts))
+
+
+def with_last_action(words: str, letter: Letter) -> str:
+    """`words`, and then who last acted on the letter, when and why."""
+    actions = AuditEntry.objects.filter(target=letter.audit_target, action__in=_WHAT_THEY_DID)
+    last = actions.order_by("id").last()
+    if last is None:
+        return words
+    did = _WHAT_THEY_DID[last.action]
+    if last.via.startswith("batch"):
+        did += f" in {last.via}"
+    when = timezone.localtime(last.at).strftime("%d %b %H:%M:%S %Z")
+    return f"{words} {last.actor} {did} at {when}: “{last.reason}”"
+
+
+def lost_race(blocker: Blocker, letter: Letter) -> Blocked:
+    """A refusal that tells the loser of a race who came first."""
+    return Blocked(blocker, with_last_action(sentence(blocker), letter))
+
+
+def _in_words(facts: dict[str, Any]) -> dict[str, Any]:
+    words = dict(facts)
+    for name, value in facts.items():
+        if isinstance(value, list):
+            words[name] = ", ".join(value)
+    if "status" in facts:
+        words["status_in_words"] = facts["status"].replace("_", " ")
+    if "until" in facts:
+        until = datetime.fromisoformat(facts["until"])
+        words["until"] = timezone.localtime(until).strftime("%H:%M:%S %Z")
+    return words

@@ -1,0 +1,127 @@
+"""Calls a tool under its time limit, and turns whatever happens into a receipt fit to store."""
+
+import time
+import traceback
+from collections.abc import Callable
+from dataclasses import replace
+from queue import Empty, SimpleQueue
+from typing import Any
+
+from django.db import connections
+
+from evidence import logs, threads
+from evidence.masking import mask, safe_text, secrets_in
+from evidence.models import Step
+from evidence.receipts import Outcome, Receipt, ToolError
+from evidence.tools import exceptions
+from evidence.tools.base import Call, Tool
+from evidence.values import MAX_RESULT_BYTES, storable_json
+
+GRACE = 1.0  # lets a tool report its own timeout, which says more than ours can
+
+
+def context(step: Step, tool: Tool) -> Call:
+    """What a tool is told about this attempt. Its time limit starts now."""
+    return Call(
+        key=step.idempotency_key,
+        attempt=step.attempts,
+        run_id=step.run.run_id,
+        step_id=step.step_id,
+        reference=step.reference,
+        deadline=time.monotonic() + tool.timeout,
+    )
+
+
+def call_tool(tool: Tool, payload: Any, call: Call, late: Callable[[Receipt], None]) -> Receipt:
+    """Make the call. One that outlives its limit is unknown, and `late` gets its receipt."""
+
+    def send() -> Receipt:
+        call.check_deadline()
+        return tool.call(payload, call)
+
+    answer = _start(tool, payload, send)
+    try:
+        return answer.get(timeout=max(call.deadline - time.monotonic(), 0) + GRACE)
+    except Empty:
+        threads.start(lambda: late(answer.get()))
+        return _timeout(tool)
+
+
+def look_up(tool: Tool, step: Step) -> Receipt:
+    """Ask the provider about a step. Any receipt but an accepted one proves nothing."""
+    miss = Receipt(Outcome.UNKNOWN, "not_found", "The provider has no record of it so far.")
+    call = context(step, tool)
+    answer = _start(tool, step.payload, lambda: tool.look_up(step.payload, call) or miss)
+    try:
+        return answer.get(timeout=tool.timeout + GRACE)
+    except Empty:
+        return _timeout(tool)
+
+
+def _timeout(tool: Tool) -> Receipt:
+    return Receipt(Outcome.UNKNOWN, "timeout", f"No answer within {tool.timeout:g} seconds.")
+
+
+def _start(tool: Tool, payload: Any, ask: Callable[[], Receipt]) -> SimpleQueue[Receipt]:
+    """Ask in a thread of its own: a hung call cannot be ended, only left behind."""
+    answer: SimpleQueue[Receipt] = SimpleQueue()
+    about = logs.about.get()
+
+    def work() -> None:
+        logs.about.set(about)
+        try:
+            receipt = ask()
+        except ToolError as error:
+            receipt = error.receipt
+        except BaseException as error:
+            receipt = exceptions.classify(error, keyed=tool.keyed) or unexpected(error)
+        finally:
+            connections.close_all()
+        answer.put(storable(tool, payload, receipt))
+
+    threads.start(work)
+    return answer
+
+
+def unexpected(error: BaseException) -> Receipt:
+    """The receipt of an exception that says nothing about how far the call got."""
+    trace = "".join(traceback.format_exception(error, limit=-12))
+    summary = traceback.format_exception_only(error)[0].strip()
+    return Receipt(Outcome.UNKNOWN, type(error).__name__, summary, trace)
+
+
+def storable(tool: Tool, payload: Any, receipt: Receipt) -> Receipt:
+    """Check the result, then mask and bound the text."""
+    if receipt.outcome == Outcome.ACCEPTED:
+        receipt = _checked(tool, receipt)
+    elif receipt.outcome == Outcome.UNKNOWN and tool.effect == "none":  # nothing to be in doubt of
+        receipt = replace(receipt, outcome=Outcome.RETRYABLE)
+    secrets = secrets_in([payload, receipt.result])
+    return replace(
+        receipt,
+        code=safe_text(str(receipt.code), 128),
+        message=safe_text(receipt.message, 2000, secrets),
+        reply=safe_text(receipt.reply, 8000, secrets),
+        provider_message_id=safe_text(receipt.provider_message_id, 256),
+        detail=mask(receipt.detail, secrets),
+    )
+
+
+def _checked(tool: Tool, receipt: Receipt) -> Receipt:
+    try:
+        receipt = replace(receipt, result=storable_json(receipt.result, MAX_RESULT_BYTES))
+    except ValueError as error:
+        receipt = replace(receipt, result=None, message=f"The result {error}, and was not kept.")
+    try:
+        tool.check_result(receipt.result)
+    except Exception as error:  # a user's own validator may raise anything
+        # An effect stands whatever its reply looks like; a mere answer can be asked for again.
+        if tool.effect == "none":
+            receipt = replace(receipt, outcome=Outcome.RETRYABLE)
+        return replace(
+            receipt,
+            code="schema",
+            message=f"{receipt.message} The output breaks its schema: {error}".strip(),
+            bad_output=True,
+        )
+    return receipt

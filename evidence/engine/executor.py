@@ -1,0 +1,288 @@
+"""A worker's progress through one run, from its claim until it lets go of the lease."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from copy import copy
+from functools import partial
+from typing import Any, NoReturn
+
+from django.utils import timezone
+
+from evidence import calls, lanes, leases, logs, providers, recovery
+from evidence.catalog import catalog
+from evidence.config import config
+from evidence.database import brief_transaction, persistently
+from evidence.engine import policy
+from evidence.engine.group_commit import GroupCommit
+from evidence.engine.slots import Slots
+from evidence.letters import Failure
+from evidence.models import Run, RunKind, Step, StepStatus, StopReason
+from evidence.receipts import Outcome, Receipt, Rejected
+from evidence.reconciliation import events, late_results
+from evidence.tools.base import Call, Tool
+from evidence.transitions import attempts, runs, steps
+
+logger = logging.getLogger(__name__)
+
+
+class Halt(BaseException):
+    """This worker is done with the run. `except Exception` in a workflow cannot catch it."""
+
+
+def expiry(step: Step | None = None) -> Failure:
+    """Why a run past its deadline stops."""
+    return Failure(
+        StopReason.EXPIRED, "expired", "The run's deadline passed before it ended.", step
+    )
+
+
+class Executor:
+    """Takes the steps of one claimed run. Its methods raise Halt when the lease is given up."""
+
+    def __init__(
+        self,
+        run: Run,
+        run_steps: list[Step],
+        *,
+        slots: Slots,
+        group_commit: GroupCommit,
+        draining: threading.Event,
+    ) -> None:
+        self.run = run
+        self.steps = run_steps
+        self.busy_until = 0.0  # past this, the worker takes it to hang and leaves it behind
+        self.left_behind = False  # its lease is no longer renewed
+        self._slots = slots
+        self._group_commit = group_commit
+        self._draining = draining
+        self.note_progress()
+
+    def note_progress(self, *, next_call: float = 0) -> None:
+        """Give the run time anew: for a call of so many seconds, and for the code after it."""
+        self.busy_until = time.monotonic() + next_call + config().engine.code_timeout
+
+    def recover(self) -> None:
+        """Deal with whatever the last holder of the lease left behind."""
+        if in_flight := [step for step in self.steps if step.status == StepStatus.RUNNING]:
+            self._end_lost_attempts(in_flight)
+        for step in self.steps:
+            if step.status == StepStatus.UNKNOWN:  # evidence came while another step was under way
+                self.stop(events.back_in_doubt(step))
+        if self.run.crashes >= policy.MAX_CRASHES:
+            lost = "A worker died or hung twice while it held this run, outside any call."
+            self.stop(Failure(StopReason.CRASHED, policy.WORKER_LOST, lost, self._next_step()))
+
+    def perform(self, step: Step) -> None:
+        """Return once the step is accepted."""
+        logs.about.set({"run_id": self.run.name, "step_id": step.step_id})
+        self._require_time_for(step)
+        tool, payload = self._validated(step)
+        if not self._slots.may_call(step.tool):
+            self._queue(step, lanes.of_tool(tool))
+        self._require_no_repeat(step, tool)
+        with self._slots.take(tool.provider) as granted:
+            if not granted:
+                self._queue(step, lanes.of_provider(tool))
+            step.payload = payload
+            call = self._begin(step, tool)
+            keep_late = partial(self._keep_late_result, step, call.attempt)
+            receipt = calls.call_tool(tool, payload, call, keep_late)
+        self._record(step, receipt)
+
+    def finish(self) -> None:
+        """Every step is accepted: end the run, or leave it idle for its agent."""
+        self._write(partial(runs.finish, self.run, idle_seconds=config().engine.abandon_after))
+
+    def stop(self, failure: Failure) -> NoReturn:
+        """Turn the run into a letter."""
+        self.commit(partial(runs.stop, self.run, failure), step=failure.step)
+        raise Halt
+
+    def commit(self, change: Callable[[], object], *, step: Step | None = None) -> None:
+        """Make a change in one transaction, if the lease still holds. A new `step` is stored."""
+        snapshots = [(row, vars(row).copy()) for row in (self.run, step) if row]
+
+        @brief_transaction()
+        def write() -> None:
+            for row, snapshot in snapshots:  # a try that was rolled back leaves no trace here
+                vars(row).update(snapshot)
+            if not leases.lock(self.run):
+                raise Halt
+            if step and not step.pk:
+                _store_new(step)
+            change()
+
+        persistently(write)
+
+    def _next_step(self) -> Step | None:
+        for step in self.steps:
+            if not step.superseded and not step.accepted:
+                return step
+        return None
+
+    def _end_lost_attempts(self, in_flight: list[Step]) -> NoReturn:
+        """All in one transaction: the run stops if any of them needs that, and else tries again."""
+        why = "The worker stopped answering before it recorded the outcome."
+        lost = Receipt(Outcome.UNKNOWN, policy.WORKER_LOST, why)
+        failures = []
+        pause = 0.0
+        for step in in_flight:
+            attempt = persistently(partial(step.evidence.get, number=step.attempts))
+            step.live_until = attempt.deadline
+            then = policy.apply(step, lost, catalog().tools.get(step.tool), self.run.crashes)
+            if then.stop:
+                failures.append(Failure(then.stop, lost.code, lost.message, step))
+            pause = max(pause, then.retry_in or 0)
+
+        def record_and_let_go() -> None:
+            for step in in_flight:
+                attempts.record_receipt(self.run, step, lost)
+            if failures:
+                runs.stop(self.run, failures[0])
+            else:
+                leases.release(self.run, seconds=pause)
+
+        self.commit(record_and_let_go)
+        raise Halt
+
+    def _require_time_for(self, step: Step) -> None:
+        if self.left_behind:
+            raise Halt
+        if self.run.expired and not step.undoes_id:
+            self.stop(expiry(step))
+        if self._draining.is_set():
+            # A new step is not stored: the code that is being deployed may ask for another.
+            self.commit(partial(leases.release, self.run))
+            raise Halt
+
+    def _validated(self, step: Step) -> tuple[Tool, Any]:
+        """The step's tool, and its payload as that tool wants it."""
+        scope: str | None = self.run.workflow
+        if step.undoes_id:  # a workflow's list of tools does not bind its undos
+            scope = None
+        calls_its_source = self.run.kind == RunKind.REPORTED
+        try:
+            return catalog().action(scope, step.tool, step.payload, reported=calls_its_source)
+        except Rejected as error:
+            self.stop(Failure(StopReason.INVALID_ACTION, error.receipt.code, str(error), step))
+
+    def _require_no_repeat(self, step: Step, tool: Tool) -> None:
+        code = "key_window_closed"
+        why = "An earlier attempt may have been applied, and a resend is no longer safe."
+        may_have_run = partial(recovery.may_have_run, self.run, step.step_id, tool)
+        if self.run.restored_at and persistently(may_have_run):
+            step.doubt = True
+            step.first_called_at = step.first_called_at or self.run.created_at
+            code = "restored"
+            why = recovery.WHY
+        if not policy.may_send(step, tool):
+            self.stop(Failure(StopReason.UNKNOWN_OUTCOME, code, why, step))
+
+    def _queue(self, step: Step, lane: str) -> NoReturn:
+        self.commit(partial(leases.release, self.run, lane=lane), step=step)
+        raise Halt
+
+    def _write(self, write: Callable[..., int | None]) -> int | None:
+        """One of the hot statements: in the worker's group commit or, failing that, alone."""
+        return write(writer=self._group_commit.write) or persistently(write)
+
+    def _begin(self, step: Step, tool: Tool) -> Call:
+        """Commit the attempt, just before the call; or wait or stop, if the provider bars it."""
+        self.note_progress(next_call=tool.timeout)
+        step.provider = tool.provider
+        step.effect = tool.effect
+        attempt = _NextAttempt(self.run, step, tool)
+        if not providers.is_limited(tool):
+            self._write(attempt.begin)
+        if attempt.call is None:
+            self.commit(partial(self._begin_if_admitted, attempt), step=step)
+        if attempt.call is None:
+            raise Halt
+        vars(step).update(vars(attempt.running))
+        return attempt.call
+
+    def _begin_if_admitted(self, attempt: "_NextAttempt") -> None:
+        attempt.call = None  # of a try that was rolled back
+        bar = None
+        if not attempt.is_stored():  # if it is, only a commit's answer was lost
+            bar = providers.admit(attempt.tool, attempt.step)
+        if bar is None:
+            attempt.begin(admitted=True)
+        elif isinstance(bar, Failure):
+            runs.stop(self.run, bar)
+        elif bar.seconds:
+            leases.release(self.run, seconds=bar.seconds)
+        else:
+            leases.release(self.run, lane=lanes.of_provider(attempt.tool))
+
+    def _record(self, step: Step, receipt: Receipt) -> None:
+        """Record the receipt, and return only if the run goes on."""
+        self.note_progress()
+        logger.info(
+            "Attempt %s of %s: %s %s", step.attempts, step.tool, receipt.outcome, receipt.code
+        )
+        if receipt.outcome == Outcome.ACCEPTED:
+            self.run.crashes = 0
+            self.run.waiting_since = timezone.now()
+        then = policy.apply(step, receipt, catalog().tools.get(step.tool), self.run.crashes)
+        record = partial(attempts.record_receipt, self.run, step, receipt)
+        try:
+            if not then.goes_on:
+                self.commit(partial(self._record_and_let_go, step, receipt, then))
+            elif step.undoes_id:  # which marks its step as undone, in one transaction
+                self.commit(record)
+            elif not self._write(record):
+                raise Halt
+        except Halt:  # the lease is lost, but the receipt is still evidence
+            self._keep_late_result(step, step.attempts, receipt)
+            raise
+        if not then.goes_on:
+            raise Halt
+
+    def _record_and_let_go(self, step: Step, receipt: Receipt, then: policy.Next) -> None:
+        attempts.record_receipt(self.run, step, receipt)
+        tool = catalog().tools.get(step.tool)
+        if tool and attempts.shows_outage(receipt):
+            providers.count_failure(tool)
+        if then.stop:
+            runs.stop(self.run, Failure(then.stop, receipt.code, receipt.message, step))
+        else:
+            leases.release(self.run, seconds=then.retry_in or 0)
+
+    def _keep_late_result(self, step: Step, attempt: int, receipt: Receipt) -> None:
+        logger.info("A result for %s came late: %s", step.idempotency_key, receipt.outcome)
+        persistently(partial(late_results.record, step, attempt, receipt))
+
+
+class _NextAttempt:
+    """An attempt on its way to the database. `step` stays as it is until that has committed."""
+
+    def __init__(self, run: Run, step: Step, tool: Tool) -> None:
+        self.run = run
+        self.step = step
+        self.tool = tool
+        self.running = copy(step)
+        steps.begin_call(self.running)
+        self.call: Call | None = None  # set once the attempt is written
+
+    def begin(self, **options: Any) -> int | None:
+        # The call's clock starts first, so it runs out before the stored deadline does.
+        call = calls.context(self.running, self.tool)
+        seconds = self.tool.timeout + calls.GRACE
+        self.running.pk = self.step.pk
+        self.running.pk = attempts.begin(self.run, self.running, seconds=seconds, **options)
+        if self.running.pk:
+            self.call = call
+        return self.running.pk
+
+    def is_stored(self) -> bool:
+        return self.step.evidence.filter(number=self.running.attempts).exists()
+
+
+def _store_new(step: Step) -> None:
+    """An earlier try may have stored it already, with the commit's answer lost."""
+    stored = Step.objects.filter(idempotency_key=step.idempotency_key)
+    step.pk = stored.values_list("pk", flat=True).first()
+    step.save()

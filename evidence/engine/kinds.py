@@ -1,0 +1,108 @@
+"""How a worker carries each kind of run: where its steps come from, and how it ends."""
+
+from contextlib import suppress
+from datetime import timedelta
+from functools import partial
+
+from django.utils import timezone
+
+from evidence.catalog import catalog
+from evidence.config import config
+from evidence.engine.executor import Executor, Halt, expiry
+from evidence.engine.workflows import WorkflowRun
+from evidence.letters import Failure
+from evidence.models import Run, RunKind, RunStatus, Step, StopReason
+from evidence.transitions import runs
+
+
+class StepList:
+    """Its steps are stored, and are taken in order. The other kinds say how they differ."""
+
+    needs_finished_steps = False
+
+    def is_part_of_compensation(self, step: Step) -> bool:
+        """Whether a compensating run takes this unfinished step, or must stop at it."""
+        return bool(step.undoes_id or step.doubt)
+
+    def take_steps(self, executor: Executor) -> None:
+        """Return once every step is accepted."""
+        _take_stored_steps(executor)
+
+    def finish(self, executor: Executor) -> None:
+        """End the run, whose steps are all accepted."""
+        executor.finish()
+
+
+class PythonWorkflow(StepList):
+    """Its code runs from the top, and is given the results of the finished steps."""
+
+    needs_finished_steps = True
+
+    def take_steps(self, executor: Executor) -> None:
+        """Run the workflow's function."""
+        WorkflowRun(executor).execute()
+
+
+class OpenRun(StepList):
+    """Its agent adds steps, and the run idles in between."""
+
+    def finish(self, executor: Executor) -> None:
+        """Leave the run idle; or stop it, if it was claimed because its idle time is over."""
+        run = executor.run
+        if run.waiting_since is None or run.expired:
+            executor.commit(partial(self._abandon, run))
+        else:
+            executor.finish()
+
+    def _abandon(self, run: Run) -> None:
+        idle_seconds = config().engine.abandon_after
+        revised = not Run.objects.filter(pk=run.pk, revision=run.revision).exists()
+        if revised:
+            runs.finish(run, idle_seconds=idle_seconds)
+        elif run.expired:
+            runs.stop(run, expiry())
+        else:
+            idle = f"No step and no close came for {idle_seconds:g} seconds."
+            runs.stop(run, Failure(StopReason.ABANDONED, "idle", idle))
+
+
+class ReportedTask(StepList):
+    """It has one step at a time: the call that hands it back to its source."""
+
+    def is_part_of_compensation(self, step: Step) -> bool:
+        """Its one step is then the call that asks the source to undo its work."""
+        return True
+
+    def finish(self, executor: Executor) -> None:
+        """The source has the task again. One that promises reports now owes one."""
+        source = catalog().source(executor.run.source)
+        report_due_at = None
+        if source and source.report_within:
+            report_due_at = timezone.now() + timedelta(seconds=source.report_within)
+        executor.commit(partial(runs.hand_back, executor.run, report_due_at=report_due_at))
+
+
+KINDS = {
+    RunKind.STEP_LIST: StepList(),
+    RunKind.WORKFLOW: PythonWorkflow(),
+    RunKind.OPEN: OpenRun(),
+    RunKind.REPORTED: ReportedTask(),
+}
+
+
+def carry(executor: Executor) -> None:
+    """Take a claimed run as far as it goes."""
+    run = executor.run
+    with suppress(Halt):
+        executor.recover()
+        if run.status == RunStatus.COMPENSATING:
+            _take_stored_steps(executor)
+            executor.commit(partial(runs.finish_compensation, run))
+        else:
+            KINDS[run.kind].take_steps(executor)
+            KINDS[run.kind].finish(executor)
+
+
+def _take_stored_steps(executor: Executor) -> None:
+    for step in executor.steps:
+        executor.perform(step)

@@ -1,0 +1,54 @@
+"""How one worker's slots are shared out among providers."""
+
+import threading
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from evidence import lanes
+from evidence.catalog import catalog
+
+
+class Slots:
+    """Keeps a hanging provider from taking all of a worker's slots."""
+
+    def __init__(self, count: int, tools: list[str] | None = None) -> None:
+        self._count = count
+        self._tools = tools
+        self._in_use: Counter[str] = Counter()
+        self._lock = threading.RLock()
+
+    def may_call(self, tool: str) -> bool:
+        """Whether this worker calls that tool at all."""
+        return self._tools is None or tool in self._tools
+
+    def serves(self, lane: str) -> bool:
+        """Whether this worker could make the calls that queue in that lane."""
+        if self._tools is None:
+            return True
+        tools = [tool for name, tool in catalog().tools.items() if self.may_call(name)]
+        return any(lane in (lanes.of_provider(tool), lanes.of_tool(tool)) for tool in tools)
+
+    def room(self, provider: str) -> int:
+        """A provider may hold three quarters of what the others leave."""
+        with self._lock:
+            own = self._in_use[provider]
+            others = self._in_use.total() - own
+        most = self._count - others
+        if len(catalog().providers) != 1:
+            most = most * 3 // 4
+        return max(most, 1) - own
+
+    @contextmanager
+    def take(self, provider: str) -> Iterator[bool]:
+        """Hold a slot for one call. Yields False if the provider has no room."""
+        with self._lock:
+            granted = self.room(provider) > 0
+            if granted:
+                self._in_use[provider] += 1
+        try:
+            yield granted
+        finally:
+            if granted:
+                with self._lock:
+                    self._in_use[provider] -= 1

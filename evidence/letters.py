@@ -1,0 +1,52 @@
+"""The calls that `evidence` makes to the app above it, which keeps the letters.
+
+`deadletters.letter_writer` answers them. Each is made inside the transaction of a change, with the
+run's row locked, so a change is never stored without its letter.
+"""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from django.core.exceptions import ImproperlyConfigured
+
+from evidence.models import Event, Run, Step, StopReason
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why a run cannot go on."""
+
+    reason: StopReason
+    code: str
+    message: str
+    step: Step | None = None
+    trace: str = ""
+
+
+class LetterWriter(Protocol):
+    """What keeps a run's letter in step with the run."""
+
+    def run_stopped(self, run: Run, failure: Failure) -> None:
+        """Open the letter of a run that has just become dead."""
+
+    def run_compensated(self, run: Run) -> None:
+        """Close the letter of a run whose effects have been undone."""
+
+    def evidence_arrived(self, run: Run, event: Event, *, may_resume: bool) -> None:
+        """Note evidence that settled a step, or that contradicts a person."""
+
+
+_writer: LetterWriter | None = None
+
+
+def register(letter_writer: LetterWriter) -> None:
+    """Called once, when Django starts."""
+    global _writer
+    _writer = letter_writer
+
+
+def writer() -> LetterWriter:
+    """Without one this raises, which rolls the change back."""
+    if _writer is None:
+        raise ImproperlyConfigured("Nothing writes letters. Add deadletters to INSTALLED_APPS.")
+    return _writer

@@ -1,0 +1,144 @@
+"""Runs. Every change to a run or its steps is made with the run's row locked."""
+
+from django.db import models
+from django.db.models import CheckConstraint, Index, Q, UniqueConstraint
+from django.utils import timezone
+
+from evidence.fields import ExactJSONField
+
+
+class RunKind(models.TextChoices):
+    """Where a run's steps come from. `engine.kinds` and `deadletters.kinds` have a class each."""
+
+    STEP_LIST = "step_list"  # they were all given at the start
+    WORKFLOW = "workflow"  # a Python workflow asks for them
+    OPEN = "open"  # an outside agent adds them, one by one
+    REPORTED = "reported"  # it ran elsewhere, and only its failure came here
+
+
+class RunStatus(models.TextChoices):
+    """Only `evidence.transitions.runs` writes it, and has the table of allowed moves."""
+
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    DEAD = "dead"
+    DISCARDED = "discarded"
+    COMPENSATING = "compensating"
+    COMPENSATED = "compensated"
+    HANDED_BACK = "handed_back", "Handed back"  # to its source, which has not reported success
+
+
+class StopReason(models.TextChoices):
+    """Why a run stopped."""
+
+    EXHAUSTED = "exhausted", "Retries used up"
+    REJECTED = "rejected", "Refused by the provider"
+    INVALID_ACTION = "invalid_action", "Invalid action"
+    INVALID_OUTPUT = "invalid_output", "Invalid output"
+    CIRCUIT_OPEN = "circuit_open", "Provider is down"
+    UNKNOWN_OUTCOME = "unknown_outcome", "Outcome unknown"
+    CRASHED = "crashed", "Worker crashed"
+    EXPIRED = "expired", "Deadline passed"
+    WORKFLOW_ERROR = "workflow_error", "Workflow error"
+    WORKFLOW_CHANGED = "workflow_changed", "Workflow changed"
+    ABANDONED = "abandoned", "Abandoned by its agent"
+    REPORTED = "reported", "Reported failure"
+
+
+IN_PROGRESS = (RunStatus.RUNNING, RunStatus.COMPENSATING)
+# A run that is not over: it is under way, awaits a report, or has an open letter.
+LIVE = Q(status__in=[*IN_PROGRESS, RunStatus.DEAD]) | Q(report_due_at__isnull=False)
+
+
+class Run(models.Model):
+    """One task of an agent, from its submission to its end."""
+
+    run_id = models.CharField(max_length=128, unique=True)
+    workflow = models.CharField(max_length=128)
+    subject = models.CharField(max_length=256, blank=True)  # whom or what the run is about
+    coded = models.BooleanField(default=False)  # a Python workflow asks for the steps
+    input = ExactJSONField(null=True)
+    request_hash = models.CharField(max_length=64)
+    open = models.BooleanField(default=False)  # an outside agent may add steps
+    test = models.BooleanField(default=False)  # left out of measures and alerts
+    emptied = models.BooleanField(default=False)  # retention has dropped its payloads
+    status = models.CharField(max_length=20, choices=RunStatus, default=RunStatus.RUNNING)
+    expires_at = models.DateTimeField(null=True)
+    created_at = models.DateTimeField(default=timezone.now)
+    ended_at = models.DateTimeField(null=True)
+    restored_at = models.DateTimeField(null=True)  # from a backup, after which it may have gone on
+
+    # Work that runs elsewhere has a run for each failure that was reported of it.
+    source = models.CharField(max_length=128, blank=True)
+    task_id = models.CharField(max_length=256, blank=True)
+    report_due_at = models.DateTimeField(null=True)
+
+    # When a worker should next look: the next try, or the end of the lease or of the idle time.
+    due_at = models.DateTimeField(null=True)
+    lease = models.UUIDField(null=True)
+    lane = models.CharField(max_length=128, blank=True)  # what it queues for: see evidence.lanes
+    waiting_since = models.DateTimeField(null=True)  # None while an open run is idle
+    crashes = models.PositiveSmallIntegerField(default=0)  # leases lost since the last acceptance
+    revision = models.PositiveIntegerField(default=0)  # counts an outside agent's changes
+
+    class Meta:
+        indexes = [
+            Index(fields=["lane", "due_at"], condition=Q(due_at__isnull=False), name="run_claim"),
+            Index(fields=["status", "id"], name="run_tabs"),
+            Index(fields=["workflow"], name="run_workflow"),
+            Index(fields=["subject"], condition=~Q(subject=""), name="run_subject"),
+            Index(fields=["emptied", "ended_at"], condition=Q(due_at=None), name="run_retention"),
+            Index(fields=["id"], condition=Q(test=True), name="run_tests"),
+            Index(fields=["task_id"], condition=~Q(task_id=""), name="run_task"),
+            Index(
+                fields=["report_due_at"],
+                condition=Q(report_due_at__isnull=False),
+                name="run_report_due",
+            ),
+        ]
+        constraints = [
+            CheckConstraint(condition=Q(status__in=RunStatus.values), name="run_status"),
+            UniqueConstraint(
+                fields=["task_id", "source"], condition=~Q(task_id="") & LIVE, name="run_task_once"
+            ),
+            CheckConstraint(
+                condition=Q(status__in=IN_PROGRESS, due_at__isnull=False, ended_at__isnull=True)
+                | ~Q(status__in=IN_PROGRESS)
+                & Q(due_at__isnull=True, lease__isnull=True, ended_at__isnull=False),
+                name="run_is_due_or_ended",
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return self.name
+
+    def get_absolute_url(self) -> str:
+        """The run's page."""
+        return f"/runs/{self.run_id}/"
+
+    @property
+    def name(self) -> str:
+        """The id that its owner knows it by."""
+        return self.task_id or self.run_id
+
+    @property
+    def kind(self) -> RunKind:
+        """The one place that tells the kinds apart. A run that is closed is a list of steps."""
+        if self.task_id:
+            return RunKind.REPORTED
+        if self.coded:
+            return RunKind.WORKFLOW
+        if self.open:
+            return RunKind.OPEN
+        return RunKind.STEP_LIST
+
+    @property
+    def expired(self) -> bool:
+        """Whether its deadline has passed."""
+        return self.expires_at is not None and self.expires_at <= timezone.now()
+
+
+class RemovedRun(models.Model):
+    """Keeps the id taken, so that a late resubmission cannot repeat the run's effects."""
+
+    run_id = models.CharField(max_length=128, primary_key=True)

@@ -1,0 +1,25 @@
+"""What the processes of one deployment share."""
+
+from django.db import models
+
+
+class Provider(models.Model):
+    """The state that all workers share about one provider."""
+
+    name = models.CharField(max_length=128, primary_key=True)
+    failures = models.PositiveIntegerField(default=0)  # transient ones, in a row
+    open_until = models.DateTimeField(null=True)  # set from the breaker's opening to its closing
+    trial_until = models.DateTimeField(null=True)
+    next_call_at = models.DateTimeField(null=True)  # under a rate limit
+    paused = models.BooleanField(default=False)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Heartbeat(models.Model):
+    """When a worker or a scheduler was last alive."""
+
+    name = models.CharField(max_length=300, primary_key=True)
+    role = models.CharField(max_length=20)  # "worker" or "scheduler"
+    seen_at = models.DateTimeField()

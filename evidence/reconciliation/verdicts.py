@@ -1,0 +1,74 @@
+"""A person's word on whether a step happened."""
+
+from typing import Any
+
+from evidence.catalog import catalog
+from evidence.errors import Invalid
+from evidence.masking import mask
+from evidence.models import Event, EventKind, Step
+from evidence.receipts import Outcome
+from evidence.reconciliation import events
+from evidence.tools.base import Tool
+from evidence.values import storable_text
+
+
+def record(
+    step: Step,
+    outcome: Outcome,
+    *,
+    person: str,
+    why: str,
+    provider_message_id: str = "",
+    result: Any = None,
+) -> Event:
+    """End the step's doubt, whatever evidence awaited review. Needs the run's lock."""
+    step.events.filter(needs_review=True).update(needs_review=False)
+    verdict = Event(step=step, kind=EventKind.VERDICT, source=person, outcome=outcome, message=why)
+    if outcome == Outcome.ACCEPTED:
+        verdict.provider_message_id = storable_text(provider_message_id, 256)
+        verdict.result = result
+    verdict.save()
+    events.settle(step, verdict)
+    return verdict
+
+
+def checked_receipt(step: Step, message_id: str, result: Any) -> tuple[str, Any]:
+    """The provider's id and result as a person gives them. A slip here could refund a stranger."""
+    tool = catalog().tools.get(step.tool)
+    if tool is None:
+        return message_id, result
+    if id_field := getattr(tool, "id_field", None):
+        if message_id and result is None:
+            result = {id_field: message_id}
+        message_id = _id_in(result, id_field, given=message_id)
+    if tool.compensate_with and message_id:
+        _refuse_id_of_another_step(step, message_id)
+    _check_result(tool, result)
+    return message_id, result
+
+
+def _id_in(result: Any, id_field: str, *, given: str) -> str:
+    if not isinstance(result, dict) or not isinstance(result.get(id_field), str | int):
+        return given
+    message_id = str(result[id_field])
+    if given and given != message_id:
+        raise Invalid("result", f"its {id_field} differs from the provider's id that you gave")
+    return message_id
+
+
+def _refuse_id_of_another_step(step: Step, message_id: str) -> None:
+    standing = Step.objects.filter(
+        tool=step.tool, provider_message_id=storable_text(message_id, 256), undone_at=None
+    )
+    if other := standing.exclude(pk=step.pk).first():
+        raise Invalid("provider_message_id", f"this id is that of {other.step_id} in {other.run}")
+
+
+def _check_result(tool: Tool, result: Any) -> None:
+    try:
+        tool.check_result(result)
+    except ValueError as error:
+        problem = "give the provider's id, or its answer as JSON; this step needs one"
+        if result is not None:
+            problem, _ = mask([str(error), result])  # together, as the error may quote a secret
+        raise Invalid("result", problem) from None

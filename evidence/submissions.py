@@ -1,0 +1,144 @@
+"""What an agent asks of a run: to start it, to add a step, to close it."""
+
+from datetime import datetime
+from typing import Any
+
+from django.db import transaction
+from django.db.models.functions import Now
+from django.utils import timezone
+from pydantic import ValidationError
+
+from evidence.catalog import catalog
+from evidence.errors import Conflict, Invalid, NotFound, problems
+from evidence.models import RemovedRun, Run, RunStatus, Step
+from evidence.requests import RunRequest, StepRequest
+from evidence.signals import announce_work
+from evidence.steps import fingerprint, new_step, next_position
+from evidence.transitions import runs
+from evidence.values import MAX_STEPS, digest, storable_text
+
+
+def start_run(
+    run_id: str,
+    workflow: str,
+    input: Any = None,
+    *,
+    steps: list[dict[str, Any]] | None = None,
+    open: bool = False,
+    subject: str | None = None,
+    expires_at: datetime | None = None,
+    test: bool = False,
+) -> Run:
+    """Start a run. Inside a transaction, it starts if and when that commits.
+
+    The same call again returns the same run; another under the same id raises Conflict.
+    """
+    fields = {
+        "run_id": run_id,
+        "workflow": workflow,
+        "input": input,
+        "steps": steps,
+        "open": open,
+        "subject": subject,
+        "expires_at": expires_at,
+        "test": test,
+    }
+    try:
+        request = RunRequest.model_validate(fields)
+    except ValidationError as error:
+        raise Invalid("run", problems(error)) from None
+    run, _created = submit(request)
+    return run
+
+
+@transaction.atomic
+def submit(request: RunRequest) -> tuple[Run, bool]:
+    """The run, and whether this request made it."""
+    request_hash = digest(request.model_dump(exclude_defaults=True))
+    run, created = Run.objects.get_or_create(
+        run_id=request.run_id,
+        defaults={
+            "workflow": request.workflow,
+            "subject": request.subject or "",
+            "coded": request.coded,
+            "input": request.input,
+            "request_hash": request_hash,
+            "open": request.open,
+            "test": request.test,
+            "expires_at": request.expires_at,
+            "due_at": Now(),
+            "waiting_since": timezone.now(),
+        },
+    )
+    if run.request_hash != request_hash:
+        raise Conflict(f"Run {run.run_id} already exists with another body.")
+    if not created:
+        return run, False
+    if RemovedRun.objects.filter(pk=run.run_id).exists():
+        raise Conflict(f"Run {run.run_id} has ended and was removed. Its id stays taken.")
+    if run.coded and run.workflow not in catalog().workflows:
+        raise Invalid(
+            "workflow", f"no Python workflow is named {run.workflow!r}; give steps or set open"
+        )
+    steps = [new_step(run, position, step) for position, step in enumerate(request.steps or [])]
+    Step.objects.bulk_create(steps, batch_size=500)
+    announce_work()
+    return run, True
+
+
+@transaction.atomic
+def add_step(run_id: str, request: StepRequest) -> tuple[Step, bool]:
+    """Add a step to an open run. Returns the step, and whether this request made it."""
+    run = find_run(run_id, lock=True)
+    if step := run.steps.current().filter(step_id=request.step_id).first():
+        if step.fingerprint != fingerprint(request):
+            raise Conflict(f"Step {step.step_id} already exists with another tool or payload.")
+        return step, False
+    if run.status != RunStatus.RUNNING:
+        raise Conflict(f"Run {run_id} is {run.status} and takes no new step.")
+    if not run.open:
+        raise Conflict(f"Run {run_id} is not open.")
+    position = next_position(run)
+    if position >= MAX_STEPS:
+        raise Conflict(f"A run has at most {MAX_STEPS:,} steps.")
+    step = new_step(run, position, request)
+    step.save()
+    _revise(run)
+    return step, True
+
+
+@transaction.atomic
+def close_run(run_id: str) -> Run:
+    """Say that no more steps will come. The run succeeds once those it has are accepted."""
+    run = find_run(run_id, lock=True)
+    if run.open:
+        run.open = False
+        if run.status == RunStatus.RUNNING and not run.steps.unfinished().exists():
+            runs.finish_closed(run)
+        _revise(run)
+    return run
+
+
+def find_run(run_id: str, *, lock: bool = False) -> Run:
+    """The run with this id or, failing that, the latest of a reported task with it."""
+    name = storable_text(run_id)
+    all_runs = Run.objects.defer("input")
+    if lock:
+        all_runs = all_runs.select_for_update(no_key=True)
+    reported = all_runs.exclude(task_id="").filter(task_id=name)
+    run = all_runs.filter(run_id=name).first() or reported.last()
+    if run is None:
+        raise NotFound(f"There is no run {storable_text(run_id, 128)!r}.")
+    return run
+
+
+def _revise(run: Run) -> None:
+    """Note an outside agent's change, which a worker that holds the run must not miss."""
+    run.revision += 1
+    was_idle = run.status == RunStatus.RUNNING and run.waiting_since is None
+    if was_idle:
+        run.waiting_since = timezone.now()
+        if run.lease is None:
+            run.due_at = Now()
+            announce_work()
+    run.save(update_fields=["open", "revision", "waiting_since", "due_at"])

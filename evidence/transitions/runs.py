@@ -1,0 +1,183 @@
+"""Every change of a run's status.
+
+Each function ends the run's lease. All but `finish` need a transaction in which the run's row is
+locked.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+
+from django.db.models.functions import Now
+from django.utils import timezone
+
+from evidence import letters
+from evidence.letters import Failure
+from evidence.masking import safe_text, secrets_in
+from evidence.models import Run, RunStatus, Step, StopReason
+from evidence.signals import announce_work
+from evidence.transitions import steps
+from evidence.transitions.statements import Statement, Writer, row_for, write_alone
+from evidence.transitions.table import Table, Transition
+
+RUNNING = RunStatus.RUNNING
+SUCCEEDED = RunStatus.SUCCEEDED
+DEAD = RunStatus.DEAD
+DISCARDED = RunStatus.DISCARDED
+COMPENSATING = RunStatus.COMPENSATING
+COMPENSATED = RunStatus.COMPENSATED
+HANDED_BACK = RunStatus.HANDED_BACK
+
+TABLE = Table(initial=RUNNING)
+FINISH = TABLE.allow(RUNNING, to=SUCCEEDED)
+SUCCEED_ELSEWHERE = TABLE.allow(RUNNING, HANDED_BACK, DEAD, to=SUCCEEDED)
+STOP = TABLE.allow(RUNNING, COMPENSATING, HANDED_BACK, to=DEAD)
+RESUME = TABLE.allow(DEAD, to=RUNNING)
+HAND_BACK = TABLE.allow(RUNNING, to=HANDED_BACK)
+START_COMPENSATION = TABLE.allow(DEAD, to=COMPENSATING)
+FINISH_COMPENSATION = TABLE.allow(COMPENSATING, to=COMPENSATED)
+DISCARD = TABLE.allow(DEAD, to=DISCARDED)
+UNDO_DISCARD = TABLE.allow(DISCARDED, to=DEAD)
+
+_FINISH = Statement(
+    columns={"revision": "int", "idle_seconds": "float", "expires_at": "timestamptz"},
+    body=f"""
+        state AS (
+            SELECT *,
+                revision <> latest_revision AS revised,
+                revision = latest_revision AND NOT open AS ended
+            FROM leased
+        )
+        UPDATE evidence_run run SET
+            lease = NULL, lane = '', crashes = 0,
+            status = CASE WHEN ended THEN '{FINISH.target}' ELSE status END,
+            ended_at = CASE WHEN ended THEN now() END,
+            waiting_since = CASE WHEN revised THEN now() END,
+            due_at = CASE
+                WHEN revised THEN now()
+                WHEN NOT ended THEN
+                    least(now() + make_interval(secs => idle_seconds), state.expires_at)
+            END
+        FROM state WHERE run.id = state.run_id
+        RETURNING ticket, run.id
+    """,
+)
+
+
+def finish(run: Run, *, idle_seconds: float, writer: Writer = write_alone) -> int | None:
+    """Its holder has nothing left to do: the run succeeds or, if it is open, idles.
+
+    One that its agent has revised since the claim is due again instead. Returns None if the lease
+    is lost.
+    """
+    fields = {"revision": run.revision, "idle_seconds": idle_seconds, "expires_at": run.expires_at}
+    return writer(_FINISH, row_for(run, fields))
+
+
+def finish_closed(run: Run) -> None:
+    """Its agent has closed a run whose steps are all accepted."""
+    _end([run], FINISH)
+
+
+def succeed_elsewhere(run: Run) -> None:
+    """A task that was handed back has succeeded, says its source or a person."""
+    _end([run], SUCCEED_ELSEWHERE)
+
+
+def stop(run: Run, failure: Failure) -> None:
+    """Stop a run that cannot go on. Its letter is written in this same transaction."""
+    if failure.step and not failure.step.accepted:
+        _stop_step(failure.step, failure.reason)
+    steps.expose_doubts(run)
+    _end([run], STOP)
+    letters.writer().run_stopped(run, _fit_to_store(run, failure))
+
+
+def resume(*runs: Run, **changes: Any) -> None:
+    """Let dead runs go on, with these changes to their fields."""
+    _make_due(runs, RESUME, **changes)
+
+
+def hand_back(run: Run, *, report_due_at: datetime | None = None) -> None:
+    """The run's source has it again, and may owe a report."""
+    _end([run], HAND_BACK, report_due_at=report_due_at)
+
+
+def start_compensation(*runs: Run) -> None:
+    """Have these runs' undo steps carried out."""
+    _make_due(runs, START_COMPENSATION)
+
+
+def finish_compensation(run: Run) -> None:
+    """Every undo step is accepted. The letter is closed in this same transaction."""
+    _end([run], FINISH_COMPENSATION)
+    letters.writer().run_compensated(run)
+
+
+def discard(*runs: Run) -> None:
+    """A person has given these runs up."""
+    _end(runs, DISCARD)
+
+
+def undo_discard(run: Run) -> None:
+    """A discarded run waits for a person again."""
+    _end([run], UNDO_DISCARD)
+
+
+def take_in(run: Run, status: RunStatus) -> None:
+    """An unsaved run, which ran elsewhere, starts in the status that it had reached there."""
+    assert run.pk is None
+    run.status = status
+    run.ended_at = timezone.now()
+
+
+def _stop_step(step: Step, reason: StopReason) -> None:
+    """A step that was neither tried nor refused stays pending."""
+    refused = reason in (StopReason.INVALID_ACTION, StopReason.CIRCUIT_OPEN)
+    if step.doubt:
+        steps.put_in_doubt(step)
+    elif step.tries or refused:
+        steps.reject(step)
+    step.save()
+
+
+def _fit_to_store(run: Run, failure: Failure) -> Failure:
+    """Masked and bounded. Doubt outweighs whatever else went wrong."""
+    step = failure.step
+    if step and step.doubt:
+        failure = replace(failure, reason=StopReason.UNKNOWN_OUTCOME)
+    secrets = secrets_in([run.input, step and step.payload])
+    return replace(
+        failure,
+        code=safe_text(failure.code, 128),
+        message=safe_text(failure.message, 2000, secrets),
+        trace=safe_text(failure.trace, 8000, secrets),
+    )
+
+
+def _end(
+    runs: Sequence[Run], transition: Transition, *, report_due_at: datetime | None = None
+) -> None:
+    _move(
+        runs,
+        transition,
+        ended_at=timezone.now(),
+        due_at=None,
+        waiting_since=None,
+        report_due_at=report_due_at,
+    )
+
+
+def _make_due(runs: Sequence[Run], transition: Transition, **changes: Any) -> None:
+    _move(runs, transition, ended_at=None, due_at=Now(), waiting_since=timezone.now(), **changes)
+    announce_work()
+
+
+def _move(runs: Sequence[Run], transition: Transition, **changes: Any) -> None:
+    changes |= {"lease": None, "lane": "", "crashes": 0}
+    for run in runs:
+        transition.apply(run)
+        vars(run).update(changes)
+    rows = Run.objects.filter(pk__in=[run.pk for run in runs])
+    rows.update(status=transition.target, **changes)

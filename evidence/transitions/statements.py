@@ -1,0 +1,75 @@
+"""How the hot writes reach PostgreSQL: one prepared statement for each commit.
+
+A write is one JSON row. Its statement first locks the run by its lease, so a write whose lease is
+lost changes nothing. It can be sent twice, for when a commit's answer is lost, and together with
+other writes, of the same run or of others.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import psycopg
+from django.db import connection
+from pydantic_core import to_json
+
+from evidence.models import Run
+
+
+class Statement:
+    """A write's SQL, in its two forms.
+
+    `columns` declares the row's fields; JSON values travel as text. `body` continues a WITH clause
+    whose `leased` has the rows that hold their lease and pass `where`. It returns `ticket` and an
+    id for each row that it wrote.
+    """
+
+    def __init__(self, *, columns: dict[str, Any], body: str, where: str = "true") -> None:
+        declared = ", ".join(f"{name} {sql_type}" for name, sql_type in columns.items())
+
+        def form(*, limit: str, skip: str) -> str:
+            return f"""
+                WITH leased AS MATERIALIZED (
+                    SELECT sent.*, run.revision AS latest_revision, run.open
+                    FROM (
+                        SELECT * FROM ROWS FROM (
+                            json_to_recordset(%(rows)s) AS (lease uuid, run_id bigint, {declared})
+                        ) WITH ORDINALITY AS numbered(lease, run_id, {", ".join(columns)}, ticket)
+                        {limit}
+                    ) sent
+                    JOIN evidence_run run ON run.id = sent.run_id AND run.lease = sent.lease
+                    WHERE {where}
+                    FOR NO KEY UPDATE OF run {skip}
+                ), {body}
+            """
+
+        # Alone, a write waits for its run. The limit tells the planner that it has one row.
+        self.alone = form(limit="LIMIT 1", skip="")
+        self.together = form(limit="", skip="SKIP LOCKED")
+
+
+# Sends one row, and returns the id that was written, or None.
+Writer = Callable[[Statement, str], int | None]
+
+
+def row_for(run: Run, fields: dict[str, Any]) -> str:
+    """A write's row, under the lease that `run` has."""
+    return to_json(fields | {"run_id": run.pk, "lease": run.lease}).decode()
+
+
+def write_alone(statement: Statement, row: str) -> int | None:
+    """The Writer that uses this thread's connection, and so joins its transaction."""
+    written = execute(statement.alone, rows=f"[{row}]")
+    if not written:
+        return None
+    _ticket, written_id = written[0]
+    return written_id
+
+
+def execute(sql: str, **parameters: Any) -> list[tuple[Any, ...]]:
+    """Run prepared SQL on Django's connection, whose own cursors cannot prepare."""
+    connection.ensure_connection()
+    with connection.wrap_database_errors, psycopg.Cursor(connection.connection) as cursor:
+        cursor.execute(sql, parameters, prepare=True)
+        if cursor.description is None:
+            return []
+        return cursor.fetchall()
