@@ -1,17 +1,24 @@
 """Nixie's HTTP API, as the methods of `Client`."""
 
+import dataclasses
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime, timezone
+from pathlib import Path
 from typing import Any, Literal, TypedDict
 from urllib.parse import quote
 
-from nixie_client.errors import NixieError, Stopped
-from nixie_client.transport import Transport
+from nixie_client.agent import Agent
+from nixie_client.calls import StepCall
+from nixie_client.context import Scope, find_scope
+from nixie_client.errors import NixieError, Refused, Stopped
+from nixie_client.guards import Guard
+from nixie_client.ids import valid_id
+from nixie_client.spool import spool_folder
+from nixie_client.transport import LONGEST_WAIT, Transport, run_path
 
-LONGEST_WAIT = 20  # seconds for which one request asks Nixie to hold its answer
-PAUSE = 0.2  # seconds between two such requests
+PAUSE = 0.2  # the fewest seconds between two requests that ask Nixie to wait
 
 
 class Step(TypedDict):
@@ -48,14 +55,29 @@ class Letter(TypedDict):
 
 
 class Client:
-    """Talks to one Nixie. The url and the token default to NIXIE_URL and NIXIE_TOKEN."""
+    """Talks to one Nixie. The url and the token default to NIXIE_URL and NIXIE_TOKEN.
 
-    def __init__(self, url: str | None = None, token: str | None = None, *, tries: int = 5) -> None:
+    Receipts that cannot be delivered wait under `spool`. `secrets` are masked in the errors and
+    model turns that a guard sends, as are the values of variables that are named like secrets.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        token: str | None = None,
+        *,
+        tries: int = 5,
+        spool: str | Path | None = None,
+        secrets: Sequence[str] = (),
+    ) -> None:
         url = url or os.environ.get("NIXIE_URL")
         token = token or os.environ.get("NIXIE_TOKEN")
         if not url or not token:
             raise NixieError("Give a url and a token, or set NIXIE_URL and NIXIE_TOKEN.")
         self._transport = Transport(url, token, tries=tries)
+        self._spool = spool_folder(spool)
+        self._secrets = secrets
+        self._agents: dict[int, Agent] = {}  # by process id: a forked child is another agent
 
     def __enter__(self) -> "Client":
         return self
@@ -63,14 +85,37 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self._transport.close()
 
+    def guard(
+        self,
+        run_id: str,
+        workflow: str,
+        *,
+        input: Any = None,
+        subject: str | None = None,
+        expires_at: datetime | str | None = None,
+        test: bool = False,
+    ) -> Guard:
+        """Start or resume a run, for `with` or `async with`. Effects inside are its steps."""
+        fields = {
+            "input": input,
+            "subject": subject,
+            "expires_at": expires_at,
+            "test": test or None,
+        }
+        return Guard(self._agent, run_id, workflow, fields)
+
     def start_run(self, run_id: str, workflow: str, **fields: Any) -> Run:
         """With `input`, `steps` or `open=True`. The same call again returns the same run."""
+        if fields.get("open") and self._scope_of(run_id):  # the guard has started it
+            for step in fields.get("steps") or []:
+                self.step(run_id, **step)
+            return self.run(run_id)
         body = {"run_id": run_id, "workflow": workflow, **fields}
         return self._transport.request("POST", "/runs", body=body)
 
     def run(self, run_id: str) -> Run:
         """The run as it stands now."""
-        return self._transport.request("GET", _run_path(run_id))
+        return self._transport.request("GET", run_path(run_id))
 
     def step(
         self,
@@ -83,13 +128,25 @@ class Client:
         **fields: Any,
     ) -> Step:
         """Add a step to an open run and wait for its receipt. Asking again gets the first."""
-        path = f"{_run_path(run_id)}/steps"
+        step_id = valid_id(step_id)
+        if scope := self._scope_of(run_id):
+            named = dataclasses.replace(scope, step_id=step_id)
+            return _guarded_step(
+                StepCall(named, tool, payload, None, fields=fields, patience=timeout)
+            )
+        path = f"{run_path(run_id)}/steps"
         body = {"step_id": step_id, "tool": tool, "payload": payload, **fields}
         deadline = time.monotonic() + timeout
         while True:
-            seconds_left = max(deadline - time.monotonic(), 0)
+            asked_at = time.monotonic()
+            seconds_left = max(deadline - asked_at, 0)
             query = {"wait": min(seconds_left, LONGEST_WAIT)}
-            step = self._transport.request("POST", path, body=body, query=query)
+            try:
+                step = self._transport.request("POST", path, body=body, query=query)
+            except NixieError as error:
+                if error.code == "run_stopped":
+                    raise Stopped(str(error), error.status, error.code) from None
+                raise
             if step["status"] == "accepted" and not step["undone"]:
                 return step
             if step["run_status"] != "running":
@@ -98,11 +155,13 @@ class Client:
                 )
             if seconds_left == 0:
                 raise TimeoutError(f"{step_id} is still {step['status']}. Asking again is safe.")
-            time.sleep(PAUSE)
+            time.sleep(max(asked_at + PAUSE - time.monotonic(), 0))
 
     def close_run(self, run_id: str) -> Run:
-        """Say that an open run gets no more steps."""
-        return self._transport.request("POST", f"{_run_path(run_id)}/close")
+        """Say that an open run gets no more steps. Inside its guard, leaving that does so."""
+        if self._scope_of(run_id):
+            return self.run(run_id)
+        return self._transport.request("POST", f"{run_path(run_id)}/close")
 
     def report(self, record: dict[str, Any]) -> dict[str, Any]:
         """Report a failure. It is given a time first, by which Nixie knows it again."""
@@ -140,6 +199,32 @@ class Client:
         body = {"reason": reason, **fields}
         return self._transport.request("POST", path, body=body, repeatable=False)
 
+    def _agent(self) -> Agent:
+        pid = os.getpid()
+        if pid not in self._agents:
+            agent = Agent(self._transport, spool=self._spool, secrets=self._secrets)
+            self._agents.setdefault(pid, agent)
+        return self._agents[pid]
 
-def _run_path(run_id: str) -> str:
-    return f"/runs/{quote(run_id, safe='')}"
+    def _scope_of(self, run_id: str) -> Scope | None:
+        """The scope, if this code is inside the guard of that run."""
+        scope = find_scope()
+        if scope and scope.run.is_named(run_id, self._transport):
+            return scope
+        return None
+
+
+def _guarded_step(call: StepCall) -> Step:
+    call.begin()
+    answer = call.answer
+    if answer["action"] != "reuse":
+        raise Refused(answer["message"], code=answer["code"])
+    return {
+        "run_id": call.run.run_id,
+        "step_id": call.step_id,
+        "status": "accepted",
+        "idempotency_key": answer["key"],
+        "provider_message_id": answer["provider_message_id"] or None,
+        "attempts": answer["attempt"],
+        "result": answer["result"],
+    }

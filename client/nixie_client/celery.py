@@ -3,7 +3,6 @@
 import hashlib
 import json
 import logging
-import os
 import threading
 from collections.abc import Callable
 from datetime import datetime, timezone
@@ -17,7 +16,7 @@ from celery.exceptions import TimeLimitExceeded
 from nixie_client.api import Client
 from nixie_client.celery_payload import payload_of
 from nixie_client.errors import NixieError
-from nixie_client.spool import Spool
+from nixie_client.spool import Spool, spool_folder
 from nixie_client.transport import NEVER_CONNECTED
 
 logger = logging.getLogger("nixie_client")
@@ -40,12 +39,11 @@ def report_failures(
     `source` is this app's name in nixie.toml. `not_applied` are the exceptions that show that a
     step had no effect; any other leaves it in doubt.
     """
-    folder = Path(spool or os.environ.get("NIXIE_SPOOL") or "~/.nixie-spool").expanduser()
     hook = _Hook(
         app,
         source=source,
         client=client,
-        spool=Spool(folder / source),
+        spool=Spool(spool_folder(spool) / source),
         not_applied=_NOT_APPLIED + not_applied,
     )
     _hooks.append(hook)

@@ -1,15 +1,18 @@
 """Reports wait in files, so that a task never waits for Nixie and none is lost while it is down."""
 
+import contextlib
 import json
 import logging
 import os
 import time
 import uuid
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from nixie_client.api import Client
 from nixie_client.errors import NixieError
+
+if TYPE_CHECKING:
+    from nixie_client.api import Client
 
 logger = logging.getLogger("nixie_client")
 
@@ -26,15 +29,9 @@ class Spool:
 
     def keep(self, call: str, argument: Any) -> None:
         """Store a call of the client's `report` or `succeeded`."""
-        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        draft = self.folder / f"{time.time_ns()}-{uuid.uuid4().hex}.draft"
-        with draft.open("w") as file:
-            json.dump({call: argument}, file)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.rename(draft.with_suffix(".json"))
+        write_durably(self.folder / f"{time.time_ns()}-{uuid.uuid4().hex}.json", {call: argument})
 
-    def send(self, client: Client) -> None:
+    def send(self, client: "Client") -> None:
         """Send all that waits, oldest first. A refusal that may pass is raised."""
         for path in sorted(self.folder.glob("*.json")):
             try:
@@ -42,13 +39,13 @@ class Spool:
             except FileNotFoundError:
                 continue  # two processes may send one file, which Nixie takes once
             except json.JSONDecodeError as error:
-                _set_aside(path, error)
+                set_aside(path, error)
             except NixieError as error:
                 if not _is_refused_for_good(error):
                     raise
-                _set_aside(path, error)
+                set_aside(path, error)
 
-    def send_forever(self, client: Client) -> None:
+    def send_forever(self, client: "Client") -> None:
         """Keep sending, with longer pauses and one warning for as long as that fails."""
         pause = SHORTEST_PAUSE
         while True:
@@ -64,18 +61,42 @@ class Spool:
             time.sleep(pause)
 
 
-def _send_file(path: Path, client: Client) -> None:
+def spool_folder(chosen: str | Path | None) -> Path:
+    """The folder that was chosen, or else NIXIE_SPOOL, or else ~/.nixie-spool."""
+    return Path(os.path.expanduser(chosen or os.environ.get("NIXIE_SPOOL") or "~/.nixie-spool"))
+
+
+def write_durably(path: Path, value: Any) -> None:
+    """Write JSON so that the file is whole or absent, even after a power cut."""
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    draft = path.with_suffix(".draft")
+    with draft.open("w") as file:
+        json.dump(value, file)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.rename(path)
+    with contextlib.suppress(OSError):  # not every system can sync a folder
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+def set_aside(path: Path, error: Exception) -> None:
+    """Keep a file that Nixie will never take, under a name that is not sent."""
+    with contextlib.suppress(FileNotFoundError):  # another process was first
+        refused = path.rename(path.with_suffix(".refused"))
+        logger.error("Nixie cannot take %s: %s", refused, error)
+
+
+def _send_file(path: Path, client: "Client") -> None:
     call = json.loads(path.read_text())
     if "report" in call:
         client.report(call["report"])
     else:
         client.succeeded(call["succeeded"])
     path.unlink()
-
-
-def _set_aside(path: Path, error: Exception) -> None:
-    refused = path.rename(path.with_suffix(".refused"))
-    logger.error("Nixie cannot take %s: %s", refused, error)
 
 
 def _is_refused_for_good(error: NixieError) -> bool:

@@ -1,15 +1,18 @@
 """Carries requests to Nixie, and sends one again only where that cannot do anything twice."""
 
 import json
+import os
 import time
 from http import HTTPStatus
 from typing import Any
+from urllib.parse import quote
 
 import httpx
 
 from nixie_client.errors import NixieError
 
 BACKOFF = 0.25  # seconds, doubled for each try that has failed
+LONGEST_WAIT = 20  # seconds for which one request asks Nixie to hold its answer
 NEVER_CONNECTED = (httpx.ConnectError, httpx.ConnectTimeout)
 
 
@@ -17,18 +20,15 @@ class Transport:
     """The connections to one Nixie, under one token. A request is sent at most `tries` times."""
 
     def __init__(self, url: str, token: str, *, tries: int) -> None:
+        self.url = url.rstrip("/")
+        self.token = token.strip()
+        self.is_closed = False
         self._tries = tries
-        self._http = httpx.Client(
-            base_url=f"{url.rstrip('/')}/api/v1",
-            headers={
-                "Authorization": f"Bearer {token.strip()}",
-                "Content-Type": "application/json",
-            },
-            timeout=httpx.Timeout(30, connect=5),
-        )
+        self._connections = {os.getpid(): self._connect()}
 
     def close(self) -> None:
         """Close the connections."""
+        self.is_closed = True
         self._http.close()
 
     def request(
@@ -39,28 +39,61 @@ class Transport:
         body: Any = None,
         query: dict[str, Any] | None = None,
         repeatable: bool = True,
+        tries: int | None = None,
+        timeout: float = 30,
     ) -> Any:
         """The JSON of Nixie's answer, or a NixieError.
 
         A request that is not `repeatable` is sent again only if it cannot have arrived.
         """
         content = None if body is None else json.dumps(body, allow_nan=False)
+        limits = httpx.Timeout(timeout, connect=min(timeout, 5))
         tried = 0
         while True:
             try:
-                answer = self._http.request(method, path, content=content, params=query)
-            except httpx.TransportError as error:
+                answer = self._http.request(
+                    method, path, content=content, params=query, timeout=limits
+                )
+            except httpx.RequestError as error:
                 problem = NixieError(f"Nixie did not answer: {error!r}")
                 may_retry = repeatable or isinstance(error, NEVER_CONNECTED)
             else:
                 if answer.is_success:
-                    return answer.json()
+                    return _json_in(answer)
                 problem = _refusal(answer)
                 may_retry = repeatable and _is_transient(answer.status_code)
             tried += 1
-            if not may_retry or tried >= self._tries:
+            if not may_retry or tried >= (tries or self._tries):
                 raise problem
             time.sleep(BACKOFF * 2**tried)
+
+    @property
+    def _http(self) -> httpx.Client:
+        """A forked child must not talk over its parent's sockets."""
+        pid = os.getpid()
+        if pid not in self._connections:
+            self._connections.setdefault(pid, self._connect())
+        return self._connections[pid]
+
+    def _connect(self) -> httpx.Client:
+        return httpx.Client(
+            base_url=f"{self.url}/api/v1",
+            headers={"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"},
+            limits=httpx.Limits(max_connections=None),  # a heartbeat never queues behind waits
+        )
+
+
+def run_path(run_id: str) -> str:
+    """The path of a run, under which its routes are."""
+    return f"/runs/{quote(run_id, safe='')}"
+
+
+def _json_in(answer: httpx.Response) -> Any:
+    try:
+        return answer.json()
+    except ValueError:
+        message = f"The answer is not JSON. Is this Nixie's address? {answer.text[:200]}"
+        raise NixieError(message, status=answer.status_code) from None
 
 
 def _is_transient(status: int) -> bool:
@@ -68,18 +101,13 @@ def _is_transient(status: int) -> bool:
 
 
 def _refusal(answer: httpx.Response) -> NixieError:
-    return NixieError(
-        f"HTTP {answer.status_code}: {answer.text[:500]}",
-        status=answer.status_code,
-        code=_code_in(answer),
-    )
-
-
-def _code_in(answer: httpx.Response) -> str | None:
+    error = NixieError(f"HTTP {answer.status_code}: {answer.text[:500]}", answer.status_code)
     try:
         body = answer.json()
     except ValueError:  # such as a proxy's error page
-        return None
-    if isinstance(body, dict) and isinstance(body.get("code"), str):
-        return body["code"]
-    return None
+        return error
+    if isinstance(body, dict):
+        error.facts = body
+        if isinstance(body.get("code"), str):
+            error.code = body["code"]
+    return error

@@ -1,0 +1,265 @@
+"""One call of a step: ask Nixie, make the call or use what is stored, and send the receipt."""
+
+import asyncio
+import contextlib
+import logging
+import math
+import threading
+import time
+import traceback
+import uuid
+from typing import Any
+
+from nixie_client import refusals
+from nixie_client.context import Call, Scope
+from nixie_client.errors import NixieError, Stopped
+from nixie_client.ids import digest, made_id
+from nixie_client.spool import NEVER_TAKEN
+from nixie_client.transport import LONGEST_WAIT, run_path
+from nixie_client.values import storable_text
+
+logger = logging.getLogger("nixie_client")
+
+MOST_LATE_ANSWERS = 5
+LONGEST_MESSAGE = 10_000
+LONGEST_TRACE = 8000
+
+
+class StepCall:
+    """After `begin`, `answer` says what to do. If `call` is set, `finish` must follow."""
+
+    def __init__(
+        self,
+        scope: Scope,
+        tool: str,
+        payload: Any,
+        declared: dict[str, Any] | None,
+        *,
+        fields: dict[str, Any] | None = None,
+        patience: float = math.inf,
+    ) -> None:
+        self.scope = scope
+        self.run = scope.run
+        self.ticket = str(uuid.uuid4())
+        self.answer: dict[str, Any] = {}
+        self.call: Call | None = None
+        self._tool = tool
+        self._declared = declared
+        self._is_turn = bool(declared and declared.get("turn"))
+        self._give_up_at = time.monotonic() + patience
+        self._wall_deadline = math.inf  # the monotonic clock stands still while a machine sleeps
+        self._late_answers = 0
+        self._is_cancelled = False
+        self._is_unanswered = False  # a request is out, and may have committed an attempt
+        self._loop: object = None
+        self._finishing = threading.Lock()
+
+        if scope.parent is None or self._is_turn:
+            self._likeness = digest([tool, payload, scope.parent])
+        else:
+            self._likeness = digest([tool, scope.parent])
+        self._occurrence: int | None = None
+        if scope.step_id is None:
+            self._occurrence = scope.occurrences.take(self._likeness)
+        self.step_id = scope.step_id or made_id(tool, [self._likeness, self._occurrence])
+        self._body = {
+            "hold": self.run.hold,
+            "step_id": self.step_id,
+            "tool": tool,
+            "payload": payload,
+            "declared": declared,
+            **(fields or {}),
+        }
+        if scope.call_id:
+            self._body["call_id"] = scope.call_id
+
+    def begin(self) -> None:
+        """Ask until Nixie allows the call or has its outcome. Raises Stopped if it does neither."""
+        self.run.take_off(self)
+        try:
+            self._ask()
+            while self._is_too_late():
+                self._ask_again()
+        except BaseException:
+            self._abandon()
+            raise
+
+    async def abegin(self) -> None:
+        """`begin`, without blocking the loop."""
+        off_loop = self.run.agent.off_loop
+        self._loop = asyncio.get_running_loop()
+        self.run.take_off(self)
+        try:
+            await off_loop(self._ask, if_cancelled=self._abandon)
+            while self._is_too_late():
+                await off_loop(self._ask_again, if_cancelled=self._abandon)
+        except asyncio.CancelledError:
+            self._is_cancelled = True
+            raise
+        except Exception:
+            await off_loop(self._abandon)
+            raise
+
+    def finish(self, receipt: dict[str, Any]) -> None:
+        """Send the receipt, or spool it. Only the first counts."""
+        if not self._finishing.acquire(blocking=False):
+            return
+        try:
+            self._send(receipt)
+        finally:
+            if receipt["outcome"] == "retryable":
+                self._give_back_occurrence()
+            self.run.land(self)
+
+    async def afinish(self, receipt: dict[str, Any]) -> None:
+        """`finish`, without blocking the loop."""
+        await self.run.agent.off_loop(lambda: self.finish(receipt))
+
+    def failure(self, error: BaseException, not_applied: refusals.Classes = ()) -> dict[str, Any]:
+        """The receipt for an exception. If that is doubt, the run stops here and now."""
+        framework = self.scope.framework
+        facts = describe(error, self.scope)
+        receipt = {"code": facts["code"], "message": facts["message"]}
+        if isinstance(error, framework.pauses + self.run.pauses):
+            return receipt | {"outcome": "retryable"}
+        if isinstance(error, not_applied) and not isinstance(error, Stopped):
+            self.run.note_refusal(error, self.step_id)
+            refusal = self.run.agent.mask(refusals.stored(error))
+            return receipt | {"outcome": "rejected", "refusal": refusal}
+        if self._declared and self._declared.get("effect") == "none":
+            return receipt | {"outcome": "retryable"}
+        why = f"{self._tool} raised {facts['code']}, and may have been applied."
+        self.run.stop(why, code="unknown_outcome")
+        return receipt | {"outcome": "unknown", "reply": facts["trace"]}
+
+    def is_overdue(self, now: float) -> bool:
+        """Whether the function still runs past its time limit."""
+        return self.call is not None and now > self.call.deadline and not self._finishing.locked()
+
+    def is_worth_waiting_for(self, blocked_loop: object) -> bool:
+        """Whether a guard that is being left should wait for this call."""
+        if self._finishing.locked():
+            return True
+        if self._loop is not None and self._loop is blocked_loop:
+            return False
+        return not self._is_turn and not self.is_overdue(time.monotonic())
+
+    def give_up_turn(self) -> None:
+        """Close a model's turn that nobody finished, such as a stream that was not read."""
+        if self._is_turn and self.call:
+            self.finish(not_sent("The answer was not read to its end."))
+
+    def _ask(self) -> None:
+        stopped = self.scope.framework.stopped
+        while not self._is_cancelled:
+            self.run.check(stopped)
+            asked_at = time.monotonic()
+            self._request()
+            if self.answer["action"] == "stop":
+                self.run.stop(self.answer["message"], code=self.answer["code"])
+                self.run.check(stopped)
+            if self.answer["action"] == "call":
+                return
+            if self.answer["action"] != "wait":
+                self.run.meet([self.scope.call_id or self.step_id])  # and the steps inside it
+                self.run.land(self)
+                return
+            seconds_left = self._give_up_at - time.monotonic()
+            if seconds_left <= 0:
+                raise TimeoutError(f"{self.step_id} has not ended. Asking again is safe.")
+            waited = time.monotonic() - asked_at
+            self.run.sleep(min(self.answer["seconds"] - waited, seconds_left))
+
+    def _request(self) -> None:
+        run = self.run
+        met = run.newly_met()
+        body = self._body | {"ticket": self.ticket, "met": met}
+        wait = min(max(self._give_up_at - time.monotonic(), 0), LONGEST_WAIT)
+        try:
+            run.agent.outbox.catch_up(run.run_id)
+            sent_at = time.monotonic()
+            sent_on_the_wall = time.time()
+            self._is_unanswered = True
+            self.answer = run.agent.transport.request(
+                "POST", f"{run_path(run.run_id)}/calls", body=body, query={"wait": wait}
+            )
+        except NixieError as error:
+            if error.status in NEVER_TAKEN:
+                self._is_unanswered = False
+                raise
+            run.stop(f"{self._tool} was not called: {error}", code=error.code or "unreachable")
+            run.check(self.scope.framework.stopped)
+        run.told(met)
+        if self.answer["action"] == "call":
+            self._wall_deadline = sent_on_the_wall + self.answer["seconds"]
+            self.call = Call(
+                key=self.answer["key"],
+                attempt=self.answer["attempt"],
+                run_id=run.run_id,
+                step_id=self.answer["step_id"],
+                reference=self.answer["reference"],
+                deadline=sent_at + self.answer["seconds"],
+            )
+        self._is_unanswered = False
+
+    def _is_too_late(self) -> bool:
+        """The last check before the call: after a freeze, a person may have settled the step."""
+        if self.call is None:
+            return False
+        is_past = time.monotonic() >= self.call.deadline or time.time() >= self._wall_deadline
+        return is_past or not self.run.may_call
+
+    def _ask_again(self) -> None:
+        self._send(not_sent("The time limit passed, or the run stopped, before the call."))
+        self.call = None
+        self.ticket = str(uuid.uuid4())
+        self._late_answers += 1
+        if self._late_answers >= MOST_LATE_ANSWERS:
+            why = f"The timeout of {self._tool} keeps passing before Nixie's answer arrives."
+            self.run.stop(why, code="too_slow")
+        self._ask()
+
+    def _abandon(self) -> None:
+        """The function will not be called. Take back any attempt that Nixie has committed."""
+        receipt = not_sent("The call was given up before it was made.")
+        if self.call:
+            self.finish(receipt)
+            return
+        if self._is_unanswered and self._declared is not None:
+            with contextlib.suppress(OSError):  # then it is doubt, which is safe
+                body = receipt | {"ticket": self.ticket}
+                self.run.agent.outbox.keep(self.run.run_id, "receipts", body)
+        self._give_back_occurrence()
+        self.run.land(self)
+
+    def _send(self, receipt: dict[str, Any]) -> None:
+        body = receipt | {"ticket": self.ticket}
+        try:
+            answer = self.run.agent.outbox.deliver(self.run.run_id, "receipts", body)
+        except (NixieError, OSError) as error:
+            logger.error("The receipt of %s in %s is lost: %s", self._tool, self.run.run_id, error)
+            self.run.stop(f"The receipt of {self._tool} is lost: {error}", code="receipt_lost")
+            return
+        if answer and answer["action"] == "stop":
+            self.run.stop(answer.get("message") or "", code=answer.get("code"))
+
+    def _give_back_occurrence(self) -> None:
+        if self._occurrence is not None:
+            self.scope.occurrences.give_back(self._likeness, self._occurrence)
+            self._occurrence = None
+
+
+def not_sent(message: str) -> dict[str, Any]:
+    """The receipt of an attempt whose call was not made."""
+    return {"outcome": "retryable", "code": "not_sent", "message": message}
+
+
+def describe(error: BaseException, scope: Scope) -> dict[str, str]:
+    """An exception's `code`, `message` and `trace`, masked and bounded."""
+    mask = scope.run.agent.mask
+    trace = mask("".join(traceback.format_exception(error)))
+    return {
+        "code": type(error).__name__[:64],
+        "message": storable_text(mask(refusals.message_of(error)), LONGEST_MESSAGE),
+        "trace": storable_text(trace[-LONGEST_TRACE:], LONGEST_TRACE),
+    }

@@ -1,0 +1,179 @@
+"""Holds a run for the length of a `with` block, and tells Nixie how the block ended."""
+
+import asyncio
+import os
+import time
+import uuid
+from collections.abc import Callable
+from contextlib import ExitStack
+from http import HTTPStatus
+from typing import Any
+
+from nixie_client.agent import Agent
+from nixie_client.calls import describe
+from nixie_client.context import entered, find_scope
+from nixie_client.errors import NixieError, Stopped, Unstorable
+from nixie_client.runs import GuardedRun
+from nixie_client.transport import run_path
+from nixie_client.values import as_payload
+
+HELD_PAUSE = 0.25  # seconds between two requests for a run that another process holds
+HELD_MARGIN = 1  # seconds that are waited beyond the other's lease
+
+
+class Guard:
+    """A context manager, sync and async. `hold` and `leave` are its halves, without the context."""
+
+    def __init__(
+        self, agent: Callable[[], Agent], run_id: str, workflow: str, fields: dict[str, Any]
+    ) -> None:
+        self._agent = agent
+        self._run_id = run_id
+        self._fields = {"workflow": workflow}
+        for name, value in fields.items():
+            if value is None:
+                continue
+            try:
+                self._fields[name] = as_payload(value)
+            except Unstorable as error:
+                raise Unstorable(f"The run's {name} cannot be stored: {error}.") from None
+        self._run: GuardedRun | None = None
+        self._context = ExitStack()
+        self._is_cancelled = False
+
+    def __enter__(self) -> GuardedRun:
+        return self._outer_run() or self._enter(self.hold())
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        self._context.close()
+        self.leave(error)
+
+    async def __aenter__(self) -> GuardedRun:
+        return self._outer_run() or self._enter(await self.ahold())
+
+    async def __aexit__(
+        self, _kind: object, error: BaseException | None, _traceback: object
+    ) -> None:
+        self._context.close()
+        await self.aleave(error)
+
+    def hold(self) -> GuardedRun:
+        """Take the run. If another process has it, wait one lease for that to lapse."""
+        if self._run is not None:
+            raise NixieError("This guard is in use. Call `guard` again for each `with` block.")
+        agent = self._agent()
+        hold = str(uuid.uuid4())
+        answer = self._ask_until_free(agent, hold)
+        run = GuardedRun(agent, self._run_id, hold, answer)
+        if run.status != "succeeded":
+            agent.keep_alive(run)
+        self._run = run
+        agent.outbox.send_in_background()
+        return run
+
+    async def ahold(self) -> GuardedRun:
+        """`hold`, without blocking the loop."""
+        self._is_cancelled = False
+        try:
+            return await self._agent().off_loop(
+                self.hold, if_cancelled=lambda: self.leave(asyncio.CancelledError())
+            )
+        except asyncio.CancelledError:
+            self._is_cancelled = True
+            raise
+
+    def leave(self, error: BaseException | None = None) -> None:
+        """Let the calls in flight end, and give the run up. Raises Stopped if it has stopped."""
+        run = self._run
+        self._run = None
+        if run is None or run.pid != os.getpid():
+            return
+        try:
+            for call in run.drain(blocked_loop=_running_loop()):
+                call.give_up_turn()
+            stopped = run.stopped  # once the run is left, a heartbeat may find its hold gone
+            if run.status != "succeeded":
+                refusal = _tell(run, _ending(run, error))
+                stopped = stopped or refusal
+        finally:
+            run.agent.let_go(run)
+        is_replaceable = isinstance(error, Exception) and not isinstance(error, Stopped)
+        if stopped and (error is None or is_replaceable):
+            raise Stopped(str(stopped), code=stopped.code) from error
+
+    async def aleave(self, error: BaseException | None = None) -> None:
+        """`leave`, without blocking the loop."""
+        await self._agent().off_loop(lambda: self.leave(error))
+
+    def _outer_run(self) -> GuardedRun | None:
+        """The run, if this code is inside its guard already, as it is when `serve` calls it."""
+        scope = find_scope()
+        if scope and scope.run.is_named(self._run_id, self._agent().transport):
+            return scope.run
+        return None
+
+    def _enter(self, run: GuardedRun) -> GuardedRun:
+        self._context.enter_context(entered(run.scope))
+        return run
+
+    def _ask_until_free(self, agent: Agent, hold: str) -> dict[str, Any]:
+        body = self._fields | {"hold": hold, "agent": agent.identity}
+        give_up_at = None
+        while True:
+            try:
+                agent.outbox.send(self._run_id)
+                return agent.transport.request("POST", f"{run_path(self._run_id)}/hold", body=body)
+            except NixieError as error:
+                if error.code != "held" or self._fields.get("offered") or self._is_cancelled:
+                    raise self._explained(error) from None
+                if give_up_at is None:
+                    give_up_at = time.monotonic() + error.facts["lease"] + HELD_MARGIN
+                if time.monotonic() > give_up_at:
+                    raise self._explained(error) from None
+            time.sleep(HELD_PAUSE)
+
+    def _explained(self, error: NixieError) -> NixieError:
+        detail = error.facts.get("detail", error)
+        if error.code == "run_stopped":
+            return Stopped(f"Run {self._run_id} has stopped. {detail}", error.status, error.code)
+        if error.code == "held":
+            message = f"Another process holds run {self._run_id}, and is alive. {detail}"
+            return NixieError(message, error.status, error.code)
+        if error.status == HTTPStatus.NOT_FOUND and error.code is None:
+            message = f"No guard answers for run {self._run_id!r}. Check the address. {error}"
+            return NixieError(message, error.status)
+        return error
+
+
+def _ending(run: GuardedRun, error: BaseException | None) -> dict[str, Any]:
+    if run.stopped:
+        return {"outcome": "interrupted"}
+    if isinstance(error, run.pauses) or (error is None and run.is_paused):
+        return {"outcome": "paused"}
+    if error is None:
+        return {"outcome": "succeeded"}
+    if not isinstance(error, Exception):  # the process or the task is being ended
+        return {"outcome": "interrupted"}
+    facts = describe(error, run.scope)
+    if step_id := run.step_refused_by(error):
+        facts["step_id"] = step_id
+    return {"outcome": "failed", "error": facts}
+
+
+def _tell(run: GuardedRun, ending: dict[str, Any]) -> Stopped | None:
+    """Send the ending, or spool it. Returns the stop, if that is Nixie's answer."""
+    try:
+        answer = run.agent.outbox.deliver(run.run_id, "leave", ending | {"hold": run.hold})
+    except (NixieError, OSError) as error:
+        return Stopped(f"Nixie could not be told how run {run.run_id} ended: {error}")
+    if answer and answer["action"] == "stop":
+        message = f"Run {run.run_id} has stopped. {answer.get('message') or ''}"
+        return Stopped(message, code=answer.get("code"))
+    return None
+
+
+def _running_loop() -> object:
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        return None

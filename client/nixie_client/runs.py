@@ -1,0 +1,162 @@
+"""A run that this process is inside: whether it has stopped, and which calls are in flight."""
+
+import dataclasses
+import os
+import threading
+import time
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+
+from nixie_client.agent import Agent
+from nixie_client.context import Scope, find_scope, within
+from nixie_client.effects import as_effect
+from nixie_client.errors import Stopped
+from nixie_client.ids import valid_id
+from nixie_client.refusals import Classes
+from nixie_client.transport import Transport
+
+if TYPE_CHECKING:
+    from nixie_client.calls import StepCall
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class GuardedRun:
+    """What `Client.guard` gives. `status` is `succeeded` if the run had ended before."""
+
+    def __init__(self, agent: Agent, run_id: str, hold: str, answer: dict[str, Any]) -> None:
+        self.run_id = run_id
+        self.workflow: str = answer["workflow"]
+        self.status: str = answer["status"]
+        self.input: Any = answer["input"]
+        self.subject: str | None = answer["subject"]
+        self.lease: float = answer["lease"]
+        self.agent = agent
+        self.hold = hold
+        self.pid = os.getpid()
+        self.scope = Scope(self)
+        self.is_paused = False
+        self.pauses: Classes = ()  # these leave the run open if they end the guard
+        self.stopped: Stopped | None = None
+        self._is_left = False
+        self._changed = threading.Condition()
+        self._in_flight: set[StepCall] = set()
+        self._met: dict[str, bool] = {}  # by call id: whether Nixie has been told
+        self._refusals: list[tuple[BaseException, str]] = []
+
+    def step(
+        self, step_id: str, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Call an effect as the step with this id. Any other function counts as an effect too."""
+        scope = find_scope()
+        if scope is None or scope.run is not self:
+            scope = self.scope
+        named = dataclasses.replace(scope, step_id=valid_id(step_id))
+        return within(named, as_effect(function))(*args, **kwargs)
+
+    def pause(self) -> None:
+        """Have the run stay open when the guard is left, until a guard is entered for it again."""
+        self.is_paused = True
+
+    def unpause(self) -> None:
+        """Take `pause` back."""
+        self.is_paused = False
+
+    def is_named(self, run_id: str, transport: Transport) -> bool:
+        """Whether this is the run with that id, in the Nixie that `transport` reaches."""
+        ours = self.agent.transport
+        is_same_nixie = ours.url == transport.url or ours.token == transport.token
+        return run_id == self.run_id and is_same_nixie
+
+    def stop(self, why: str, *, code: str | None) -> None:
+        """Start no further call. The first cause is the one that is told."""
+        with self._changed:
+            if self.stopped is None:
+                self.stopped = Stopped(f"Run {self.run_id} has stopped. {why}", code=code)
+            self._changed.notify_all()
+
+    @property
+    def may_call(self) -> bool:
+        """Whether a call may start."""
+        return self.stopped is None and not self._is_left
+
+    def check(self, kind: type[Stopped] = Stopped) -> None:
+        """Raise unless a call may start."""
+        if self.stopped:
+            raise kind(str(self.stopped), code=self.stopped.code)
+        if self._is_left:
+            raise kind(f"The guard of run {self.run_id} has been left.", code="left")
+
+    def sleep(self, seconds: float) -> None:
+        """Wait, but no longer than a call may start."""
+        with self._changed:
+            self._changed.wait_for(lambda: not self.may_call, seconds)
+
+    def take_off(self, call: "StepCall") -> None:
+        """Count a call as in flight, from before Nixie is asked until its receipt is safe."""
+        with self._changed:
+            self.check(call.scope.framework.stopped)
+            self._in_flight.add(call)
+
+    def land(self, call: "StepCall") -> None:
+        """The call is over."""
+        with self._changed:
+            self._in_flight.discard(call)
+            self._changed.notify_all()
+
+    def drain(self, blocked_loop: object = None) -> list["StepCall"]:
+        """Start no more calls, and wait for those in flight. Returns those that did not end.
+
+        A call is not waited for past its time limit, nor if it needs the loop that this blocks.
+        """
+        with self._changed:
+            self._is_left = True
+            self._changed.notify_all()
+            while any(call.is_worth_waiting_for(blocked_loop) for call in self._in_flight):
+                self._changed.wait(0.1)
+            return list(self._in_flight)
+
+    @property
+    def needs_lease(self) -> bool:
+        """Whether heartbeats should name the hold."""
+        return self.stopped is None or bool(self._in_flight)
+
+    def overdue_tickets(self) -> list[str]:
+        """Those of the calls that still run past their time limit."""
+        now = time.monotonic()
+        with self._changed:
+            return [each.ticket for each in self._in_flight if each.is_overdue(now)]
+
+    def meet(self, call_ids: Iterable[str]) -> None:
+        """The code knows what came of these tool calls."""
+        with self._changed:
+            for call_id in call_ids:
+                self._met.setdefault(call_id, False)
+
+    def newly_met(self) -> list[str]:
+        """The call ids that Nixie has yet to be told of."""
+        with self._changed:
+            return [call_id for call_id, is_told in self._met.items() if not is_told]
+
+    def told(self, call_ids: Iterable[str]) -> None:
+        """Nixie has taken these call ids."""
+        with self._changed:
+            self._met.update(dict.fromkeys(call_ids, True))
+
+    def note_refusal(self, error: BaseException, step_id: str) -> None:
+        """Remember whose refusal this is, in case it ends the run."""
+        self._refusals.append((error, step_id))
+
+    def step_refused_by(self, error: BaseException) -> str | None:
+        """The step whose refusal is this exception, its cause, or a member of its group."""
+        errors = [error]
+        for candidate in errors:
+            for refusal, step_id in reversed(self._refusals):
+                if refusal is candidate:
+                    return step_id
+            related = [candidate.__cause__]
+            if type(candidate).__name__.endswith("ExceptionGroup"):
+                related.extend(getattr(candidate, "exceptions", ()))
+            errors.extend(each for each in related if each is not None and each not in errors)
+        return None
