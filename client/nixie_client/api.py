@@ -1,7 +1,9 @@
 """Nixie's HTTP API, as the methods of `Client`."""
 
+import asyncio
 import dataclasses
 import os
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timezone
@@ -9,12 +11,14 @@ from pathlib import Path
 from typing import Any, Literal, TypedDict
 from urllib.parse import quote
 
+from nixie_client import serving
 from nixie_client.agent import Agent
 from nixie_client.calls import StepCall
 from nixie_client.context import Scope, find_scope
 from nixie_client.errors import NixieError, Refused, Stopped
 from nixie_client.guards import Guard
 from nixie_client.ids import valid_id
+from nixie_client.jobs import Workflows
 from nixie_client.spool import spool_folder
 from nixie_client.transport import LONGEST_WAIT, Transport, run_path
 
@@ -103,6 +107,34 @@ class Client:
             "test": test or None,
         }
         return Guard(self._agent, run_id, workflow, fields)
+
+    def serve(
+        self, workflows: Workflows, *, concurrency: int = 8, stop: threading.Event | None = None
+    ) -> None:
+        """Resume these workflows' runs whenever they may go on, and do their undos and look-ups.
+
+        Returns after `stop` is set, Ctrl-C or SIGTERM, once the runs that it has begun have ended.
+        """
+        serving.serve(self._agent(), workflows, concurrency=concurrency, stop=stop)
+
+    async def aserve(
+        self, workflows: Workflows, *, concurrency: int = 8, stop: asyncio.Event | None = None
+    ) -> None:
+        """`serve` on this loop, until `stop` is set or the task is cancelled."""
+        stop = stop or asyncio.Event()
+        await serving.aserve(
+            self._agent(), workflows, concurrency=concurrency, is_stopped=stop.is_set
+        )
+
+    def resume(self, run_id: str, workflows: Workflows) -> int:
+        """Do what `serve` would for one run, now. Returns the number of jobs, which may be 0."""
+        return serving.resume(self._agent(), run_id, workflows)
+
+    async def aresume(self, run_id: str, workflows: Workflows) -> int:
+        """`resume`, without blocking the loop."""
+        agent = self._agent()
+        loop = asyncio.get_running_loop()
+        return await agent.off_loop(lambda: serving.resume(agent, run_id, workflows, loop))
 
     def start_run(self, run_id: str, workflow: str, **fields: Any) -> Run:
         """With `input`, `steps` or `open=True`. The same call again returns the same run."""

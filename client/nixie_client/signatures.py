@@ -88,6 +88,18 @@ class Signature:
                 values[name] = self._read(name, stored)
         return self._bound(self._defaults | values)
 
+    def undo_arguments(self, undone: dict[str, Any]) -> BoundArguments:
+        """The `payload` and `result` of the step that is undone, as the first two arguments."""
+        names = [name for name in self.parameters if name not in self._injected]
+        if not set(names).issuperset(undone):
+            undone = dict(zip(names, [undone["payload"], undone["result"]], strict=False))
+        values = {name: self._read_if_it_fits(name, stored) for name, stored in undone.items()}
+        return self._bound(self._defaults | values)
+
+    def read_input(self, stored: Any) -> list[Any]:
+        """A workflow's arguments: the run's input, unless the function takes none."""
+        return [self._read_if_it_fits(name, stored) for name in list(self.parameters)[:1]]
+
     def store_result(self, value: Any) -> tuple[Any, Any]:
         """The JSON of a result, and the value that a resumed run would get for it."""
         stored = as_result(value)
@@ -100,10 +112,13 @@ class Signature:
 
     def read_result(self, stored: Any) -> Any:
         """A stored result as its annotated type. One that does not fit comes as it is."""
+        return self._read_if_it_fits("return", stored)
+
+    def _read_if_it_fits(self, name: str, stored: Any) -> Any:
         try:
-            return self._shapes["return"].read(stored)
+            return self._shapes[name].read(stored)
         except ValueError:
-            logger.info("A stored result of %r does not fit its annotation.", self._function)
+            logger.info("What is stored for %s of %r does not fit its type.", name, self._function)
             return stored
 
     def _read(self, name: str, stored: Any) -> Any:

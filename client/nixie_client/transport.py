@@ -24,6 +24,10 @@ class Transport:
         self.token = token.strip()
         self.is_closed = False
         self._tries = tries
+        self._headers = {
+            "Authorization": f"Bearer {self.token}",
+            "Content-Type": "application/json",
+        }
         self._connections = {os.getpid(): self._connect()}
 
     def close(self) -> None:
@@ -55,17 +59,32 @@ class Transport:
                     method, path, content=content, params=query, timeout=limits
                 )
             except httpx.RequestError as error:
-                problem = NixieError(f"Nixie did not answer: {error!r}")
+                problem = _no_answer(error)
                 may_retry = repeatable or isinstance(error, NEVER_CONNECTED)
             else:
                 if answer.is_success:
                     return _json_in(answer)
                 problem = _refusal(answer)
-                may_retry = repeatable and _is_transient(answer.status_code)
+                may_retry = repeatable and is_transient(answer.status_code)
             tried += 1
             if not may_retry or tried >= (tries or self._tries):
                 raise problem
             time.sleep(BACKOFF * 2**tried)
+
+    def connect_async(self) -> httpx.AsyncClient:
+        """Connections for `wait`, which belong to one event loop."""
+        return httpx.AsyncClient(base_url=f"{self.url}/api/v1", headers=self._headers)
+
+    async def wait(self, http: httpx.AsyncClient, path: str, body: Any, seconds: float) -> Any:
+        """One POST whose answer Nixie may hold back. Cancelling it hangs up."""
+        limits = httpx.Timeout(seconds + 10, connect=5)
+        try:
+            answer = await http.post(path, json=body, params={"wait": seconds}, timeout=limits)
+        except httpx.RequestError as error:
+            raise _no_answer(error) from None
+        if not answer.is_success:
+            raise _refusal(answer)
+        return _json_in(answer)
 
     @property
     def _http(self) -> httpx.Client:
@@ -78,7 +97,7 @@ class Transport:
     def _connect(self) -> httpx.Client:
         return httpx.Client(
             base_url=f"{self.url}/api/v1",
-            headers={"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"},
+            headers=self._headers,
             limits=httpx.Limits(max_connections=None),  # a heartbeat never queues behind waits
         )
 
@@ -86,6 +105,10 @@ class Transport:
 def run_path(run_id: str) -> str:
     """The path of a run, under which its routes are."""
     return f"/runs/{quote(run_id, safe='')}"
+
+
+def _no_answer(error: httpx.RequestError) -> NixieError:
+    return NixieError(f"Nixie did not answer: {error!r}")
 
 
 def _json_in(answer: httpx.Response) -> Any:
@@ -96,7 +119,8 @@ def _json_in(answer: httpx.Response) -> Any:
         raise NixieError(message, status=answer.status_code) from None
 
 
-def _is_transient(status: int) -> bool:
+def is_transient(status: int) -> bool:
+    """Whether a request that got this HTTP status may work later."""
     return status >= HTTPStatus.INTERNAL_SERVER_ERROR or status == HTTPStatus.TOO_MANY_REQUESTS
 
 
