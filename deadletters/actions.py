@@ -3,13 +3,14 @@
 Each takes a locked run, and raises any refusal before its first write.
 """
 
+from collections import defaultdict
 from typing import Any, NamedTuple
 
 from deadletters import audit, transitions, wording
 from deadletters.blockers import Blocker, Code
 from deadletters.kinds.base import Facts, Retries, StoppedRun
 from deadletters.models import BatchAction, Letter, LetterStatus
-from deadletters.plans import Plan
+from deadletters.plans import Options, Plan
 from deadletters.wording import Blocked
 from evidence.access import Actor
 from evidence.transitions import runs
@@ -38,7 +39,7 @@ def check(plan: Plan, *, actor: Actor, reason: str, plan_hash: str | None) -> st
 
 
 def perform(checked: list[Planned], *, actor: Actor, reason: str, approved_by: str = "") -> None:
-    """Carry out plans of one action and one set of options, with few statements for them all."""
+    """Carry out plans of one action, with few statements for them all."""
     action = checked[0].plan.action
     hashes = [plan.hash for _, plan in checked]  # before the action changes what they cover
     all_facts = _ACTIONS[action](checked)
@@ -89,15 +90,22 @@ def _replay(checked: list[Planned]) -> list[Facts]:
     retries = Retries()
     facts = [stopped.prepare_replay(plan, retries) for stopped, plan in checked]
     retries.write()
-    options = checked[0].plan.options
+    runs_by_changes = defaultdict(list)
+    for stopped, plan in checked:
+        runs_by_changes[frozenset(_run_changes(plan.options).items())].append(stopped.run)
+    for changes, alike in runs_by_changes.items():
+        runs.resume(*alike, **dict(changes))
+    transitions.replay([stopped.letter for stopped, _ in checked])
+    return facts
+
+
+def _run_changes(options: Options) -> dict[str, Any]:
     changes: dict[str, Any] = {}
     if options.expires_at:
         changes["expires_at"] = options.expires_at
     if options.close:
         changes["open"] = False
-    runs.resume(*(stopped.run for stopped, _ in checked), **changes)
-    transitions.replay([stopped.letter for stopped, _ in checked])
-    return facts
+    return changes
 
 
 def _compensate(checked: list[Planned]) -> list[Facts]:

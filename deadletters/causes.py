@@ -30,6 +30,7 @@ from evidence.values import digest
 
 TREND_HOURS = 24
 LATEST_REPLAYS = 20
+RECENT_FAILURE = timedelta(seconds=30)
 # Reasons that end when the provider recovers.
 OUTAGE = (StopReason.EXHAUSTED, StopReason.CIRCUIT_OPEN)
 
@@ -59,6 +60,7 @@ ADVICE = {
     StopReason.ABANDONED: "The agent went quiet. Under Replay, reopen the run or close it.",
     StopReason.REPORTED: "It failed elsewhere. Mend the cause there, then replay to hand it back.",
 }
+DOUBT_SETTLED = "The doubt is settled. Replay to go on, or compensate to undo what was done."
 
 
 def pattern_of(message: str) -> str:
@@ -121,9 +123,18 @@ def advice(cause: Cause, failed_at: datetime, states: dict[str, providers.State]
         return f"{cause.provider} is still down: its breaker is open, so a replay would stop again."
     if state and _has_recovered(state, since=failed_at):
         return f"The provider has recovered: {cause.provider} has accepted calls since. Replay."
-    if state and state.last_failed and state.last_failed > failed_at + timedelta(seconds=5):
+    if state and _is_still_failing(state, since=failed_at):
         return f"{cause.provider} is still failing. Wait before you replay."
-    return f"No call to {cause.provider} has succeeded since. Replay one letter first to test it."
+    untested = f"No call to {cause.provider} has succeeded since it last failed."
+    return f"{untested} Replay one letter first to test it."
+
+
+def _is_still_failing(state: providers.State, *, since: datetime) -> bool:
+    """An old failure says nothing about now: a provider that nobody calls recovers unseen."""
+    if not state.row.failures or not state.last_failed:
+        return False
+    is_recent = state.last_failed > timezone.now() - RECENT_FAILURE
+    return is_recent and state.last_failed > since + timedelta(seconds=5)
 
 
 def _has_recovered(state: providers.State, *, since: datetime) -> bool:
@@ -174,6 +185,8 @@ def summarise(cause_ids: list[int]) -> list[Summary]:
             trend=[trends[pk][hours_old] for hours_old in reversed(range(TREND_HOURS))],
             advice=advice(cause, cause.last, states) if cause.last else "",
         )
+        if cause.reason == StopReason.UNKNOWN_OUTCOME and not summary.doubt:
+            summary.advice = DOUBT_SETTLED
         summaries.append(summary)
     return summaries
 

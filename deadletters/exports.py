@@ -11,7 +11,7 @@ from django.db.models.functions import Coalesce, NullIf
 
 from deadletters.filters import page
 from deadletters.models import AuditEntry, Letter
-from deadletters.outside import records
+from deadletters.outside import exporting
 from evidence.masking import mask_text
 from evidence.values import dumps
 
@@ -45,8 +45,8 @@ _AUDIT_COLUMNS = [field.name for field in AuditEntry._meta.fields]
 def letters(rows: QuerySet[Letter], form: str) -> Iterator[str]:
     """The parts of a file: a table as `csv`, or records that can be imported as `jsonl`."""
     if form == "jsonl":
-        pages = _oldest_first(rows.select_related("run"))
-        return (_lines(records.write(items)) for items in pages)
+        pages = _oldest_first(rows.select_related("run", "cause"))
+        return (_lines(exporting.records(items)) for items in pages)
     named = rows.annotate(name=Coalesce(NullIf("run__task_id", Value("")), "run__run_id"))
     cells = named.values_list(*_LETTER_COLUMNS.values(), named=True)
     return _csv(_LETTER_COLUMNS, _pages(cells))

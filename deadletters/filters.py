@@ -42,7 +42,7 @@ class DayFilter(filters.DateFilter):
 
 
 class StrictFilterSet(filters.FilterSet):
-    """Filters that refuse an unknown name or a bad value, where django-filter would ignore it."""
+    """Filters that refuse an unknown name, or a bad or blank value, which django-filter ignores."""
 
     @classmethod
     def select(cls, given: Mapping[str, Any]) -> QuerySet:
@@ -51,6 +51,8 @@ class StrictFilterSet(filters.FilterSet):
             if name not in cls.base_filters:
                 known = ", ".join(cls.base_filters)
                 raise Invalid(storable_text(name, 60), f"is no filter; use {known}")
+            if not str(value).strip():
+                raise Invalid(name, "is blank; give it a value, or leave it out")
             if len(str(value)) > MAX_FILTER:
                 raise Invalid(name, f"is longer than {MAX_FILTER} characters")
         chosen = cls({name: storable_text(str(value)) for name, value in given.items()})
@@ -193,6 +195,7 @@ class Page:
 
     items: list[Any]
     next_cursor: str | None
+    in_place_of_empty: bool = False  # the newest page, as the one that was asked for has no rows
 
 
 def page(rows: QuerySet, cursor: str | None, limit: int) -> Page:

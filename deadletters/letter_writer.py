@@ -16,6 +16,7 @@ _INHERITED = [
     "completed_steps",
     "last_checkpoint",
     "trace_known",
+    "effect_trace",
     "payload_problem",
 ]
 _INVALID = (StopReason.INVALID_ACTION, StopReason.INVALID_OUTPUT)

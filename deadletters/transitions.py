@@ -4,6 +4,9 @@ Any change counts up the letter's version, which makes the pages that were opene
 To add a status, do as `evidence.transitions` says.
 """
 
+from datetime import datetime
+from typing import Any
+
 from django.db.models import F
 from django.utils import timezone
 
@@ -32,18 +35,18 @@ def open_letter(stopped: StoppedRun) -> None:
     stopped.letter.save()
 
 
-def take_in(letter: Letter, status: LetterStatus) -> None:
+def take_in(letter: Letter, status: LetterStatus, *, settled_at: datetime) -> None:
     """An unsaved letter from elsewhere starts in the status that it had reached there."""
     assert letter.pk is None
     letter.status = status
     if status not in OPEN:  # history, which is neither news nor work of today
         letter.arrived_at = letter.created_at
-        letter.settled_at = letter.created_at
+        letter.settled_at = max(settled_at, letter.created_at)
 
 
 def replay(letters: list[Letter]) -> None:
-    """Their runs go on. One that fails again gets a new letter."""
-    _settle_all(letters, REPLAY)
+    """Their runs go on, with any doubt that is resent. One that fails again gets a new letter."""
+    _settle_all(letters, REPLAY, doubt=False)
 
 
 def discard(letters: list[Letter]) -> None:
@@ -97,9 +100,10 @@ def _move(stopped: StoppedRun, transition: Transition) -> None:
     revise(stopped)
 
 
-def _settle_all(letters: list[Letter], transition: Transition) -> None:
-    """In one statement, for letters whose trace has not changed."""
+def _settle_all(letters: list[Letter], transition: Transition, **changes: Any) -> None:
+    """In one statement, for letters whose steps have not changed."""
     for letter in letters:
         transition.apply(letter)
     rows = Letter.objects.filter(pk__in=[letter.pk for letter in letters])
-    rows.update(status=transition.target, version=F("version") + 1, settled_at=timezone.now())
+    changes |= {"version": F("version") + 1, "settled_at": timezone.now()}
+    rows.update(status=transition.target, **changes)

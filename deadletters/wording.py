@@ -116,11 +116,15 @@ def because(blocker: Blocker) -> str:
 
 def with_last_action(words: str, letter: Letter) -> str:
     """`words`, and then who last acted on the letter, when and why."""
-    actions = AuditEntry.objects.filter(target=letter.audit_target, action__in=_WHAT_THEY_DID)
-    last = actions.order_by("id").last()
+    return with_last_entry(words, letter.audit_target, _WHAT_THEY_DID)
+
+
+def with_last_entry(words: str, target: str, deeds: dict[str, str]) -> str:
+    """`words`, and then the latest of these deeds that is on record. They are keyed by action."""
+    last = AuditEntry.objects.filter(target=target, action__in=deeds).order_by("id").last()
     if last is None:
         return words
-    did = _WHAT_THEY_DID[last.action]
+    did = deeds[last.action]
     if last.via.startswith("batch"):
         did += f" in {last.via}"
     when = timezone.localtime(last.at).strftime("%d %b %H:%M:%S %Z")

@@ -5,6 +5,8 @@ from typing import Any, ClassVar
 
 from django.db.models import TextChoices
 
+MAX_RETRY_AFTER = 86400  # seconds
+
 
 class Outcome(TextChoices):
     """Whether a call was applied, and if not, whether it is worth making again."""

@@ -1,5 +1,6 @@
 """The shapes in which runs and steps are asked for, over HTTP or from Python."""
 
+from datetime import timedelta
 from typing import Annotated, Any, Self
 
 from pydantic import (
@@ -18,6 +19,8 @@ from evidence.values import MAX_PAYLOAD_BYTES, MAX_STEPS, storable_json, storabl
 def _in_range(moment: AwareDatetime) -> AwareDatetime:
     if not 1970 <= moment.year < 9000:
         raise ValueError("the year is out of range")
+    if abs(moment.utcoffset() or timedelta()) >= timedelta(hours=16):  # PostgreSQL's limit
+        raise ValueError("its offset from UTC is that of no time zone")
     return moment
 
 

@@ -10,12 +10,13 @@ from django.views.decorators.http import require_POST, require_safe
 from dashboard.views import forms
 from dashboard.views.acting import actor, operator
 from dashboard.views.forms import read
-from dashboard.views.paging import filters_of, history_of, page_of
+from dashboard.views.paging import history_of, page_of
 from deadletters import edits
-from deadletters.batches import controls, previews
+from deadletters.batches import controls, previews, waits
 from deadletters.batches.totals import Totals
 from deadletters.blockers import Blocker, Code
 from deadletters.models import Batch, BatchItem, BatchStatus, ItemState, Letter
+from deadletters.plans import Options
 from evidence import providers
 from evidence.catalog import catalog
 from evidence.errors import Invalid, Refusal
@@ -71,7 +72,7 @@ def _chosen_letters(chosen: dict[str, Any], ticked: list[str]) -> tuple[QuerySet
         return Letter.objects.filter(batch_items__batch=earlier), earlier.scope
     if chosen["of"] == "selected":
         return previews.by_ids([int(pk) for pk in ticked if pk.isdecimal() and len(pk) < 19])
-    if given := filters_of(QueryDict(chosen["filter"])):
+    if given := QueryDict(chosen["filter"]).dict():
         return previews.by_filter(given)
     raise Invalid("filter", "is missing")
 
@@ -85,7 +86,9 @@ def _page(request: HttpRequest, batch: Batch, refusal: Refusal | None = None) ->
     page = page_of(request, _items(batch, state))
     context = {
         "batch": batch,
+        "options": Options(**batch.options),
         "totals": totals,
+        "waits": waits.of(batch),
         "held": totals.held.total(),
         "untraced": Blocker(Code.UNTRACED) in totals.held or batch.options.get("may_repeat"),
         "states": [
@@ -97,7 +100,7 @@ def _page(request: HttpRequest, batch: Batch, refusal: Refusal | None = None) ->
         "size": sum(counts.values()),
         "state": state,
         "page": page,
-        "items": [(item, controls.note_of(item)) for item in page.items],
+        "items": [_row(item) for item in page.items],
         "approval": totals.needs_approval,
         "cannot_approve": controls.cannot_approve(batch, actor(request)),
         "history": history_of(batch.audit_target),
@@ -110,12 +113,17 @@ def _page(request: HttpRequest, batch: Batch, refusal: Refusal | None = None) ->
 
 
 def _items(batch: Batch, state: str) -> QuerySet[BatchItem]:
-    items = batch.items.select_related("letter__run").only(
+    items = batch.items.select_related("letter__run", "letter__next").only(
         "batch",
         "state",
         "wave",
         "blocker",
         "refusal",
+        "letter__status",
+        "letter__doubt",
+        "letter__next__previous",
+        "letter__next__status",
+        "letter__next__doubt",
         "letter__run__run_id",
         "letter__run__task_id",
         "letter__run__subject",
@@ -124,6 +132,25 @@ def _items(batch: Batch, state: str) -> QuerySet[BatchItem]:
     if state:
         return items.filter(state=state)
     return items
+
+
+def _row(item: BatchItem) -> dict[str, Any]:
+    """An item that failed leads to the letter that it left, and says what became of that."""
+    row: dict[str, Any] = {
+        "item": item,
+        "letter": item.letter,
+        "note": controls.note_of(item),
+        "pill": {"state": item.state, "label": item.get_state_display()},
+    }
+    if item.state not in (ItemState.FAILED, ItemState.DOUBT):
+        return row
+    left = getattr(item.letter, "next", item.letter)  # a failed compensation keeps its letter
+    row["letter"] = left
+    if not left.pending:
+        row["note"] = f"{left.get_status_display()} since."
+    if item.state == ItemState.DOUBT and not left.doubt:
+        row["pill"] = {"state": "settled", "label": "Was in doubt"}
+    return row
 
 
 def _for_a_decision(batch: Batch, totals: Totals) -> dict[str, Any]:

@@ -74,8 +74,7 @@ def _suggestion(stopped: StoppedRun, replay_blocker: Blocker | None) -> tuple[st
     if stopped.undoing:
         return "compensate", "Finish the compensation. Nothing is undone twice."
     if letter.reason == StopReason.UNKNOWN_OUTCOME:
-        settled = "The doubt is settled. Replay to go on, or compensate to undo what was done."
-        return "replay", settled
+        return "replay", causes.DOUBT_SETTLED
     return "replay", causes.advice(letter.cause, letter.created_at, providers.states())
 
 

@@ -1,5 +1,6 @@
 """What lists share: their filters, pages and tabs."""
 
+from dataclasses import replace
 from typing import Any
 
 from django.db.models import QuerySet
@@ -14,12 +15,17 @@ COUNT_UP_TO = 10_000  # past this, a tab of ended work says so instead of counti
 
 def filters_of(query: QueryDict) -> dict[str, str]:
     """The query's parameters that have a value, without the cursor."""
-    return {name: str(value) for name, value in query.items() if value and name != "cursor"}
+    given = {name: str(value).strip() for name, value in query.items()}
+    return {name: value for name, value in given.items() if value and name != "cursor"}
 
 
 def page_of(request: HttpRequest, rows: QuerySet) -> Page:
-    """The page of `rows` that the request's cursor asks for."""
-    return page(rows, cursor=request.GET.get("cursor"), limit=PAGE_SIZE)
+    """The page of `rows` that the request's cursor asks for. It is empty only if they all are."""
+    cursor = request.GET.get("cursor")
+    asked_for = page(rows, cursor=cursor, limit=PAGE_SIZE)
+    if asked_for.items or not cursor:
+        return asked_for
+    return replace(page(rows, cursor=None, limit=PAGE_SIZE), in_place_of_empty=True)
 
 
 def history_of(target: str) -> QuerySet[AuditEntry]:

@@ -29,7 +29,8 @@ def index(request: HttpRequest) -> HttpResponse:
         context["page"] = page_of(request, RunFilter.select(chosen).defer("input"))
     except Invalid as error:
         return render(request, "runs/list.html", context | {"error": str(error)}, status=422)
-    context["tabs"] = tabs(RunFilter.select(chosen | {"status": ""}), RunStatus.choices)
+    of_any_status = {name: value for name, value in chosen.items() if name != "status"}
+    context["tabs"] = tabs(RunFilter.select(of_any_status), RunStatus.choices)
     return render(request, "runs/list.html", context | {"no_runs": not Run.objects.exists()})
 
 

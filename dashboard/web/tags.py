@@ -23,7 +23,7 @@ LONGEST_UNFOLDED_PLAN = 12
 
 _TONES = {
     "ok": "accepted succeeded done delivered sent resolved replayed compensated",
-    "bad": "rejected dead failed halted bounced complained repeats_effect may_repeat",
+    "bad": "rejected dead failed failures halted bounced complained repeats_effect may_repeat",
     "doubt": "unknown doubt blocked_by_doubt awaiting_approval paused stands deferred may_have_run",
     "busy": "running retryable compensating started pending_review handed_back runs undoes resends",
 }

@@ -7,7 +7,7 @@ from ninja import Query, Router, Schema, Status
 from pydantic import Field
 
 from deadletters import wording
-from deadletters.batches import controls, previews
+from deadletters.batches import controls, previews, waits
 from deadletters.batches.totals import Totals
 from deadletters.filters import Page, page
 from deadletters.models import Batch, BatchAction, BatchItem, ItemState
@@ -28,12 +28,27 @@ class BlockerOut(Schema):
     facts: dict[str, Any]
 
 
+class WaitOut(Schema):
+    """Some of a batch's letters, and what they wait for."""
+
+    code: str
+    letters: int
+    name: str
+    words: str
+    error: str
+    next_at: datetime | None
+
+
 class BatchOut(Schema):
-    """A batch. In `totals`, `held` counts by words, and `blockers` by codes."""
+    """A batch. In `totals`, `held` counts by words, and `blockers` by codes.
+
+    `ending` is empty unless the status would mislead: a batch that is `done` may have ended with
+    `failures`, `doubt` or `all_skipped`, and a request is `declined` or `withdrawn`."""
 
     id: int
     action: str
     status: str
+    ending: str
     scope: str
     totals: dict[str, Any]
     progress: dict[str, int]
@@ -43,7 +58,9 @@ class BatchOut(Schema):
     approved_by: str
     reason: str
     rate: float
+    expires_at: str | None
     wave: int
+    waits_for: list[WaitOut]
     halt_reason: str
     created_at: datetime
 
@@ -57,6 +74,16 @@ class BatchOut(Schema):
     def resolve_progress(batch: Batch) -> dict[str, int]:
         """Its letters, counted by state."""
         return controls.progress(batch)
+
+    @staticmethod
+    def resolve_expires_at(batch: Batch) -> str | None:
+        """The new deadline that it gives."""
+        return batch.options.get("expires_at")
+
+    @staticmethod
+    def resolve_waits_for(batch: Batch) -> list[waits.Wait]:
+        """What holds it up."""
+        return waits.of(batch)
 
     @staticmethod
     def resolve_approval(batch: Batch) -> Any:
@@ -141,7 +168,7 @@ def preview_batch(request: ApiRequest, body: Preview) -> Status:
 def list_batches(request: ApiRequest, limit: Limit = 20, cursor: str = "") -> Page:
     """Newest first."""
     request.auth.require("read letters")
-    return page(Batch.objects.defer("options"), cursor, limit)
+    return page(Batch.objects.all(), cursor, limit)
 
 
 @router.get("/batches/{id}", response=BatchOut)

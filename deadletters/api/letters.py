@@ -11,7 +11,7 @@ from deadletters.api.batches import BatchOut, Limit, Why
 from deadletters.batches import single
 from deadletters.filters import LetterFilter, Page, page
 from deadletters.models import BatchAction, Letter
-from deadletters.outside import records
+from deadletters.outside import exporting
 from deadletters.plans import Options, Plan
 from evidence.api import ApiRequest
 from evidence.masking import mask
@@ -91,7 +91,10 @@ def list_letters(request: ApiRequest, limit: Limit = 50, cursor: str = "") -> Pa
     """Newest first. Filters: status, run_id, q, reason, stage, cause, workflow, tool, provider,
     source, doubt, effects, test, since, until."""
     request.auth.require("read letters")
-    given = {name: value for name, value in request.GET.items() if name not in ("limit", "cursor")}
+    # Clients send an argument that is None as a parameter without a value.
+    given = {name: value for name, value in request.GET.items() if value}
+    given.pop("limit", None)
+    given.pop("cursor", None)
     return page(LetterFilter.select(given).select_related("run").defer("run__input"), cursor, limit)
 
 
@@ -106,7 +109,7 @@ def get_letter(request: ApiRequest, id: int) -> Letter:
 def get_record(request: ApiRequest, id: int) -> dict[str, Any]:
     """The letter in its interchange form."""
     request.auth.require("read letters")
-    return records.write([stopped_runs.get(id).letter])[0]
+    return exporting.records([stopped_runs.get(id).letter])[0]
 
 
 @router.get("/dead-letters/{id}/plan")

@@ -9,6 +9,7 @@ from django.utils import timezone
 
 from deadletters import audit, stopped_runs, wording
 from deadletters.actions import Planned
+from deadletters.batches import planning
 from deadletters.batches.totals import Totals
 from deadletters.blockers import Blocker, Code
 from deadletters.models import (
@@ -17,6 +18,7 @@ from deadletters.models import (
     BatchAction,
     BatchItem,
     BatchStatus,
+    Ending,
     ItemState,
     Letter,
     Rule,
@@ -28,6 +30,16 @@ from evidence.errors import Conflict, Forbidden, Invalid, NotFound
 MIN_RATE = 0.01
 MAX_RATE = 1000.0
 _NO_PERSON = "This needs approval, and a token without a user cannot take part in approvals."
+_WHAT_THEY_DID = {
+    "batch.request": "asked for approval",
+    "batch.start": "started it",
+    "batch.approve": "approved it",
+    "batch.decline": "declined it",
+    "batch.withdraw": "withdrew it",
+    "batch.pause": "paused it",
+    "batch.resume": "resumed it",
+    "batch.stop": "stopped it",
+}
 
 
 def find(batch_id: int, *, lock: bool = False) -> Batch:
@@ -53,7 +65,7 @@ def only_plan(batch: Batch) -> Planned | None:
         return None
     stopped = stopped_runs.get(letter_ids[0])
     try:
-        return Planned(stopped, stopped.plan(batch.action, Options(**batch.options)))
+        return Planned(stopped, planning.in_batch(stopped, batch, Options(**batch.options)))
     except Invalid:  # the step that it was to start from is gone
         return Planned(stopped, stopped.plan(BatchAction.DISCARD))
 
@@ -104,7 +116,7 @@ def cannot_approve(batch: Batch, actor: Actor) -> str:
     """Why this actor may not be the second operator, if so."""
     if actor.user_id is None:
         return _NO_PERSON
-    if actor.user_id == batch.owner_user_id or actor.name == batch.owner:
+    if _is_own(batch, actor):
         return "Nobody approves their own request."
     return ""
 
@@ -132,7 +144,7 @@ def stop(batch_id: int, *, actor: Actor, reason: str) -> Batch:
     """End a batch, or decline a request. Letters not yet started stay as they are."""
     with _locked(batch_id, actor, *UNENDED) as batch:
         reason = audit.checked_reason(reason)
-        _record(batch, actor, "stop", reason)
+        _record(batch, actor, _end_as(batch, actor), reason)
         not_started = batch.items.filter(state=ItemState.WAITING)
         for letter_id, run_id in not_started.values_list("letter", "letter__run__run_id"):
             record_skip(batch, actor, letter_id=letter_id, run_id=run_id, why=reason)
@@ -158,9 +170,32 @@ def _locked(batch_id: int, actor: Actor, *statuses: BatchStatus) -> Iterator[Bat
     with audit.together():
         batch = find(batch_id, lock=True)
         if batch.status not in statuses:
-            raise Conflict(f"This batch is {batch.get_status_display().lower()}.")
+            raise Conflict(_who_came_first(batch))
         yield batch
         batch.save()
+
+
+def _who_came_first(batch: Batch) -> str:
+    words = f"This batch is {batch.get_status_display().lower()}."
+    if batch.ending in (Ending.DECLINED, Ending.WITHDRAWN):
+        words = f"This request was {batch.ending}."
+    return wording.with_last_entry(words, batch.audit_target, _WHAT_THEY_DID)
+
+
+def _is_own(batch: Batch, actor: Actor) -> bool:
+    same_person = actor.user_id is not None and actor.user_id == batch.owner_user_id
+    return same_person or actor.name == batch.owner
+
+
+def _end_as(batch: Batch, actor: Actor) -> str:
+    """Note how a batch that is being stopped ends. Returns the audit log's word for that."""
+    if batch.status != BatchStatus.AWAITING_APPROVAL:
+        return "stop"
+    if _is_own(batch, actor):
+        batch.ending = Ending.WITHDRAWN
+        return "withdraw"
+    batch.ending = Ending.DECLINED
+    return "decline"
 
 
 def _request_approval(batch: Batch, actor: Actor, approval: Blocker) -> None:

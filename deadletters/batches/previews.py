@@ -10,6 +10,7 @@ from django.utils import timezone
 
 from deadletters import stopped_runs
 from deadletters.actions import Planned
+from deadletters.batches import planning
 from deadletters.batches.totals import Totals
 from deadletters.blockers import Blocker, Code
 from deadletters.filters import LetterFilter
@@ -37,7 +38,7 @@ def by_ids(ids: list[int]) -> tuple[QuerySet[Letter], str]:
 def by_filter(given: Mapping[str, Any]) -> tuple[QuerySet[Letter], str]:
     """The letters to review that match a filter, and that choice in words."""
     letters = LetterFilter.select({"status": LetterStatus.PENDING_REVIEW, **given})
-    named = {name: value for name, value in given.items() if value and name != "status"}
+    named = {name: value for name, value in given.items() if name != "status"}
     if not named:
         return letters, "all letters to review"
     if "cause" in named:
@@ -69,13 +70,19 @@ def judge(action: str, ids: list[int], *, actor: Actor, options: Options) -> Ite
     """Each letter's plan, and why a batch would hold it back, if it would."""
     for start in range(0, len(ids), LOADED_AT_ONCE):
         for stopped in stopped_runs.load(ids[start : start + LOADED_AT_ONCE]):
-            plan = stopped.plan(action, options)
+            plan = planning.among_many(stopped, action, options)
             yield Planned(stopped, plan), _held_back_by(plan, actor)
 
 
 @transaction.atomic
 def freeze(
-    action: str, judged: Iterable[Judged], *, actor: Actor, scope: str, options: Options
+    action: str,
+    judged: Iterable[Judged],
+    *,
+    actor: Actor,
+    scope: str,
+    options: Options,
+    single: bool = False,
 ) -> Batch:
     """Store a batch of these plans, as a preview."""
     totals = Totals()
@@ -88,6 +95,7 @@ def freeze(
     batch = Batch.objects.create(
         action=action,
         scope=safe_text(scope, 500),
+        single=single,
         options=stored_options,
         totals=totals.as_json(),
         rate=DEFAULT_RATE,

@@ -39,6 +39,11 @@ def _request_approval(planned: Planned, *, actor: Actor, reason: str) -> Batch:
     if same_request:
         raise Conflict(f"{same_request.batch.owner} has asked for this in {same_request.batch}.")
     batch = previews.freeze(
-        plan.action, [(planned, None)], actor=actor, scope=str(plan.letter), options=plan.options
+        plan.action,
+        [(planned, None)],
+        actor=actor,
+        scope=str(plan.letter),
+        options=plan.options,
+        single=True,
     )
     return controls.confirm(batch.pk, actor=actor, reason=reason)

@@ -22,6 +22,7 @@ class Totals:
     open_ended: int = 0  # runs whose code may ask for further steps
     left_standing: dict[str, int] = field(default_factory=dict)  # by tool
     left_in_doubt: int = 0
+    new_deadlines: int = 0  # runs that get one
     held: Counter[Blocker] = field(default_factory=Counter)  # the letters that it leaves alone
     sensitive: list[str] = field(default_factory=list)
 
@@ -68,6 +69,8 @@ class Totals:
                 _count(self.left_standing, line.step.tool)
         if plan.action == BatchAction.REPLAY and stopped.open_ended:
             self.open_ended += 1
+        if plan.options.expires_at:
+            self.new_deadlines += 1
         if plan.action == BatchAction.DISCARD:
             for step in stopped.standing:
                 _count(self.left_standing, step.tool or step.step_id)

@@ -13,7 +13,7 @@ from django.utils import timezone
 
 from deadletters import actions, audit, stopped_runs
 from deadletters.actions import Planned
-from deadletters.batches import controls
+from deadletters.batches import controls, planning, retries
 from deadletters.blockers import Blocker, Code
 from deadletters.kinds import StoppedRun
 from deadletters.models import (
@@ -21,6 +21,7 @@ from deadletters.models import (
     BatchAction,
     BatchItem,
     BatchStatus,
+    Ending,
     ItemState,
     Letter,
     LetterStatus,
@@ -38,11 +39,12 @@ CHUNK = 50  # letters to a transaction
 SLICE = 2.9  # seconds; the scheduler starts the next slice
 CATCH_UP = timedelta(seconds=0.5)  # how much unused rate may be spent at once
 
-_PROGRESS_FIELDS = ["status", "wave", "wave_size", "next_at", "halt_reason", "ended_at"]
+_PROGRESS_FIELDS = ["status", "ending", "wave", "wave_size", "next_at", "halt_reason", "ended_at"]
 
 
 def advance() -> None:
     """Give the active batches their turns, for one slice of time."""
+    retries.bring_forward()
     until = time.monotonic() + SLICE
     while time.monotonic() < until:
         batch_ids = active()
@@ -172,6 +174,12 @@ def _finish(batch: Batch) -> None:
     batch.status = BatchStatus.DONE
     batch.ended_at = timezone.now()
     counts: dict[str, Any] = controls.progress(batch)
+    if counts[ItemState.DOUBT]:
+        batch.ending = Ending.DOUBT
+    elif counts[ItemState.FAILED]:
+        batch.ending = Ending.FAILURES
+    elif not counts[ItemState.SUCCEEDED] and not counts[ItemState.HANDED_BACK]:
+        batch.ending = Ending.ALL_SKIPPED
     audit.record(nixie(batch.audit_target), "batch.done", target=batch.audit_target, **counts)
 
 
@@ -197,7 +205,7 @@ def _checked(batch: Batch, item: BatchItem, stopped: StoppedRun, options: Option
     claimant = stopped.letter.claimant
     if claimant not in ("", batch.owner, batch.approved_by):
         raise Blocked(Blocker(Code.CLAIMED, {"claimant": claimant}))
-    plan = stopped.plan(batch.action, options)
+    plan = planning.in_batch(stopped, batch, options)
     actions.check(plan, actor=batch.actor(), reason=batch.reason, plan_hash=item.plan_hash)
     if not batch.approved_by and (approval := plan.needs_approval):
         raise Blocked(approval)

@@ -51,8 +51,11 @@ class ReportedTask(StoppedRun):
 
     @property
     def forward(self) -> list[Step]:
-        """Stand-ins for the completed steps. Each counts as an effect."""
-        return [steps.completed_elsewhere(name) for name in self.completed_elsewhere]
+        """Stand-ins for the completed steps. Each is an effect, unless its record says "read"."""
+        reads = set(self.letter.traced("read_steps"))
+        return [
+            steps.completed_elsewhere(name, read=name in reads) for name in self.completed_elsewhere
+        ]
 
     @property
     def undoing(self) -> list[Step]:
@@ -66,7 +69,8 @@ class ReportedTask(StoppedRun):
         """The source undoes all of them, or none."""
         if self._accepted(UNDO):
             return []
-        return self.forward
+        names = self.letter.standing_among(self.completed_elsewhere)
+        return [steps.completed_elsewhere(name) for name in names]
 
     @property
     def effects(self) -> list[Step]:
@@ -130,7 +134,8 @@ class ReportedTask(StoppedRun):
         start = self._start_of(options)
         completed = self.forward
         lines = [Line(step, Treatment.REUSED) for step in completed[:start]]
-        lines += [Line(step, Treatment.REPEATS) for step in completed[start:]]
+        for step in completed[start:]:
+            lines.append(Line(step, Treatment.REPEATS if step.had_effect else Treatment.RUNS))
         for step in self.steps:
             if step.doubt and step.step_id != REPLAY:
                 lines.append(Line(step, Treatment.BLOCKED))
@@ -155,7 +160,7 @@ class ReportedTask(StoppedRun):
             return Blocker(Code.NO_SOURCE)
         if any(line.treatment == Treatment.BLOCKED for line in lines):
             return Blocker(Code.DOUBT)
-        if self._accepted(UNDO):
+        if self._accepted(UNDO) or self.letter.traced("undone_steps"):
             return Blocker(Code.UNDONE_AT_SOURCE)
         if problem := self._payload_problem(self.source, options):
             return Blocker(Code.UNFIT_PAYLOAD, {"problem": problem})

@@ -8,6 +8,7 @@ from deadletters.models.batches import (
     BatchItem,
     BatchStatus,
     Condition,
+    Ending,
     ItemState,
     Rule,
 )
@@ -23,6 +24,7 @@ __all__ = [
     "BatchStatus",
     "Cause",
     "Condition",
+    "Ending",
     "ItemState",
     "Letter",
     "LetterStatus",

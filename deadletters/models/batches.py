@@ -39,12 +39,24 @@ UNENDED = (
 )
 
 
+class Ending(models.TextChoices):
+    """How a batch ended, where its status alone would mislead."""
+
+    DECLINED = "declined"  # a request, by a second operator
+    WITHDRAWN = "withdrawn"  # a request, by its owner
+    FAILURES = "failures", "Ended with failures"
+    DOUBT = "doubt", "Ended with doubt"
+    ALL_SKIPPED = "all_skipped", "Nothing done"
+
+
 class Batch(models.Model):
     """One action on a frozen set of letters. A request for approval is a batch, even of one."""
 
     action = models.CharField(max_length=20, choices=BatchAction)
     status = models.CharField(max_length=20, choices=BatchStatus, default=BatchStatus.PREVIEW)
+    ending = models.CharField(max_length=20, choices=Ending, blank=True, db_default="", default="")
     scope = models.TextField()  # how the letters were chosen, in words
+    single = models.BooleanField(db_default=False, default=False)  # asked for on its one letter
     options = ExactJSONField(default=dict)
     totals = ExactJSONField(default=dict)  # see batches.totals
     reason = models.TextField(blank=True)
@@ -83,6 +95,16 @@ class Batch(models.Model):
     def audit_target(self) -> str:
         """What audit entries know it by. They are never rewritten, so this is fixed."""
         return f"batch {self.pk}"
+
+    @property
+    def state(self) -> str:
+        """What a person is shown: its ending, or else its status."""
+        return self.ending or self.status
+
+    @property
+    def state_in_words(self) -> str:
+        """The label of its `state`."""
+        return self.get_ending_display() or self.get_status_display()
 
     def actor(self) -> Actor:
         """Its owner, acting through it."""

@@ -118,6 +118,9 @@ class Letter(Claimable):
     trace_known = models.BooleanField(default=True)  # if not, more steps may have been completed
     last_checkpoint = models.CharField(max_length=128, blank=True)
     effects = models.PositiveIntegerField(default=0)  # accepted, and not undone
+    # Of a letter from elsewhere, where its completed steps are not just the effects that stand.
+    # Lists of names, under "read_steps", "undone_steps" and "earlier_effects".
+    effect_trace = ExactJSONField(null=True)
     doubt = models.BooleanField(default=False)
 
     class Meta:
@@ -160,6 +163,15 @@ class Letter(Claimable):
     def pending(self) -> bool:
         """Whether it waits for a person."""
         return self.status == LetterStatus.PENDING_REVIEW
+
+    def traced(self, kind: str) -> list[str]:
+        """The names of one kind in its `effect_trace`."""
+        return (self.effect_trace or {}).get(kind, [])
+
+    def standing_among(self, completed: list[str]) -> list[str]:
+        """The names of the effects that stand, for steps that were completed elsewhere."""
+        without = {*self.traced("read_steps"), *self.traced("undone_steps")}
+        return self.traced("earlier_effects") + [name for name in completed if name not in without]
 
     @property
     def claimant(self) -> str:

@@ -46,7 +46,9 @@ class _Chunk:
         try:
             if item.problem:
                 raise Invalid("record", item.problem)
-            self.valid.append(records.read(item.value))
+            record = records.read(item.value)
+            records.refuse_the_future(record)
+            self.valid.append(record)
         except Invalid as error:
             self.refusals.append(f"line {item.line}: {error}")
 

@@ -83,7 +83,7 @@ def _run_id(record: Record, *, stored: bool) -> str:
     if record.enqueued_at:
         occasion = record.enqueued_at.astimezone(UTC).isoformat()
     elif stored or record.status not in OPEN:
-        occasion = digest(record.model_dump())
+        occasion = digest(record.identity)
     else:
         occasion = timezone.now().isoformat()
     stem = re.sub(r"[^A-Za-z0-9_.-]", "_", record.task_id[:100])

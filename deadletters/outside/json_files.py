@@ -9,9 +9,13 @@ from typing import IO, Any, NamedTuple
 from evidence.errors import Invalid
 from evidence.values import TOO_DEEP, loads
 
-MAX_LINE = 10 * 2**20
+MAX_LINE = 64 * 2**20
 MAX_DOCUMENT = 256 * 2**20
 NOT_UTF8 = "is not UTF-8 text; save the file as UTF-8"
+NOT_JSON = (
+    "is not JSON. Import the JSON Lines export (.jsonl): "
+    "the CSV export is a summary for spreadsheets, without payloads and steps"
+)
 _BLANKS = b"\xef\xbb\xbf \t\r\n"  # with the bytes of a byte order mark
 _VALUE_START = re.compile(r"[^\s,]")
 _OPENS_ARRAY = re.compile(rb"(\xef\xbb\xbf)?\s*\[")
@@ -39,6 +43,8 @@ def read(file: IO[bytes]) -> Iterator[Item]:
             break
     if _is_json_lines(filled):
         return _json_lines(chain(head, lines))
+    if filled and _is_something_else(filled[0]):
+        raise Invalid("file", NOT_JSON)
     content = b"".join([*head, file.read(MAX_DOCUMENT + 1)])
     return _document(_decoded(content))
 
@@ -55,6 +61,11 @@ def _is_json_lines(first_lines: list[bytes]) -> bool:
         return False
     items = (_parse_line(number, line) for number, line in enumerate(first_lines, start=1))
     return any(isinstance(item.value, dict) for item in items)
+
+
+def _is_something_else(first_line: bytes) -> bool:
+    """Such as a table. JSON in another encoding has a refusal of its own."""
+    return not first_line.lstrip(_BLANKS + b"\xff\xfe\x00").startswith((b"{", b"["))
 
 
 def _json_lines(lines: Iterator[bytes]) -> Iterator[Item]:

@@ -1,9 +1,9 @@
-"""The interchange record: how a letter is read from elsewhere, and written for elsewhere."""
+"""The interchange record: how a letter is read from elsewhere. `exporting` writes it."""
 
-from collections import defaultdict
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any
 
+from django.utils import timezone
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -15,13 +15,14 @@ from pydantic import (
 )
 from pydantic.alias_generators import to_camel
 
-from deadletters.kinds import KINDS
-from deadletters.models import Letter, LetterStatus, Stage
+from deadletters.models import LetterStatus, Stage
 from evidence.errors import Invalid, message_of
-from evidence.masking import mask, mask_text
-from evidence.models import Run, Step
-from evidence.requests import Moment, Payload
-from evidence.values import MAX_STEPS, storable_text
+from evidence.models import StopReason
+from evidence.requests import Moment
+from evidence.values import MAX_PAYLOAD_BYTES, MAX_STEPS, dumps, storable_json, storable_text
+
+MAX_STEP_LIST_BYTES = 48 * 2**20
+CLOCKS_DIFFER_BY = timedelta(minutes=5)
 
 
 def _storable(value: Any) -> Any:
@@ -33,7 +34,26 @@ def _storable(value: Any) -> Any:
 def _recent(moment: datetime) -> datetime:
     if moment.year < 2000:  # 20261030 would be read as seconds since 1970
         raise ValueError("is before 2000; write it like 2026-10-30T16:30:00Z")
-    return moment
+    return moment.astimezone(UTC)
+
+
+def _payload(value: Any) -> Any:
+    """A list of steps, as Nixie exports a run of its own, has the limits of each step apart."""
+    if not _is_step_list(value):
+        return storable_json(value, MAX_PAYLOAD_BYTES)
+    for step in value["steps"]:
+        for part in step.values():
+            storable_json(part, MAX_PAYLOAD_BYTES)
+    if len(dumps(value)) > MAX_STEP_LIST_BYTES:
+        raise ValueError(f"is larger than {MAX_STEP_LIST_BYTES // 2**20} MiB")
+    return value
+
+
+def _is_step_list(value: Any) -> bool:
+    match value:
+        case {"steps": list(steps), **rest} if not rest and len(steps) <= MAX_STEPS:
+            return all(isinstance(step, dict) for step in steps)
+    return False
 
 
 _STORABLE = BeforeValidator(_storable)
@@ -41,6 +61,7 @@ Text = Annotated[str, _STORABLE]
 Label = Annotated[str, Field(max_length=128), _STORABLE]
 StepName = Annotated[str, Field(min_length=1, max_length=100), _STORABLE]
 StepNames = Annotated[list[StepName], Field(max_length=MAX_STEPS)]
+Time = Annotated[Moment, AfterValidator(_recent)]
 
 
 class Part(BaseModel):
@@ -66,6 +87,10 @@ class FailureReason(Part):
     error_message: Text = ""
     retry_count: int = Field(0, ge=0, lt=2**31)
     traceback: Text = ""
+    reason: StopReason = StopReason.REPORTED
+    tool: Label = ""
+    provider: Label = ""
+    compensation_error: Text = ""
 
 
 class Trace(Part):
@@ -74,22 +99,44 @@ class Trace(Part):
     completed_steps: StepNames | None = None  # None is "not known", which is not "none"
     last_checkpoint: Label = ""
     unknown_steps: StepNames = Field(default_factory=list)
+    read_steps: StepNames = Field(default_factory=list)  # completed, and without effect
+    undone_steps: StepNames | None = None  # None in a compensated letter is "all"
+    earlier_effects: StepNames = Field(default_factory=list)  # they stand, from before a repeat
 
 
 class Record(Part):
     """One failure of one task."""
 
     task_id: Annotated[str, Field(min_length=1, max_length=256), _STORABLE]
-    original_payload: Payload = None
+    original_payload: Annotated[Any, AfterValidator(_payload)] = None
     payload_problem: Text = ""
     failure_reason: FailureReason = Field(default_factory=FailureReason)
     execution_trace: Trace = Field(default_factory=Trace)
-    enqueued_at: Annotated[Moment, AfterValidator(_recent)] | None = None
+    enqueued_at: Time | None = None
+    settled_at: Time | None = None
     status: LetterStatus = LetterStatus.PENDING_REVIEW
     source: Label = ""
     workflow: Label = ""
     subject: Annotated[str, Field(max_length=256), _STORABLE] = ""
     test: bool = False
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """What a record without a time is known by. Stored ids depend on it, so it is fixed."""
+        failure = {"stage", "error_code", "error_message", "retry_count", "traceback"}
+        trace = {"completed_steps", "last_checkpoint", "unknown_steps"}
+        return self.model_dump(exclude={"settled_at"}) | {
+            "failure_reason": self.failure_reason.model_dump(include=failure),
+            "execution_trace": self.execution_trace.model_dump(include=trace),
+        }
+
+
+def refuse_the_future(record: Record) -> None:
+    """In a file, a time that lies ahead is a slip, and no difference between two clocks."""
+    latest = timezone.now() + CLOCKS_DIFFER_BY
+    for name, moment in [("enqueuedAt", record.enqueued_at), ("settledAt", record.settled_at)]:
+        if moment and moment > latest:
+            raise Invalid(name, f"{moment:%Y-%m-%d %H:%M} UTC lies in the future")
 
 
 def read(value: Any, *path: str) -> Record:
@@ -100,66 +147,3 @@ def read(value: Any, *path: str) -> Record:
         first = error.errors()[0]
         place = ".".join(str(part) for part in (*path, *first["loc"]))
         raise Invalid(storable_text(place, 200) or "record", message_of(first)) from None
-
-
-def write(letters: list[Letter]) -> list[dict[str, Any]]:
-    """These letters as records, with secrets masked."""
-    need_steps = [
-        letter.run_id
-        for letter in letters
-        if letter.doubt or not KINDS[letter.run.kind].starts_from_input
-    ]
-    steps = defaultdict(list)
-    for step in Step.objects.filter(run__in=need_steps).defer("result"):
-        steps[step.run_id].append(step)
-    return [_record(letter, steps[letter.run_id]) for letter in letters]
-
-
-def _record(letter: Letter, steps: list[Step]) -> dict[str, Any]:
-    run = letter.run
-    record = {
-        "taskId": run.name,
-        "workflow": run.workflow,
-        "subject": mask_text(run.subject),
-        "originalPayload": mask(_original_payload(run, steps)),
-        "failureReason": _failure_reason(letter),
-        "executionTrace": _trace(letter, steps),
-        "enqueuedAt": letter.created_at.isoformat(),
-        "status": letter.status,
-    }
-    optional = {"source": run.source, "payloadProblem": letter.payload_problem, "test": run.test}
-    return record | {name: value for name, value in optional.items() if value}
-
-
-def _original_payload(run: Run, steps: list[Step]) -> Any:
-    if KINDS[run.kind].starts_from_input:
-        return run.input
-    as_first_asked = [
-        {"step_id": step.step_id, "tool": step.tool, "payload": step.payload}
-        for step in steps
-        if step.generation == 1 and not step.undoes_id
-    ]
-    return {"steps": as_first_asked}
-
-
-def _failure_reason(letter: Letter) -> dict[str, Any]:
-    failure = {
-        "stage": letter.stage,
-        "errorCode": letter.error_code,
-        "errorMessage": letter.error_message,
-        "retryCount": letter.retry_count,
-    }
-    if letter.traceback:
-        failure["traceback"] = letter.traceback
-    return failure
-
-
-def _trace(letter: Letter, steps: list[Step]) -> dict[str, Any]:
-    trace = {}
-    if letter.trace_known:
-        trace["completedSteps"] = letter.completed_steps
-    trace["lastCheckpoint"] = letter.last_checkpoint or None
-    trace["unknownSteps"] = []
-    if letter.doubt:
-        trace["unknownSteps"] = [step.step_id for step in steps if step.doubt]
-    return trace

@@ -1,7 +1,7 @@
 """Stores what a record says: as a new run with its letter, or on its task's open letter."""
 
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from django.utils import timezone
 
@@ -13,7 +13,7 @@ from evidence import bulk
 from evidence.access import Actor
 from evidence.letters import Failure
 from evidence.masking import safe_text, secrets_in
-from evidence.models import Run, RunStatus, Step, StopReason
+from evidence.models import Run, RunStatus, Step
 from evidence.steps import own_step
 from evidence.transitions import runs, steps
 
@@ -81,7 +81,7 @@ def _run(record: Record, run_id: str) -> Run:
         subject=record.subject,
         test=record.test,
         input=record.original_payload,
-        created_at=record.enqueued_at or timezone.now(),
+        created_at=_not_after_now(record.enqueued_at),
     )
     runs.take_in(run, _RUN_STATUS.get(record.status, RunStatus.HANDED_BACK))
     if record.status == LetterStatus.COMPENSATING:
@@ -89,11 +89,18 @@ def _run(record: Record, run_id: str) -> Run:
     return run
 
 
+def _not_after_now(moment: datetime | None) -> datetime:
+    """A reporter's clock may be ahead of ours."""
+    now = timezone.now()
+    return min(moment or now, now)
+
+
 def _failure(record: Record) -> Failure:
     reported = record.failure_reason
     secrets = secrets_in(record.original_payload)
     return Failure(
-        StopReason.REPORTED,
+        reported.reason,
+        step=Step(tool=reported.tool, provider=reported.provider),  # for its cause; not stored
         code=safe_text(reported.error_code, 128),
         message=safe_text(reported.error_message, 2000, secrets),
         trace=safe_text(reported.traceback, 8000, secrets),
@@ -118,14 +125,29 @@ def _letter(new: NewLetter, run: Run, failure: Failure, cause: Cause) -> Letter:
         completed_steps=trace.completed_steps or [],
         trace_known=trace.completed_steps is not None,
         last_checkpoint=trace.last_checkpoint,
+        effect_trace=_effect_trace(record),
         doubt=bool(trace.unknown_steps),
+        compensation_error=safe_text(record.failure_reason.compensation_error, 2200),
     )
     if new.previous:
         letter.rule_replays = new.previous.rule_replays
-    if record.status != LetterStatus.COMPENSATED:
-        letter.effects = len(letter.completed_steps)
-    transitions.take_in(letter, record.status)
+    letter.effects = len(letter.standing_among(letter.completed_steps))
+    settled_at = _not_after_now(record.settled_at or letter.created_at)
+    transitions.take_in(letter, record.status, settled_at=settled_at)
     return letter
+
+
+def _effect_trace(record: Record) -> dict[str, list[str]] | None:
+    trace = record.execution_trace
+    undone = trace.undone_steps
+    if undone is None and record.status == LetterStatus.COMPENSATED:
+        undone = _not_among(trace.completed_steps or [], trace.read_steps)
+    kinds = {
+        "read_steps": trace.read_steps,
+        "undone_steps": undone,
+        "earlier_effects": trace.earlier_effects,
+    }
+    return {kind: names for kind, names in kinds.items() if names} or None
 
 
 def _steps_in_doubt(run: Run, trace: Trace) -> list[Step]:

@@ -7,14 +7,13 @@ from datetime import timedelta
 from django.utils import timezone
 
 from evidence.models import Step, StopReason
-from evidence.receipts import Outcome, Receipt
+from evidence.receipts import MAX_RETRY_AFTER, Outcome, Receipt
 from evidence.tools.base import Tool
 from evidence.transitions import steps
 from evidence.values import storable_text
 
 WORKER_LOST = "worker_lost"
 MAX_CRASHES = 2  # the first earns one more try
-MAX_RETRY_AFTER = 86400
 
 
 @dataclass(frozen=True)
@@ -72,10 +71,18 @@ def may_send(step: Step, tool: Tool, delay: float = 0) -> bool:
 
 def backoff(tool: Tool, tries: int, retry_after: float | None) -> float:
     """Doubles from `backoff`, with up to a quarter added so that a crowd spreads out."""
-    doubled = tool.backoff * 2 ** min(tries - 1, 40)
-    longest = max(tool.max_backoff, tool.backoff)
     asked_for = min(retry_after or 0, MAX_RETRY_AFTER)
-    return max(min(doubled, longest), asked_for) * random.uniform(1, 1.25)
+    return max(_doubled(tool, tries), asked_for) * random.uniform(1, 1.25)
+
+
+def patience(tool: Tool) -> timedelta:
+    """For how long a step that keeps failing is tried again."""
+    return timedelta(seconds=sum(_doubled(tool, tries) for tries in range(1, tool.max_attempts)))
+
+
+def _doubled(tool: Tool, tries: int) -> float:
+    longest = max(tool.max_backoff, tool.backoff)
+    return min(tool.backoff * 2 ** min(tries - 1, 40), longest)
 
 
 def _note_model(step: Step, receipt: Receipt) -> None:

@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from evidence.fields import ExactJSONField
 from evidence.models import Attempt, Run, Step
-from evidence.receipts import Outcome, Receipt
+from evidence.receipts import MAX_RETRY_AFTER, Outcome, Receipt
 from evidence.transitions import steps
 from evidence.transitions.statements import Statement, Writer, row_for, write_alone
 from evidence.values import dumps
@@ -147,8 +147,11 @@ def record_receipt(
     }
     if step.result is not None:
         fields["result"] = dumps(step.result)
-    if receipt.detail:
-        fields["detail"] = dumps(receipt.detail)
+    detail = dict(receipt.detail)
+    if receipt.retry_after and receipt.retry_after > 0:
+        detail["retry_after"] = min(receipt.retry_after, MAX_RETRY_AFTER)
+    if detail:
+        fields["detail"] = dumps(detail)
     step_id = writer(_RECORD, row_for(run, fields))
     if step_id:
         steps.mark_undone(step)

@@ -7,10 +7,12 @@ with its attempt. The others write at once. Whatever is stored needs the run's l
 from typing import Any
 
 from django.db import connection
-from django.db.models import QuerySet
+from django.db.models import F, QuerySet
+from django.db.models.functions import Now
 from django.utils import timezone
 
 from evidence.models import Run, Step, StepStatus
+from evidence.signals import announce_work
 from evidence.steps import next_generation
 from evidence.transitions.table import Table
 
@@ -44,6 +46,14 @@ def await_retry(step: Step) -> None:
     AWAIT_RETRY.apply(step)
 
 
+def retry_now(step: Step, *, extra: bool) -> None:
+    """End a step's backoff, at once. An `extra` try is not counted against `max_attempts`."""
+    if extra:
+        Step.objects.filter(pk=step.pk, tries__gt=0).update(tries=F("tries") - 1)
+    Run.objects.filter(pk=step.run_id).update(due_at=Now())
+    announce_work()
+
+
 def accept(step: Step) -> None:
     """The step certainly happened."""
     ACCEPT.apply(step)
@@ -70,9 +80,9 @@ def doubted_elsewhere(step: Step) -> None:
     step.look_up_at = None
 
 
-def completed_elsewhere(step_id: str) -> Step:
-    """A stand-in, never stored, for an effect that another system reports by name."""
-    return Step(step_id=step_id, status=ACCEPTED, effect="once")
+def completed_elsewhere(step_id: str, *, read: bool = False) -> Step:
+    """A stand-in, never stored, for a step that another system reports by name."""
+    return Step(step_id=step_id, status=ACCEPTED, effect="none" if read else "once")
 
 
 def _close(step: Step) -> None:

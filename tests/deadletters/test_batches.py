@@ -94,7 +94,9 @@ def test_a_halted_batch_resumes_with_one_letter(world):
 def test_only_what_the_filter_matches_changes_and_a_bad_filter_is_an_error(world):
     outage(world, 3)
     outage(world, 2, prefix="vip")
-    for bad in ({"qq": "vip"}, {"reason": "rejekted"}, {"since": "yesterday"}, {"cause": "x"}):
+    wrong = [{"qq": "vip"}, {"reason": "rejekted"}, {"since": "yesterday"}, {"cause": "x"}]
+    blank = [{"run_id": ""}, {"q": " \t"}, {"status": ""}, {"cause": "", "tool": "mail"}]
+    for bad in wrong + blank:
         with pytest.raises(Invalid, match=next(iter(bad))):
             preview("discard", **bad)
     assert work(start("discard", q="vip")) == {"succeeded": 2}

@@ -15,7 +15,7 @@ from hypothesis.stateful import (
 
 from deadletters import actions, audit, stopped_runs
 from deadletters.models import OPEN, AuditEntry, Letter
-from deadletters.outside import records
+from deadletters.outside import exporting
 from evidence import Rejected, Retryable, Unknown, start_run, workflow
 from evidence.errors import Refusal
 from evidence.models import Attempt, Run, Step
@@ -122,7 +122,7 @@ class Desk(RuleBasedStateMachine):
         assert not audit.verify().problem
 
     def teardown(self):
-        shown = [records.write(list(Letter.objects.all()))]
+        shown = [exporting.records(list(Letter.objects.all()))]
         shown += [list(model.objects.values()) for model in (AuditEntry, Attempt, Letter)]
         assert SECRET not in str(shown)
 

@@ -6,7 +6,7 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from django.core.management import call_command
 
 from deadletters.models import AuditEntry, Letter
-from deadletters.outside import imports, json_files, records
+from deadletters.outside import exporting, imports, json_files
 from evidence.errors import Invalid
 from tests.support import ANA, act
 
@@ -63,7 +63,7 @@ SAVED = {
 def test_a_file_as_people_save_it_gives_the_same_letters(load, content):
     assert load(content) == (0, "2 added, 0 already there, 0 refused.", [])
     assert load(LINES) == (0, "0 added, 2 already there, 0 refused.", [])
-    found = records.write(list(Letter.objects.order_by("pk")))
+    found = exporting.records(list(Letter.objects.order_by("pk")))
     facts = [(r["taskId"], r["originalPayload"], r["failureReason"]["retryCount"]) for r in found]
     assert facts == [("1", {"to": "José"}, 3), ("2", {"to": "José"}, 3)]
 

@@ -1,0 +1,25 @@
+"""What a batch plans for one of its letters, the same at its preview and at the letter's turn."""
+
+from dataclasses import replace
+
+from deadletters.blockers import Blocker, Code
+from deadletters.kinds import StoppedRun
+from deadletters.models import Batch, BatchAction
+from deadletters.plans import Options, Plan
+
+
+def among_many(stopped: StoppedRun, action: str, options: Options) -> Plan:
+    """The plan for a letter that nobody has looked at by itself."""
+    if options.expires_at and not stopped.run.expired:  # it keeps its deadline, or its lack of one
+        options = options.model_copy(update={"expires_at": None})
+    plan = stopped.plan(action, options)
+    if action == BatchAction.DISCARD and stopped.doubts and not plan.blocker:
+        return replace(plan, blocker=Blocker(Code.DOUBT))
+    return plan
+
+
+def in_batch(stopped: StoppedRun, batch: Batch, options: Options) -> Plan:
+    """The letter's plan as it is now. `options` are the batch's, which the caller reads once."""
+    if batch.single:
+        return stopped.plan(batch.action, options)
+    return among_many(stopped, batch.action, options)
