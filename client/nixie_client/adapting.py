@@ -77,7 +77,8 @@ def tool_call(call_id: str, framework: Framework = PLAIN) -> Iterator[None]:
     """
     scope = current_scope("An adapter")
     pause_on(*framework.pauses)
-    scope.run.check(framework.stopped)
+    if not scope.run.is_calling:  # or else an effect inside raises it, once those have ended
+        scope.run.check(framework.stopped)
     call_id = valid_id(call_id)
     inner = dataclasses.replace(
         scope,

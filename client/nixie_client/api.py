@@ -80,7 +80,7 @@ class Client:
             raise NixieError("Give a url and a token, or set NIXIE_URL and NIXIE_TOKEN.")
         self._transport = Transport(url, token, tries=tries)
         self._spool = spool_folder(spool)
-        self._secrets = secrets
+        self._secrets = [secrets] if isinstance(secrets, str) else list(secrets)
         self._agents: dict[int, Agent] = {}  # by process id: a forked child is another agent
 
     def __enter__(self) -> "Client":

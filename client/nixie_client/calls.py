@@ -75,29 +75,33 @@ class StepCall:
 
     def begin(self) -> None:
         """Ask until Nixie allows the call or has its outcome. Raises Stopped if it does neither."""
-        self.run.take_off(self)
         try:
+            self.run.take_off(self)
             self._ask()
             while self._is_too_late():
                 self._ask_again()
-        except BaseException:
+        except BaseException as error:
             self._abandon()
+            if isinstance(error, Stopped):
+                self.wait_for_siblings()
             raise
 
     async def abegin(self) -> None:
         """`begin`, without blocking the loop."""
         off_loop = self.run.agent.off_loop
         self._loop = asyncio.get_running_loop()
-        self.run.take_off(self)
         try:
+            self.run.take_off(self)
             await off_loop(self._ask, if_cancelled=self._abandon)
             while self._is_too_late():
                 await off_loop(self._ask_again, if_cancelled=self._abandon)
         except asyncio.CancelledError:
             self._is_cancelled = True
             raise
-        except Exception:
+        except Exception as error:
             await off_loop(self._abandon)
+            if isinstance(error, Stopped):
+                await off_loop(self.wait_for_siblings)
             raise
 
     def finish(self, receipt: dict[str, Any]) -> None:
@@ -131,6 +135,10 @@ class StepCall:
         why = f"{self._tool} raised {facts['code']}, and may have been applied."
         self.run.stop(why, code="unknown_outcome")
         return receipt | {"outcome": "unknown", "reply": facts["trace"]}
+
+    def wait_for_siblings(self) -> None:
+        """The run has stopped. Let the calls beside this one finish and record."""
+        self.run.wait_for_calls(self.scope.enclosing)
 
     def is_overdue(self, now: float) -> bool:
         """Whether the function still runs past its time limit."""
@@ -240,6 +248,10 @@ class StepCall:
             logger.error("The receipt of %s in %s is lost: %s", self._tool, self.run.run_id, error)
             self.run.stop(f"The receipt of {self._tool} is lost: {error}", code="receipt_lost")
             return
+        except BaseException:  # such as Ctrl-C; the caller will not learn how its call ended
+            self.run.stop(f"The receipt of {self._tool} was interrupted.", code="interrupted")
+            self.run.agent.outbox.keep(self.run.run_id, "receipts", body)
+            raise
         if answer and answer["action"] == "stop":
             self.run.stop(answer.get("message") or "", code=answer.get("code"))
 

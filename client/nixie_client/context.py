@@ -15,6 +15,7 @@ from nixie_client.ids import Occurrences
 from nixie_client.refusals import Classes
 
 if TYPE_CHECKING:
+    from nixie_client.calls import StepCall
     from nixie_client.runs import GuardedRun
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -57,6 +58,7 @@ class Scope:
     occurrences: Occurrences = field(default_factory=Occurrences)
     step_id: str | None = None  # chosen with `run.step`
     call: Call | None = None
+    enclosing: tuple["StepCall", ...] = ()  # the calls whose functions this code is inside
 
 
 _scope: contextvars.ContextVar[Scope | None] = contextvars.ContextVar("nixie", default=None)

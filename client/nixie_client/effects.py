@@ -11,10 +11,9 @@ from typing import Any, Literal, cast
 from nixie_client import refusals
 from nixie_client.calls import StepCall, not_sent
 from nixie_client.context import Function, Scope, current_scope, entered, is_async
-from nixie_client.errors import Refused, Stopped, Unstorable
+from nixie_client.errors import Refused, Unstorable
 from nixie_client.ids import Occurrences, valid_id
 from nixie_client.signatures import Signature
-from nixie_client.values import storable_text
 
 LONGEST_NAME = 128
 YEAR = 365 * 86400
@@ -144,7 +143,9 @@ class Effect:
         except BaseException as error:
             receipt = step.failure(error, self._refusals(step))
             step.finish(receipt)
-            _stop_if_in_doubt(step, receipt, error)
+            if _becomes_a_stop(error, receipt):
+                step.wait_for_siblings()
+                raise step.run.stop_as(step.scope.framework.stopped) from error
             raise
         if inspect.iscoroutine(value) and _has_not_started(value):
             value.close()
@@ -170,7 +171,9 @@ class Effect:
         except BaseException as error:
             receipt = step.failure(error, self._refusals(step))
             await step.afinish(receipt)
-            _stop_if_in_doubt(step, receipt, error)
+            if _becomes_a_stop(error, receipt):
+                await step.run.agent.off_loop(step.wait_for_siblings)
+                raise step.run.stop_as(step.scope.framework.stopped) from error
             raise
         receipt, value = self.accepted(value)
         await step.afinish(receipt | {"outcome": "accepted"})
@@ -184,16 +187,12 @@ class Effect:
             return {"result_problem": str(error)}, value
         except Exception as error:  # from the result's own serializers or validators
             return {"result_problem": f"storing it raised {type(error).__name__}"}, value
-        receipt = {"result": stored}
-        if isinstance(stored, dict) and isinstance(stored.get("id"), str | int):
-            receipt["provider_message_id"] = storable_text(str(stored["id"]), LONGEST_NAME)
-        return receipt, value
+        return {"result": stored}, value
 
     def _prepare(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[StepCall, BoundArguments]:
         scope = current_scope(f"The effect {self.name}")
-        scope.run.check(scope.framework.stopped)
         arguments = self.signature.bind(args, kwargs)
         return self.step(scope, self.signature.payload(arguments)), arguments
 
@@ -232,16 +231,13 @@ def _inside(step: StepCall) -> Scope:
         parent=step.step_id,
         occurrences=Occurrences(),
         step_id=None,
+        enclosing=(*step.scope.enclosing, step),
     )
 
 
-def _stop_if_in_doubt(step: StepCall, receipt: dict[str, Any], error: BaseException) -> None:
-    """Raise Stopped in place of the error. A cancellation or an exit has to go on as it is."""
-    if receipt["outcome"] == "unknown" and isinstance(error, Exception):
-        try:
-            step.run.check(step.scope.framework.stopped)
-        except Stopped as stopped:
-            raise stopped from error
+def _becomes_a_stop(error: BaseException, receipt: dict[str, Any]) -> bool:
+    """A cancellation or an exit has to go on as it is."""
+    return receipt["outcome"] == "unknown" and isinstance(error, Exception)
 
 
 def _has_not_started(coroutine: Any) -> bool:

@@ -38,6 +38,7 @@ class Guard:
             except Unstorable as error:
                 raise Unstorable(f"The run's {name} cannot be stored: {error}.") from None
         self._run: GuardedRun | None = None
+        self._outer: GuardedRun | None = None
         self._context = ExitStack()
         self._is_cancelled = False
 
@@ -84,22 +85,25 @@ class Guard:
 
     def leave(self, error: BaseException | None = None) -> None:
         """Let the calls in flight end, and give the run up. Raises Stopped if it has stopped."""
+        if outer := self._outer:
+            self._outer = None
+            outer.inner_error = error  # it ends the run even if the caller swallows it
+            _raise_stop(outer.stopped, error)
+            return
         run = self._run
         self._run = None
         if run is None or run.pid != os.getpid():
             return
         try:
-            for call in run.drain(blocked_loop=_running_loop()):
+            for call in run.drain():
                 call.give_up_turn()
             stopped = run.stopped  # once the run is left, a heartbeat may find its hold gone
             if run.status != "succeeded":
-                refusal = _tell(run, _ending(run, error))
+                refusal = _tell(run, _ending(run, error or run.inner_error))
                 stopped = stopped or refusal
         finally:
             run.agent.let_go(run)
-        is_replaceable = isinstance(error, Exception) and not isinstance(error, Stopped)
-        if stopped and (error is None or is_replaceable):
-            raise Stopped(str(stopped), code=stopped.code) from error
+        _raise_stop(stopped, error)
 
     async def aleave(self, error: BaseException | None = None) -> None:
         """`leave`, without blocking the loop."""
@@ -108,9 +112,11 @@ class Guard:
     def _outer_run(self) -> GuardedRun | None:
         """The run, if this code is inside its guard already, as it is when `serve` calls it."""
         scope = find_scope()
-        if scope and scope.run.is_named(self._run_id, self._agent().transport):
-            return scope.run
-        return None
+        if scope is None or scope.run.is_left:
+            return None
+        if scope.run.is_named(self._run_id, self._agent().transport):
+            self._outer = scope.run
+        return self._outer
 
     def _enter(self, run: GuardedRun) -> GuardedRun:
         self._context.enter_context(entered(run.scope))
@@ -145,6 +151,13 @@ class Guard:
         return error
 
 
+def _raise_stop(stopped: Stopped | None, error: BaseException | None) -> None:
+    """A stop takes the place of an ordinary exception, but not of a cancellation or an exit."""
+    is_replaceable = isinstance(error, Exception) and not isinstance(error, Stopped)
+    if stopped and (error is None or is_replaceable):
+        raise Stopped(str(stopped), code=stopped.code) from error
+
+
 def _ending(run: GuardedRun, error: BaseException | None) -> dict[str, Any]:
     if run.stopped:
         return {"outcome": "interrupted"}
@@ -170,10 +183,3 @@ def _tell(run: GuardedRun, ending: dict[str, Any]) -> Stopped | None:
         message = f"Run {run.run_id} has stopped. {answer.get('message') or ''}"
         return Stopped(message, code=answer.get("code"))
     return None
-
-
-def _running_loop() -> object:
-    try:
-        return asyncio.get_running_loop()
-    except RuntimeError:
-        return None

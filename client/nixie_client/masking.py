@@ -8,8 +8,12 @@ from typing import Any
 from urllib.parse import quote
 
 MASK = "[masked]"
-SHORTEST = 8  # a shorter value of a variable is more likely a switch than a secret
-_SECRET_NAME = re.compile("(PASS(WORD|WD|PHRASE)|SECRET|TOKEN|CREDENTIALS?|_KEY|APIKEY)$", re.I)
+# How the name of a secret variable ends, and the fewest characters of its value. A shorter one is
+# more likely a switch or a column's name, and masking that would spoil a model's stored answer.
+_SECRET_NAMES = {
+    re.compile("(PASS(WORD|WD|PHRASE)|SECRET|TOKEN|CREDENTIALS?|API_?KEY)$", re.IGNORECASE): 8,
+    re.compile("_KEY$", re.IGNORECASE): 16,
+}
 
 
 def mask(value: Any, secrets: Iterable[str]) -> Any:
@@ -23,8 +27,13 @@ def mask(value: Any, secrets: Iterable[str]) -> Any:
 
 
 def _in_environment() -> list[str]:
-    values = [os.environ.get(name, "") for name in os.environ if _SECRET_NAME.search(name)]
-    return [value.strip() for value in values if len(value.strip()) >= SHORTEST]
+    secrets = []
+    for pattern, shortest in _SECRET_NAMES.items():
+        for name in filter(pattern.search, list(os.environ)):
+            value = os.environ.get(name, "").strip()
+            if len(value) >= shortest:
+                secrets.append(value)
+    return secrets
 
 
 def _masked(value: Any, secrets: list[str]) -> Any:

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from nixie_client.errors import Refused, Unstorable
+from nixie_client.errors import Refused
 from nixie_client.values import as_payload, size_of
 
 Classes = tuple[type[BaseException], ...]
@@ -79,7 +79,7 @@ def _with_subclasses(base: type[BaseException]) -> Iterator[type[BaseException]]
 def _simple(value: Any) -> Any:
     try:
         plain = as_payload(value)
-    except Unstorable:
+    except Exception:  # nothing about an attribute may keep the refusal from being recorded
         return None
     if size_of(plain) > LARGEST_ATTRIBUTE:
         return None

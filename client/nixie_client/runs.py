@@ -1,5 +1,6 @@
 """A run that this process is inside: whether it has stopped, and which calls are in flight."""
 
+import asyncio
 import dataclasses
 import os
 import threading
@@ -39,9 +40,11 @@ class GuardedRun:
         self.is_paused = False
         self.pauses: Classes = ()  # these leave the run open if they end the guard
         self.stopped: Stopped | None = None
-        self._is_left = False
+        self.inner_error: BaseException | None = None  # ended a guard within this run's guard
+        self.is_left = False
         self._changed = threading.Condition()
         self._in_flight: set[StepCall] = set()
+        self._held_up: list[StepCall] = []
         self._met: dict[str, bool] = {}  # by call id: whether Nixie has been told
         self._refusals: list[tuple[BaseException, str]] = []
 
@@ -79,14 +82,18 @@ class GuardedRun:
     @property
     def may_call(self) -> bool:
         """Whether a call may start."""
-        return self.stopped is None and not self._is_left
+        return self.stopped is None and not self.is_left
 
     def check(self, kind: type[Stopped] = Stopped) -> None:
         """Raise unless a call may start."""
+        if not self.may_call:
+            raise self.stop_as(kind)
+
+    def stop_as(self, kind: type[Stopped]) -> Stopped:
+        """A new exception that says why no call may start."""
         if self.stopped:
-            raise kind(str(self.stopped), code=self.stopped.code)
-        if self._is_left:
-            raise kind(f"The guard of run {self.run_id} has been left.", code="left")
+            return kind(str(self.stopped), code=self.stopped.code)
+        return kind(f"The guard of run {self.run_id} has been left.", code="left")
 
     def sleep(self, seconds: float) -> None:
         """Wait, but no longer than a call may start."""
@@ -105,22 +112,41 @@ class GuardedRun:
             self._in_flight.discard(call)
             self._changed.notify_all()
 
-    def drain(self, blocked_loop: object = None) -> list["StepCall"]:
-        """Start no more calls, and wait for those in flight. Returns those that did not end.
-
-        A call is not waited for past its time limit, nor if it needs the loop that this blocks.
-        """
+    def drain(self) -> list["StepCall"]:
+        """Start no more calls, and wait for those in flight. Returns those that did not end."""
         with self._changed:
-            self._is_left = True
-            self._changed.notify_all()
-            while any(call.is_worth_waiting_for(blocked_loop) for call in self._in_flight):
-                self._changed.wait(0.1)
+            self.is_left = True
+            self.wait_for_calls()
             return list(self._in_flight)
+
+    def wait_for_calls(self, enclosing: tuple["StepCall", ...] = ()) -> None:
+        """Let the calls in flight finish and record, once no other may start.
+
+        A stop waits for this, as a framework that sees it cancels the calls beside it. `enclosing`
+        are the calls that the waiting code is inside. They cannot end first, so nobody waits for
+        them; nor for a call past its time limit, nor for one that needs the loop that this blocks.
+        """
+        blocked_loop = _running_loop()
+        with self._changed:
+            self._held_up.extend(enclosing)
+            self._changed.notify_all()
+            while any(
+                call.is_worth_waiting_for(blocked_loop)
+                for call in self._in_flight.difference(self._held_up)
+            ):
+                self._changed.wait(0.1)
+            for call in enclosing:
+                self._held_up.remove(call)
+
+    @property
+    def is_calling(self) -> bool:
+        """Whether any call is in flight."""
+        return bool(self._in_flight)
 
     @property
     def needs_lease(self) -> bool:
         """Whether heartbeats should name the hold."""
-        return self.stopped is None or bool(self._in_flight)
+        return self.stopped is None or self.is_calling
 
     def overdue_tickets(self) -> list[str]:
         """Those of the calls that still run past their time limit."""
@@ -159,4 +185,11 @@ class GuardedRun:
             if type(candidate).__name__.endswith("ExceptionGroup"):
                 related.extend(getattr(candidate, "exceptions", ()))
             errors.extend(each for each in related if each is not None and each not in errors)
+        return None
+
+
+def _running_loop() -> object:
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
         return None

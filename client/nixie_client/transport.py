@@ -50,6 +50,8 @@ class Transport:
 
         A request that is not `repeatable` is sent again only if it cannot have arrived.
         """
+        if self.is_closed:
+            raise NixieError("This client has been closed.")
         content = None if body is None else json.dumps(body, allow_nan=False)
         limits = httpx.Timeout(timeout, connect=min(timeout, 5))
         tried = 0

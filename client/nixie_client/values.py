@@ -60,7 +60,11 @@ class Shape:
 
 
 def _bounded(value: Any, limit: int) -> Any:
-    if size_of(value) > limit:
+    try:
+        size = size_of(value)
+    except ValueError as error:  # an integer with thousands of digits
+        raise Unstorable(str(error)) from None
+    if size > limit:
         raise Unstorable(f"it is larger than {limit // 2**20} MiB")
     return value
 
@@ -72,7 +76,10 @@ def _plain(value: Any, *, depth: int, is_payload: bool) -> Any:
     if depth > MAX_DEPTH:
         raise Unstorable(f"it is nested more than {MAX_DEPTH} levels deep")
     if isinstance(value, BaseModel):
-        fields = value.model_dump(by_alias=True, round_trip=True, warnings=False)
+        try:
+            fields = value.model_dump(by_alias=True, round_trip=True, warnings=False)
+        except ValueError as error:
+            raise Unstorable(f"this {type(value).__name__} has no JSON form") from error
         return _plain(fields, depth=depth, is_payload=is_payload)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {each.name: inner(getattr(value, each.name)) for each in dataclasses.fields(value)}
