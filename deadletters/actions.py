@@ -100,7 +100,7 @@ def _replay(checked: list[Planned]) -> list[Facts]:
 
 
 def _run_changes(options: Options) -> dict[str, Any]:
-    changes: dict[str, Any] = {}
+    changes: dict[str, Any] = {"hold": None}  # an agent that was only cut off must start anew
     if options.expires_at:
         changes["expires_at"] = options.expires_at
     if options.close:

@@ -32,10 +32,13 @@ class Code(StrEnum):
     CANNOT_BE_UNDONE = "cannot_be_undone"
     SOURCE_CANNOT_UNDO = "source_cannot_undo"
     WOULD_REPEAT = "would_repeat"  # steps
+    DIVERGED = "diverged"
+    RESULT_LOST = "result_lost"  # step
     UNTRACED = "untraced"
 
     # A verdict
     NO_DOUBT = "no_doubt"
+    NOT_DIVERGED = "not_diverged"
     MAY_STILL_SEND = "may_still_send"  # until
     COMPENSATION_BEGUN = "compensation_begun"
 

@@ -52,12 +52,13 @@ ADVICE = {
     "replay; an effect that was accepted is not repeated.",
     StopReason.UNKNOWN_OUTCOME: "Check with the provider whether the step happened, then "
     "resolve it.",
-    StopReason.CRASHED: "Nothing is in doubt. Find out what ends the worker, then replay.",
+    StopReason.CRASHED: "Nothing is in doubt. Find out what ends the process, then replay.",
     StopReason.EXPIRED: "If the work is still wanted, replay it with a new deadline.",
     StopReason.WORKFLOW_ERROR: "The workflow's own code raised. Replay once it has been mended.",
     StopReason.WORKFLOW_CHANGED: "The code no longer fits the stored steps. Put it back, or let "
     "it ask anew for what has not happened yet; then replay.",
-    StopReason.ABANDONED: "The agent went quiet. Under Replay, reopen the run or close it.",
+    StopReason.ABANDONED: "The agent went quiet. Check what it did outside Nixie, then replay.",
+    StopReason.DIVERGED: "Compare the two calls, and say whether they are the same.",
     StopReason.REPORTED: "It failed elsewhere. Mend the cause there, then replay to hand it back.",
 }
 DOUBT_SETTLED = "The doubt is settled. Replay to go on, or compensate to undo what was done."

@@ -15,7 +15,7 @@ from evidence.errors import Conflict
 from evidence.models import Event, Step
 from evidence.receipts import Outcome, Receipt
 from evidence.reconciliation import lookups, verdicts
-from evidence.transitions import runs
+from evidence.transitions import runs, steps
 
 
 def resolve(
@@ -24,14 +24,15 @@ def resolve(
     actor: Actor,
     reason: str,
     outcome: Literal["accepted", "rejected"],
+    step_id: str = "",
     provider_message_id: str = "",
     result: Any = None,
     then: Literal["continue", "hold"] = "continue",
 ) -> None:
-    """Say whether the step in doubt happened. The run must be locked."""
+    """Say whether a step in doubt happened: the first, unless named. The run must be locked."""
     letter = stopped.letter
     reason = actions.admit(letter, LetterStatus.PENDING_REVIEW, actor=actor, reason=reason)
-    step = _step_in_doubt(stopped)
+    step = _step_in_doubt(stopped, step_id)
     happened = outcome == Outcome.ACCEPTED
     if happened:
         provider_message_id, result = verdicts.checked_receipt(
@@ -77,6 +78,7 @@ def after_doubt(letter: Letter, step: Step, *, go_on: bool) -> None:
             runs.succeed_elsewhere(stopped.run)
             transitions.resolve(stopped)
         case AfterVerdict.RESUME:
+            steps.try_again(*stopped.left_behind_by(step))
             runs.resume(stopped.run)
             transitions.resolve(stopped)
 
@@ -88,10 +90,10 @@ def rejection_blocker(step: Step) -> Blocker | None:
     return None
 
 
-def ask_provider(stopped: StoppedRun, *, actor: Actor) -> Receipt:
-    """Look up the step in doubt now. Proof settles it as it would have by itself."""
+def ask_provider(stopped: StoppedRun, *, actor: Actor, step_id: str = "") -> Receipt:
+    """Look up a step in doubt now. Proof settles it as it would have by itself."""
     actor.require("settle letters")
-    step = _step_in_doubt(stopped)
+    step = _step_in_doubt(stopped, step_id)
     if not lookups.can_ask(step):
         raise Conflict(f"{step.tool} has no look-up. Search the provider's console.")
     with transaction.atomic():
@@ -119,7 +121,13 @@ def review_evidence(event_id: int, *, actor: Actor, reason: str) -> None:
     )
 
 
-def _step_in_doubt(stopped: StoppedRun) -> Step:
+def _step_in_doubt(stopped: StoppedRun, step_id: str) -> Step:
     if stopped.first_doubt is None:
         raise wording.lost_race(Blocker(Code.NO_DOUBT), stopped.letter)
-    return stopped.first_doubt
+    if not step_id:
+        return stopped.first_doubt
+    for step in stopped.doubts:
+        if step.step_id == step_id:
+            return step
+    not_that = wording.with_last_action(f"{step_id[:100]} is not in doubt.", stopped.letter)
+    raise Blocked(Blocker(Code.NO_DOUBT), not_that)

@@ -61,7 +61,8 @@ def evidence_arrived(run: Run, event: Event, *, may_resume: bool) -> None:
     stopped = stopped_runs.get(run.letters.latest("pk").pk)
     letter = stopped.letter
     step = next(step for step in stopped.steps if step.pk == event.step_id)
-    left_to_a_person = letter.claimant or stopped.undoing or stopped.doubts
+    undecided = stopped.doubts or stopped.divergence or stopped.left_behind_by(step)
+    left_to_a_person = letter.claimant or stopped.undoing or undecided
     resumes = may_resume and letter.pending and not left_to_a_person
     if letter.pending or letter.status == LetterStatus.DISCARDED:
         doubts.after_doubt(letter, step, go_on=resumes)
@@ -90,6 +91,6 @@ def _stage(failure: Failure) -> str:
         return Stage.VALIDATION
     if failure.step is None or failure.reason in _OUTSIDE_A_CALL:
         return Stage.UNKNOWN
-    if tool := catalog().tools.get(failure.step.tool):
+    if tool := catalog().tool_of(failure.step):
         return tool.stage
     return Stage.TOOL_CALL

@@ -13,9 +13,10 @@ from deadletters.blockers import Blocker, Code
 from deadletters.models import BatchAction, Letter
 from evidence.catalog import catalog
 from evidence.config import config
-from evidence.engine.policy import may_send
 from evidence.models import Step
+from evidence.policy import may_send
 from evidence.requests import Moment, Payload
+from evidence.tools.base import Tool
 from evidence.values import digest
 
 
@@ -24,6 +25,7 @@ class Treatment(TextChoices):
 
     REUSED = "reused", "Reused"
     RUNS = "runs", "Runs"
+    REFUSED = "refused_again", "Its refusal is reused"
     REPEATS = "repeats_effect", "Repeats an effect"
     MAY_REPEAT = "may_repeat", "May repeat an effect"
     BLOCKED = "blocked_by_doubt", "Blocked by doubt"
@@ -66,6 +68,13 @@ class Line:
         """What a person knows the step as."""
         return self.label or self.step.step_id
 
+    @property
+    def called(self) -> Tool | None:
+        """The tool that would be called, if Nixie knows it."""
+        if self.tool == self.step.tool:
+            return catalog().tool_of(self.step)
+        return catalog().tools.get(self.tool)
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -89,12 +98,11 @@ class Plan:
     @property
     def sensitive(self) -> list[str]:
         """The tools marked `sensitive` that it would call or undo."""
-        names = set()
+        tools = []
         for line in self.lines:
             if line.tool:
-                names |= {line.tool, line.step.tool}
-        tools = catalog().tools
-        return sorted(name for name in names if name in tools and tools[name].sensitive)
+                tools += [line.called, catalog().tool_of(line.step)]
+        return sorted({tool.name for tool in tools if tool and tool.sensitive})
 
     @property
     def needs_approval(self) -> Blocker | None:
@@ -129,7 +137,7 @@ def step_ids(lines: list[Line]) -> list[str]:
 
 def undo_tool(step: Step) -> str:
     """The name of the tool that undoes this step, if it has one."""
-    tool = catalog().tools.get(step.tool)
+    tool = catalog().tool_of(step)
     if tool is None:
         return ""
     return tool.compensate_with or ""
@@ -137,7 +145,7 @@ def undo_tool(step: Step) -> str:
 
 def resend_safe_until(step: Step) -> datetime | None:
     """While this is ahead, the provider drops a second call under the key of a step in doubt."""
-    tool = catalog().tools.get(step.tool)
+    tool = catalog().tool_of(step)
     if tool is None or not step.doubt or not may_send(step, tool):
         return None
     return tool.resend_safe_until(step.first_called_at)

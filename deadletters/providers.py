@@ -5,7 +5,6 @@ from django.db import transaction
 from deadletters import audit, wording
 from evidence import providers
 from evidence.access import Actor
-from evidence.catalog import catalog
 from evidence.errors import Conflict, NotFound
 
 
@@ -35,6 +34,6 @@ def _lost_race(name: str, state: str) -> Conflict:
 def _admit(name: str, actor: Actor, reason: str) -> str:
     actor.require("settle letters")
     reason = audit.checked_reason(reason)
-    if name not in catalog().providers:
+    if name not in providers.names():
         raise NotFound(f"There is no provider {name!r}.")
     return reason

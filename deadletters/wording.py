@@ -32,8 +32,14 @@ SENTENCES = {
     Code.CANNOT_BE_UNDONE: "Nothing that this run did can be undone.",
     Code.SOURCE_CANNOT_UNDO: "Only a webhook source can be asked to undo its work.",
     Code.WOULD_REPEAT: "This may repeat the effect of {steps}. Confirm it with its plan_hash.",
+    Code.DIVERGED: "Say first whether the call that the agent asks for is the same or a new one.",
+    Code.RESULT_LOST: (
+        "The result of {step} could not be stored, so a replay would stop there again. "
+        "Start again from {step}, which repeats it, or compensate or discard the run."
+    ),
+    Code.NOT_DIVERGED: "No call of this run waits to be called the same or new.",
     Code.NO_DOUBT: "No step of this run is in doubt.",
-    Code.MAY_STILL_SEND: "The worker that went silent could still send this step until {until}.",
+    Code.MAY_STILL_SEND: "The process that went silent could still send this step until {until}.",
     Code.COMPENSATION_BEGUN: (
         "This run's compensation has begun, so it cannot simply go on. Hold the run."
     ),
@@ -54,6 +60,8 @@ HELD_BACK = {
     Code.CANNOT_BE_UNDONE: "with nothing to undo",
     Code.SOURCE_CANNOT_UNDO: "with nothing to undo",
     Code.WOULD_REPEAT: "as an effect would repeat",
+    Code.DIVERGED: "as a call may be a repeat",
+    Code.RESULT_LOST: "by a result that was not kept",
     Code.UNTRACED: "as the trace is not known",
     Code.DECIDED_BY_A_PERSON: "by a person's decision",
     Code.LEAVES_EFFECTS: "as effects would be left standing",
@@ -70,6 +78,7 @@ APPROVAL_BECAUSE = {
 _WHAT_THEY_DID = {
     "letter.replay": "replayed it",
     "letter.resolve": "resolved its doubt",
+    "letter.match": "settled its reworded call",
     "letter.compensate": "started its compensation",
     "letter.discard": "discarded it",
     "letter.restore": "restored it",

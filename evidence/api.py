@@ -1,33 +1,20 @@
 """The HTTP API for agents."""
 
-import threading
-import time
 from collections import defaultdict
 from datetime import datetime
-from typing import Annotated, Any
+from functools import partial
+from typing import Any
 
-from django.db import connection
-from django.db.models import QuerySet
-from django.http import HttpRequest
-from ninja import Query, Router, Schema, Status
+from ninja import Router, Schema, Status
 
 from evidence import submissions
 from evidence.access import Actor, Role
 from evidence.masking import mask
 from evidence.models import Attempt, Run, RunStatus, Step
 from evidence.requests import RunRequest, StepRequest
+from evidence.routes import ApiRequest, Reply, Wait, light
 
 router = Router(tags=["runs"])
-
-MAX_WAIT = 60
-# A wait holds one of the web process's threads; past this many, a request is answered at once.
-_waiters = threading.BoundedSemaphore(48)
-
-
-class ApiRequest(HttpRequest):
-    """A request whose token has been checked."""
-
-    auth: Actor
 
 
 class AttemptOut(Schema):
@@ -75,6 +62,9 @@ class RunOut(Schema):
     open: bool
     test: bool
     emptied: bool
+    guarded: bool
+    wanted_since: datetime | None  # it waits for its agent to take it up
+    heard_at: datetime | None  # from its agent
     expires_at: datetime | None
     created_at: datetime
     steps: list[StepOut]
@@ -86,7 +76,7 @@ def start_run(request: ApiRequest, body: RunRequest) -> Status:
     """Start a run. The same body again gets 200; another body under that id gets 409."""
     request.auth.require("submit runs")
     run, created = submissions.submit(body)
-    return _answer(_run(run, request.auth), created=created)
+    return Status(_status(created=created), _run(run, request.auth))
 
 
 @router.get("/runs/{run_id}", response=RunOut)
@@ -96,22 +86,12 @@ def get_run(request: ApiRequest, run_id: str) -> dict[str, Any]:
     return _run(submissions.find_run(run_id), request.auth)
 
 
-@router.post("/runs/{run_id}/steps", response={200: AddedStepOut, 201: AddedStepOut})
-def add_step(
-    request: ApiRequest,
-    run_id: str,
-    body: StepRequest,
-    wait: Annotated[float, Query(ge=0, le=3600)] = 0,
-) -> Status:
+@light(router, "/runs/{run_id}/steps", response={200: AddedStepOut, 201: AddedStepOut})
+def add_step(request: ApiRequest, run_id: str, body: StepRequest, wait: Wait = 0) -> Reply:
     """Add a step to an open run, and wait up to `wait` seconds (60 at most) for its receipt."""
     request.auth.require("submit runs")
     step, created = submissions.add_step(run_id, body)
-    its_row = Step.objects.current().filter(run=step.run_id, step_id=step.step_id)
-    if wait:
-        _wait_while(its_row.unfinished().filter(run__status=RunStatus.RUNNING), min(wait, MAX_WAIT))
-    step = its_row.select_related("run").defer("payload", "run__input").get()
-    answer = _step(step, run_id, list(step.evidence.all()), request.auth)
-    return _answer(answer | {"run_status": step.run.status}, created=created)
+    return _added(step, run_id, request.auth, status=_status(created=created))
 
 
 @router.post("/runs/{run_id}/close", response=RunOut)
@@ -121,23 +101,21 @@ def close_run(request: ApiRequest, run_id: str) -> dict[str, Any]:
     return _run(submissions.close_run(run_id), request.auth)
 
 
-def _wait_while(rows: QuerySet, seconds: float) -> None:
-    if not _waiters.acquire(blocking=False):
-        return
-    try:
-        started = time.monotonic()
-        while rows.exists() and (waited := time.monotonic() - started) < seconds:
-            if waited > 2:
-                connection.close()
-            time.sleep(min(0.01 + waited / 5, 0.5))
-    finally:
-        _waiters.release()
+def _added(added: Step, run_id: str, actor: Actor, *, status: int) -> Reply:
+    """The step as it is now. A replay may have given it a new row."""
+    its_rows = Step.objects.filter(run=added.run_id, step_id=added.step_id).select_related("run")
+    step = its_rows.defer("payload", "run__input").latest("generation")
+    answer = _step(step, run_id, list(step.evidence.all()), actor)
+    body = AddedStepOut.model_validate(answer | {"run_status": step.run.status}).model_dump()
+    if step.accepted or step.run.status != RunStatus.RUNNING:
+        return Reply(body, status)
+    return Reply(body, status, again=partial(_added, added, run_id, actor, status=status))
 
 
-def _answer(body: dict[str, Any], *, created: bool) -> Status:
+def _status(*, created: bool) -> int:
     if created:
-        return Status(201, body)
-    return Status(200, body)
+        return 201
+    return 200
 
 
 def _run(run: Run, actor: Actor) -> dict[str, Any]:

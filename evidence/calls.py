@@ -18,6 +18,7 @@ from evidence.tools.base import Call, Tool
 from evidence.values import MAX_RESULT_BYTES, storable_json
 
 GRACE = 1.0  # lets a tool report its own timeout, which says more than ours can
+MISS = Receipt(Outcome.UNKNOWN, "not_found", "The provider has no record of it so far.")
 
 
 def context(step: Step, tool: Tool) -> Call:
@@ -49,9 +50,8 @@ def call_tool(tool: Tool, payload: Any, call: Call, late: Callable[[Receipt], No
 
 def look_up(tool: Tool, step: Step) -> Receipt:
     """Ask the provider about a step. Any receipt but an accepted one proves nothing."""
-    miss = Receipt(Outcome.UNKNOWN, "not_found", "The provider has no record of it so far.")
     call = context(step, tool)
-    answer = _start(tool, step.payload, lambda: tool.look_up(step.payload, call) or miss)
+    answer = _start(tool, step.payload, lambda: tool.look_up(step.payload, call) or MISS)
     try:
         return answer.get(timeout=tool.timeout + GRACE)
     except Empty:

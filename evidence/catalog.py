@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
-from typing import Any, TypeVar, cast
+from typing import Any, Protocol, TypeVar, cast
 from urllib.parse import unquote, urlsplit
 
 from django.utils.module_loading import import_string
@@ -17,6 +17,7 @@ from evidence.errors import ConfigError, problems
 from evidence.receipts import Rejected
 from evidence.redaction import spellings
 from evidence.tools.base import Limits, Tool
+from evidence.tools.guarded import GuardedTool, ModelTurn
 from evidence.tools.python import PythonTool
 from evidence.tools.sources import PREFIX, Source
 from evidence.values import has_unstorable_text
@@ -29,6 +30,7 @@ KINDS = {
     "email_api": "evidence.tools.email_api.EmailApiTool",
     "http": "evidence.tools.http.HttpTool",
     "llm": "evidence.tools.llm.LlmTool",
+    "guarded": "evidence.tools.guarded.GuardedTool",
 }
 SOURCE_KINDS = {
     "webhook": "evidence.tools.sources.WebhookSource",
@@ -77,6 +79,13 @@ def _refuse_second(what: str, first: Callable[..., Any], second: Callable[..., A
         )
 
 
+class NamesTool(Protocol):
+    """A step, as far as the catalog needs to know it."""
+
+    tool: Any
+    declared: Any
+
+
 @dataclass(frozen=True)
 class Catalog:
     """Tools, workflows and providers' limits, by name. A source is a tool with a prefixed name."""
@@ -89,6 +98,31 @@ class Catalog:
         """The source that nixie.toml has under this name, if any."""
         return cast(Source | None, self.tools.get(PREFIX + name))
 
+    def tool_of(self, step: NamesTool) -> Tool | None:
+        """The step's tool. None if a worker should call it, and it has left the configuration."""
+        if step.declared is None:
+            return self.tools.get(step.tool)
+        return self.guarded_tool(step.tool, step.declared)
+
+    def guarded_tool(self, name: str, declared: dict[str, Any]) -> GuardedTool:
+        """A tool as an agent declares it. What nixie.toml says of it wins."""
+        configured = self.tools.get(name)
+        if declared.get("turn"):
+            configured = ModelTurn(name=name, provider=name, effect="none")
+        elif not isinstance(configured, GuardedTool):
+            configured = GuardedTool(name=name, provider=name)
+        return configured.with_declaration(declared)
+
+    def workers_call(self, name: str) -> bool:
+        """Whether Nixie itself can make a call of this tool."""
+        return name in self.tools and not isinstance(self.tools[name], GuardedTool)
+
+    def guarded_action(self, workflow: str | None, tool: Tool, payload: Any) -> Any:
+        """The payload of a call that an agent makes itself, or Rejected."""
+        if not isinstance(tool, ModelTurn):
+            _check_scope(workflow, tool.name)
+        return _normalised(tool, payload)
+
     def action(
         self, workflow: str | None, name: str, payload: Any, reported: bool = False
     ) -> tuple[Tool, Any]:
@@ -99,19 +133,13 @@ class Catalog:
         is_source = name.startswith(PREFIX)
         if name not in self.tools or is_source != reported:
             raise Rejected(f"There is no tool named {name!r}.", code="unknown_tool")
+        if not self.workers_call(name):
+            only_there = f"{name!r} runs in an agent's own process, as an @effect."
+            raise Rejected(only_there, code="unknown_tool")
         if not is_source:
             _check_scope(workflow, name)
         tool = self.tools[name]
-        try:
-            if not is_source and has_unstorable_text(payload):
-                raise ValueError("The payload holds \\u0000 or half of a surrogate pair.")
-            return tool, tool.normalise(payload)
-        except ValidationError as error:
-            raise Rejected(problems(error), code="schema") from None
-        except Rejected:
-            raise
-        except Exception as error:  # a user's own validator may raise anything
-            raise Rejected(str(error), code="schema") from None
+        return tool, _normalised(tool, payload)
 
     def check_secrets(self, only: list[str] | None = None) -> None:
         """Raise a ConfigError if a secret is missing or unusable. `only` names tools to check."""
@@ -136,6 +164,19 @@ class Catalog:
             if len(password) > 8:
                 values.append(password)
         return spellings(values)
+
+
+def _normalised(tool: Tool, payload: Any) -> Any:
+    try:
+        if not isinstance(tool, Source) and has_unstorable_text(payload):
+            raise ValueError("The payload holds \\u0000 or half of a surrogate pair.")
+        return tool.normalise(payload)
+    except ValidationError as error:
+        raise Rejected(problems(error), code="schema") from None
+    except Rejected:
+        raise
+    except Exception as error:  # a user's own validator may raise anything
+        raise Rejected(str(error), code="schema") from None
 
 
 def _check_scope(workflow: str | None, tool_name: str) -> None:
@@ -214,8 +255,14 @@ def _check_references(tools: dict[str, Tool]) -> None:
                 raise ConfigError(f"{place}: there is no tool named {name!r}")
 
     for tool in tools.values():
+        if isinstance(tool, GuardedTool):  # it may name a tool that only its agent declares
+            continue
         for setting, names in tool.other_tools().items():
             require(f"tools.{tool.name}.{setting}", names)
+        if isinstance(tools.get(tool.compensate_with or ""), GuardedTool):
+            raise ConfigError(
+                f"tools.{tool.name}.compensate_with: a guarded tool undoes only guarded tools"
+            )
     for workflow, scope in config().workflows.items():
         require(f"workflows.{workflow}.tools", scope.tools)
 

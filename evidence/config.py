@@ -14,6 +14,8 @@ from evidence.tools.mail import MAX_RECIPIENTS, Mailbox
 from evidence.tools.remote import Variable
 from evidence.tools.smtp import SmtpTool
 
+DEFAULT_AGENT_LEASE = 10
+
 
 class Section(BaseModel):
     """A table of nixie.toml. A key that it does not know is an error."""
@@ -27,6 +29,12 @@ class Engine(Section):
     lease: Seconds = 30
     abandon_after: Seconds = 3600  # how long an open run may stay idle
     code_timeout: Seconds = 600  # how long workflow code may take between two steps
+    agent_lease: Seconds | None = None  # how long a guarded agent may be silent
+
+    @property
+    def hold(self) -> float:
+        """The seconds for which an agent holds a run after each heartbeat."""
+        return self.agent_lease or min(self.lease, DEFAULT_AGENT_LEASE)
 
 
 class Scope(Section):

@@ -15,6 +15,7 @@ class Refusal(Exception):
 
     status = 400
     code = ""  # for a program that must tell this refusal from others
+    facts: Mapping[str, Any] = {}  # more for that program, beside the code
 
 
 class Invalid(Refusal):
@@ -44,6 +45,12 @@ class Conflict(Refusal):
     """The request does not fit the present state of what it names."""
 
     status = 409
+
+
+class RunStopped(Conflict):
+    """The run is not running, and takes nothing new from its agent."""
+
+    code = "run_stopped"
 
 
 def message_of(problem: Mapping[str, Any]) -> str:

@@ -4,17 +4,14 @@ A run's `due_at` is also the end of its lease, so one claim finds new work, due 
 runs of dead workers.
 """
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from django.db.models.functions import Now
 from django.utils import timezone
 
 from evidence.models import Run, RunStatus, Step
-from evidence.signals import announce_work
-from evidence.transitions.statements import execute
+from evidence.transitions.statements import columns_of, execute, read
 
-_RUN_FIELDS = [field.attname for field in Run._meta.fields]
-_STEP_FIELDS = [field.attname for field in Step._meta.fields]
 _OF_THESE_WORKFLOWS = "(%(workflows)s::text[] IS NULL OR workflow = ANY(%(workflows)s))"
 
 _CLAIM = f"""
@@ -28,10 +25,10 @@ _CLAIM = f"""
         crashes = least(crashes + (lease IS NOT NULL)::int, 100),
         due_at = now() + make_interval(secs => %(seconds)s)
     WHERE id = ANY(ARRAY(SELECT id FROM due))
-    RETURNING {", ".join(_RUN_FIELDS)}
+    RETURNING {columns_of(Run)}
 """
 _STEPS = f"""
-    SELECT {", ".join(_STEP_FIELDS)} FROM evidence_step
+    SELECT {columns_of(Step)} FROM evidence_step
     WHERE run_id = ANY(%(runs)s::bigint[])
         AND (run_id = ANY(%(whole)s::bigint[]) OR NOT superseded AND status <> 'accepted')
     ORDER BY position, id
@@ -57,14 +54,12 @@ _NEXT_DUE = f"""
 
 def claim(*, lane: str, limit: int, seconds: float, workflows: list[str] | None) -> list[Run]:
     """Lease the runs that are due in a lane. A lease that had lapsed counts as a crash."""
-    rows = execute(_CLAIM, lane=lane, limit=limit, seconds=seconds, workflows=workflows)
-    return [Run.from_db("default", _RUN_FIELDS, row) for row in rows]
+    return read(Run, _CLAIM, lane=lane, limit=limit, seconds=seconds, workflows=workflows)
 
 
 def steps_of(run_ids: list[int], *, whole: list[int]) -> list[Step]:
     """The steps that claimed runs have left to do, and all the steps of the `whole` runs."""
-    rows = execute(_STEPS, runs=run_ids, whole=whole)
-    return [Step.from_db("default", _STEP_FIELDS, row) for row in rows]
+    return read(Step, _STEPS, runs=run_ids, whole=whole)
 
 
 def renew(runs: list[Run], seconds: float) -> None:
@@ -99,12 +94,10 @@ def release(run: Run, *, seconds: float = 0, lane: str = "") -> None:
     )
 
 
-def revoke(run: Run) -> None:
-    """Take a locked run from its holder. The next one ends the attempts that are open."""
-    Run.objects.filter(pk=run.pk).update(
-        lease=None, lane="", crashes=0, due_at=Now(), waiting_since=timezone.now()
-    )
-    announce_work()
+def idle(run: Run, *, seconds: float) -> None:
+    """Give up a locked run in which no worker has anything to do until its agent acts."""
+    due_at = Now() + timedelta(seconds=seconds)
+    Run.objects.filter(pk=run.pk).update(lease=None, crashes=0, waiting_since=None, due_at=due_at)
 
 
 def seconds_until_due(workflows: list[str] | None) -> float | None:

@@ -5,7 +5,7 @@ run's row locked, so a change is never stored without its letter.
 """
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol, Self
 
 from django.core.exceptions import ImproperlyConfigured
 
@@ -21,6 +21,22 @@ class Failure:
     message: str
     step: Step | None = None
     trace: str = ""
+
+    def as_json(self) -> dict[str, Any]:
+        """As a run that is stopping keeps it."""
+        return vars(self) | {"step": self.step and self.step.pk}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        """The reverse of `as_json`, with the step as it is now."""
+        step = Step.objects.filter(pk=stored["step"]).first()
+        return cls(**stored | {"reason": StopReason(stored["reason"]), "step": step})
+
+
+def expiry(step: Step | None = None) -> Failure:
+    """Why a run past its deadline stops."""
+    passed = "The run's deadline passed before it ended."
+    return Failure(StopReason.EXPIRED, "expired", passed, step)
 
 
 class LetterWriter(Protocol):

@@ -11,13 +11,16 @@ from evidence.calls import GRACE
 from evidence.catalog import catalog
 from evidence.letters import Failure
 from evidence.models import Attempt, Provider, Step, StepStatus, StopReason
-from evidence.receipts import Outcome
+from evidence.receipts import Outcome, Rejected
 from evidence.signals import announce_work
 from evidence.tools.base import Limits, Tool
 
 BURST = timedelta(seconds=0.1)  # how much unused rate may be caught up at once
 UNLIMITED = 10**6
 RECENT_ATTEMPTS = 3000
+MAX_DECLARED = 1000
+# Stands for the tools that agents have yet to declare, and has a row only while it is paused.
+UNDECLARED = "(new guarded tools)"
 
 
 @dataclass(frozen=True)
@@ -73,12 +76,37 @@ def room_in(names: list[str]) -> dict[str, int]:
     return room
 
 
+def names() -> list[str]:
+    """The configured providers, and those of the tools that only agents have declared."""
+    declared = Provider.objects.filter(declared=True).values_list("name", flat=True)
+    return sorted({*catalog().providers, *declared})
+
+
+def declare(name: str) -> None:
+    """Make the provider of an agent's own tool known, so that it can be paused."""
+    if Provider.objects.filter(declared=True).count() >= MAX_DECLARED:
+        raise Rejected(f"Agents may declare at most {MAX_DECLARED:,} tools.", code="too_many_tools")
+    paused = name not in catalog().providers and Provider.objects.filter(name=UNDECLARED).exists()
+    Provider.objects.bulk_create([Provider(name, paused=paused)], ignore_conflicts=True)
+    Provider.objects.filter(name=name).update(declared=True)
+
+
 def set_paused(name: str, paused: bool) -> bool:
     """Pause or resume a provider. Returns whether that was a change."""
+    if name == UNDECLARED:
+        return _set_undeclared_paused(paused)
     _ensure_row(name)
     if not paused:
         announce_work()
     return bool(Provider.objects.filter(name=name, paused=not paused).update(paused=paused))
+
+
+def _set_undeclared_paused(paused: bool) -> bool:
+    if paused:
+        _row, created = Provider.objects.get_or_create(name=UNDECLARED, paused=True, declared=True)
+        return created
+    removed, _ = Provider.objects.filter(name=UNDECLARED).delete()
+    return bool(removed)
 
 
 def _ensure_row(name: str) -> None:
@@ -136,7 +164,7 @@ class State:
 
 
 def states() -> dict[str, State]:
-    """The state of each configured provider, by its name."""
+    """The state of each provider, by its name."""
     newest = Attempt.objects.order_by("-pk").values("pk")[:RECENT_ATTEMPTS]
     transient = Q(outcome__in=[Outcome.RETRYABLE, Outcome.UNKNOWN])
     by_provider = Attempt.objects.filter(pk__in=newest).values_list("step__provider")
@@ -150,6 +178,6 @@ def states() -> dict[str, State]:
     }
     rows = Provider.objects.in_bulk()
     return {
-        name: State(rows.get(name) or Provider(name), limits, **times.get(name, {}))
-        for name, limits in sorted(catalog().providers.items())
+        name: State(rows.get(name) or Provider(name), _limits(name), **times.get(name, {}))
+        for name in names()
     }

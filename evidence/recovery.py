@@ -3,9 +3,11 @@
 from django.db.models import Q
 from django.utils import timezone
 
+from evidence import policy, providers
 from evidence.catalog import catalog
 from evidence.errors import ConfigError
-from evidence.models import LIVE, Event, EventKind, Run, RunStatus
+from evidence.letters import Failure
+from evidence.models import LIVE, Event, EventKind, Run, RunStatus, Step, StopReason
 from evidence.tools.base import Tool
 
 WHY = "The database was restored from a backup. This step may have happened since that was made."
@@ -25,8 +27,26 @@ def may_have_run(run: Run, step_id: str, tool: Tool) -> bool:
     return not verdicts.filter(at__gt=run.restored_at).exists()
 
 
+def risk_of_repeat(run: Run, step: Step, tool: Tool) -> Failure | None:
+    """Why a call of this step could repeat its effect. One that may have run is now in doubt."""
+    code = "key_window_closed"
+    why = "An earlier attempt may have been applied, and a resend is no longer safe."
+    if may_have_run(run, step.step_id, tool):
+        step.doubt = True
+        step.first_called_at = step.first_called_at or run.created_at
+        code = "restored"
+        why = WHY
+    if policy.may_send(step, tool):
+        return None
+    return Failure(StopReason.UNKNOWN_OUTCOME, code, why, step)
+
+
 def providers_to_pause() -> list[str]:
-    """All of them. Without any, nothing could be held back, and that is an error."""
-    if not catalog().providers:
+    """All of them, and any that agents declared only after the backup.
+
+    Without the configuration, its providers could not be held back, and that is an error.
+    """
+    only_guarded_runs = Run.objects.exists() and not Run.objects.filter(guarded=False).exists()
+    if not catalog().providers and not only_guarded_runs:
         raise ConfigError("There is no provider to pause. Name your nixie.toml in NIXIE_CONFIG.")
-    return list(catalog().providers)
+    return [*providers.names(), providers.UNDECLARED]

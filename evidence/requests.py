@@ -37,6 +37,7 @@ def _payload(value: Any) -> Any:
 Moment = Annotated[AwareDatetime, AfterValidator(_in_range)]
 Payload = Annotated[Any, AfterValidator(_payload)]
 Label = Annotated[str, Field(max_length=128), AfterValidator(_label)]
+Subject = Annotated[str, Field(max_length=256), AfterValidator(_label)]
 Prose = Annotated[str, Field(max_length=20_000)]
 
 
@@ -74,7 +75,7 @@ class RunRequest(Request):
     steps: list[StepRequest] | None = Field(None, max_length=MAX_STEPS)
     open: bool = False
     test: bool = False
-    subject: Annotated[str, Field(max_length=256), AfterValidator(_label)] | None = None
+    subject: Subject | None = None
     expires_at: Moment | None = None
 
     @property

@@ -31,6 +31,8 @@ _INHERITED = [
     "tool",
     "payload",
     "fingerprint",
+    "declared",
+    "call_id",
 ]
 
 
@@ -50,7 +52,9 @@ def addresses_in(payload: Any) -> list[str]:
     return sorted(addresses)[:MAX_ADDRESSES]
 
 
-def new_step(run: Run, position: int, request: StepRequest, after: Step | None = None) -> Step:
+def new_step(
+    run: Run, position: int, request: StepRequest, after: Step | None = None, **fields: Any
+) -> Step:
     """The step that an agent asks for. `after` is the newest earlier row with the same step_id."""
     decision = request.decision or Decision()
     secrets = []
@@ -69,6 +73,7 @@ def new_step(run: Run, position: int, request: StepRequest, after: Step | None =
         tool=storable_text(request.tool, 128),
         payload=request.payload,
         fingerprint=fingerprint(request),
+        **fields,
     )
 
 
@@ -85,7 +90,15 @@ def undo_step(step: Step, tool: str, position: int) -> Step:
         intent=f"Undo {step.step_id}",
         tool=tool,
         payload={"payload": step.payload, "result": step.result},
+        declared=undo_declaration(step, tool),
     )
+
+
+def undo_declaration(step: Step, tool: str) -> dict[str, Any] | None:
+    """An agent undoes its own step, unless workers have that tool. It declares it when it calls."""
+    if step.guarded and not catalog().workers_call(tool):
+        return {}
+    return None
 
 
 def own_step(run: Run, step_id: str, **fields: Any) -> Step:
@@ -116,7 +129,7 @@ def _keyed(after: Step | None, **fields: Any) -> Step:
         step.generation = after.generation + 1
         step.attempts = after.attempts
         step.idempotency_key += f":{step.generation}"
-    if tool := catalog().tools.get(step.tool):
+    if tool := catalog().tool_of(step):
         step.provider = tool.provider
         step.effect = tool.effect
     else:

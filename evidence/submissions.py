@@ -9,8 +9,8 @@ from django.utils import timezone
 from pydantic import ValidationError
 
 from evidence.catalog import catalog
-from evidence.errors import Conflict, Invalid, NotFound, problems
-from evidence.models import RemovedRun, Run, RunStatus, Step
+from evidence.errors import Conflict, Invalid, NotFound, RunStopped, problems
+from evidence.models import IN_PROGRESS, RemovedRun, Run, RunStatus, Step
 from evidence.requests import RunRequest, StepRequest
 from evidence.signals import announce_work
 from evidence.steps import fingerprint, new_step, next_position
@@ -54,28 +54,11 @@ def start_run(
 @transaction.atomic
 def submit(request: RunRequest) -> tuple[Run, bool]:
     """The run, and whether this request made it."""
-    request_hash = digest(request.model_dump(exclude_defaults=True))
-    run, created = Run.objects.get_or_create(
-        run_id=request.run_id,
-        defaults={
-            "workflow": request.workflow,
-            "subject": request.subject or "",
-            "coded": request.coded,
-            "input": request.input,
-            "request_hash": request_hash,
-            "open": request.open,
-            "test": request.test,
-            "expires_at": request.expires_at,
-            "due_at": Now(),
-            "waiting_since": timezone.now(),
-        },
-    )
-    if run.request_hash != request_hash:
+    run, created = get_or_create(request, due_at=Now(), waiting_since=timezone.now())
+    if run.request_hash != _hash_of(request):
         raise Conflict(f"Run {run.run_id} already exists with another body.")
     if not created:
         return run, False
-    if RemovedRun.objects.filter(pk=run.run_id).exists():
-        raise Conflict(f"Run {run.run_id} has ended and was removed. Its id stays taken.")
     if run.coded and run.workflow not in catalog().workflows:
         raise Invalid(
             "workflow", f"no Python workflow is named {run.workflow!r}; give steps or set open"
@@ -84,6 +67,30 @@ def submit(request: RunRequest) -> tuple[Run, bool]:
     Step.objects.bulk_create(steps, batch_size=500)
     announce_work()
     return run, True
+
+
+def get_or_create(request: RunRequest, **fields: Any) -> tuple[Run, bool]:
+    """The run with the request's id; a new one also has these `fields`. Needs a transaction."""
+    fields |= {
+        "workflow": request.workflow,
+        "subject": request.subject or "",
+        "coded": request.coded,
+        "input": request.input,
+        "request_hash": _hash_of(request),
+        "open": request.open,
+        "test": request.test,
+        "expires_at": request.expires_at,
+    }
+    if request.open:
+        fields["heard_at"] = timezone.now()
+    run, created = Run.objects.get_or_create(run_id=request.run_id, defaults=fields)
+    if created and RemovedRun.objects.filter(pk=run.run_id).exists():
+        raise Conflict(f"Run {run.run_id} has ended and was removed. Its id stays taken.")
+    return run, created
+
+
+def _hash_of(request: RunRequest) -> str:
+    return digest(request.model_dump(exclude_defaults=True))
 
 
 @transaction.atomic
@@ -95,7 +102,7 @@ def add_step(run_id: str, request: StepRequest) -> tuple[Step, bool]:
             raise Conflict(f"Step {step.step_id} already exists with another tool or payload.")
         return step, False
     if run.status != RunStatus.RUNNING:
-        raise Conflict(f"Run {run_id} is {run.status} and takes no new step.")
+        raise RunStopped(f"Run {run_id} is {run.status} and takes no new step.")
     if not run.open:
         raise Conflict(f"Run {run_id} is not open.")
     position = next_position(run)
@@ -103,7 +110,7 @@ def add_step(run_id: str, request: StepRequest) -> tuple[Step, bool]:
         raise Conflict(f"A run has at most {MAX_STEPS:,} steps.")
     step = new_step(run, position, request)
     step.save()
-    _revise(run)
+    revise(run)
     return step, True
 
 
@@ -111,11 +118,13 @@ def add_step(run_id: str, request: StepRequest) -> tuple[Step, bool]:
 def close_run(run_id: str) -> Run:
     """Say that no more steps will come. The run succeeds once those it has are accepted."""
     run = find_run(run_id, lock=True)
+    if run.open and run.guarded:
+        raise Conflict(f"Run {run_id} is guarded, and ends when its agent leaves the guard.")
     if run.open:
         run.open = False
         if run.status == RunStatus.RUNNING and not run.steps.unfinished().exists():
             runs.finish_closed(run)
-        _revise(run)
+        revise(run)
     return run
 
 
@@ -132,13 +141,18 @@ def find_run(run_id: str, *, lock: bool = False) -> Run:
     return run
 
 
-def _revise(run: Run) -> None:
+def revise(run: Run) -> None:
     """Note an outside agent's change, which a worker that holds the run must not miss."""
     run.revision += 1
-    was_idle = run.status == RunStatus.RUNNING and run.waiting_since is None
+    run.heard_at = timezone.now()
+    if not run.guarded:  # its agent is back, with or without a guard
+        run.wanted_since = None
+    was_idle = run.status in IN_PROGRESS and run.waiting_since is None
     if was_idle:
         run.waiting_since = timezone.now()
         if run.lease is None:
             run.due_at = Now()
             announce_work()
-    run.save(update_fields=["open", "revision", "waiting_since", "due_at"])
+    run.save(
+        update_fields=["open", "revision", "heard_at", "wanted_since", "waiting_since", "due_at"]
+    )

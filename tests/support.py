@@ -15,6 +15,7 @@ from deadletters.plans import Options
 from evidence.access import Actor
 from evidence.engine.kinds import carry
 from evidence.engine.worker import Worker
+from evidence.guard import watch
 from evidence.models import Run, Step
 
 PASSWORD = "correct horse battery"
@@ -26,8 +27,10 @@ def drain(*, skip_backoff=True):
     """Carry every due run as far as it goes. Backoffs are skipped unless asked otherwise."""
     worker = Worker(8)
     while True:
+        watch.sweep()
         if skip_backoff:
-            waiting = Run.objects.filter(steps__status="retryable", lease=None, lane="")
+            backing_off = Step.objects.filter(status="retryable", declared=None)
+            waiting = Run.objects.filter(steps__in=backing_off, lease=None, lane="")
             waiting.exclude(due_at=None).update(due_at=Now())
         executors = worker.claim("", 100)
         if not executors:

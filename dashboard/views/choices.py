@@ -89,7 +89,7 @@ def _edit_form(stopped: StoppedRun, typed: QueryDict) -> dict[str, Any]:
 
 
 def _verdict_form(stopped: StoppedRun, step: Step) -> dict[str, Any]:
-    tool = catalog().tools.get(step.tool)
+    tool = catalog().tool_of(step)
     go_on_blocker = stopped.go_on_blocker(step)
     return {
         "step": step,

@@ -10,6 +10,7 @@ from ninja.errors import HttpError, ValidationError
 from ninja.parser import Parser
 
 import evidence.api
+import evidence.guard.api
 from dashboard.access.bearer import TokenAuth
 from deadletters.api import batches, intake
 from evidence.errors import Invalid, Refusal, message_of
@@ -39,6 +40,7 @@ api = NinjaAPI(
     docs_url=None,
 )
 api.add_router("", evidence.api.router)
+api.add_router("", evidence.guard.api.router)
 api.add_router("", intake.router)  # with the letters' routes
 api.add_router("", batches.router)
 
@@ -46,7 +48,7 @@ api.add_router("", batches.router)
 @api.exception_handler(Refusal)
 def refused(request: HttpRequest, error: Refusal) -> HttpResponse:
     """A refusal as `detail`, with its `code` and `field` if it has them."""
-    body = {"detail": str(error)}
+    body = {"detail": str(error), **error.facts}
     if error.code:
         body["code"] = error.code
     if isinstance(error, Invalid):

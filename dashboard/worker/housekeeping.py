@@ -7,6 +7,7 @@ from django.utils import timezone
 
 from dashboard.measures import rollups
 from dashboard.models import Alert, Delivery
+from evidence.guard import agents
 from evidence.models import Event
 
 KEPT = timedelta(days=90)
@@ -16,6 +17,7 @@ def tidy() -> None:
     """Remove fine-grained rollups, sessions, alerts and stray events that have had their time."""
     now = timezone.now()
     rollups.thin_out()
+    agents.forget_the_long_gone()
     Session.objects.filter(expire_date__lt=now).delete()
     Alert.objects.filter(closed_at__lt=now - KEPT).delete()
     Delivery.objects.filter(kind=Delivery.Kind.TEST, created_at__lt=now - KEPT).delete()

@@ -12,9 +12,9 @@ from deadletters.batches.totals import Totals
 from deadletters.filters import Page, page
 from deadletters.models import Batch, BatchAction, BatchItem, ItemState
 from deadletters.plans import Options
-from evidence.api import ApiRequest
 from evidence.errors import Invalid
 from evidence.requests import Moment, Request
+from evidence.routes import ApiRequest
 
 router = Router(tags=["batches"])
 

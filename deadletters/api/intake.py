@@ -7,8 +7,8 @@ from ninja import Schema, Status
 from deadletters.api.letters import router  # `/dead-letters` is a path of both
 from deadletters.models import Letter
 from deadletters.outside import handback, intake, records
-from evidence.api import ApiRequest
 from evidence.errors import Invalid
+from evidence.routes import ApiRequest
 from evidence.values import loads
 
 

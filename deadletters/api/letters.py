@@ -6,16 +6,16 @@ from typing import Any, Literal
 from ninja import Router, Schema, Status
 from pydantic import Field
 
-from deadletters import actions, doubts, edits, stopped_runs, wording
+from deadletters import actions, edits, stopped_runs, verdicts, wording
 from deadletters.api.batches import BatchOut, Limit, Why
 from deadletters.batches import single
 from deadletters.filters import LetterFilter, Page, page
 from deadletters.models import BatchAction, Letter
 from deadletters.outside import exporting
 from deadletters.plans import Options, Plan
-from evidence.api import ApiRequest
 from evidence.masking import mask
 from evidence.requests import Payload
+from evidence.routes import ApiRequest
 
 router = Router(tags=["letters"])
 
@@ -75,9 +75,10 @@ class Replay(Planned, Options):
 
 
 class Resolve(Act):
-    """A verdict on the step in doubt."""
+    """A verdict on a step in doubt, or on a call that diverged."""
 
-    outcome: Literal["accepted", "rejected"]
+    outcome: Literal["accepted", "rejected", "same", "new"]
+    step_id: str | None = None
     provider_message_id: str | None = Field(None, max_length=256)
     result: Payload = None
     then: Literal["continue", "hold"] = "continue"
@@ -169,11 +170,12 @@ def restore(request: ApiRequest, id: int, body: Act) -> Letter:
 
 @router.post("/dead-letters/{id}/resolve", response=LetterOut)
 def resolve(request: ApiRequest, id: int, body: Resolve) -> Letter:
-    """Say whether the step in doubt happened."""
+    """Say whether a step in doubt happened: `accepted` or `rejected`. It is the first, unless
+    `step_id` names another. Of a call that diverged, say `same` (as `step_id`) or `new`."""
     request.auth.require("settle letters")
     verdict = {name: value for name, value in body if name != "version" and value is not None}
     with stopped_runs.locked(id, body.version) as stopped:
-        doubts.resolve(stopped, actor=request.auth, **verdict)
+        verdicts.give(stopped, actor=request.auth, **verdict)
     return stopped.letter
 
 

@@ -13,8 +13,8 @@ from django.db.models import OuterRef, Subquery
 from django.utils import timezone
 
 from deadletters.models import BatchItem, BatchStatus, ItemState
+from evidence import policy
 from evidence.catalog import catalog
-from evidence.engine import policy
 from evidence.models import Attempt, Provider, Run, Step, StepStatus
 from evidence.transitions import steps
 
@@ -24,7 +24,8 @@ EVERY = timedelta(seconds=30)
 def backing_off(items: Any) -> list[Attempt]:
     """The last attempts of the steps that these items' runs are waiting to try again."""
     in_progress = items.filter(state=ItemState.STARTED).values("letter__run")
-    waiting = Step.objects.current().filter(
+    by_workers = Step.objects.current().filter(declared=None)
+    waiting = by_workers.filter(
         run__in=in_progress, status=StepStatus.RETRYABLE, run__lease=None, run__lane=""
     )
     last = Attempt.objects.filter(step=OuterRef("pk")).order_by("-number").values("pk")[:1]
@@ -71,7 +72,7 @@ def _try_now(step: Step) -> None:
     """The try is an extra one for as long as the tool's own tries would have lasted."""
     unchanged = Run.objects.filter(pk=step.run_id, lease=None, due_at=step.run.due_at)
     run = unchanged.select_for_update(skip_locked=True, no_key=True).only("waiting_since").first()
-    tool = catalog().tools.get(step.tool)
+    tool = catalog().tool_of(step)
     if run is None or run.waiting_since is None or tool is None:
         return
     is_extra = timezone.now() < run.waiting_since + policy.patience(tool)

@@ -5,6 +5,7 @@ To add a kind, add it to `evidence.models.RunKind`, and give it a class here and
 """
 
 from deadletters.kinds.base import AfterVerdict, StoppedRun
+from deadletters.kinds.guarded import GuardedRun
 from deadletters.kinds.reported import ReportedTask
 from deadletters.kinds.step_list import OpenRun, StepList
 from deadletters.kinds.workflow import PythonWorkflow
@@ -17,6 +18,7 @@ KINDS: dict[RunKind, type[StoppedRun]] = {
     RunKind.STEP_LIST: StepList,
     RunKind.WORKFLOW: PythonWorkflow,
     RunKind.OPEN: OpenRun,
+    RunKind.GUARDED: GuardedRun,
     RunKind.REPORTED: ReportedTask,
 }
 

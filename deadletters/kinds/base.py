@@ -9,9 +9,8 @@ from deadletters.blockers import Blocker, Code
 from deadletters.models import BatchAction, Letter
 from deadletters.plans import Line, Options, Plan, Treatment
 from evidence import recovery
-from evidence.catalog import catalog
 from evidence.errors import Invalid
-from evidence.models import Run, Step, StepStatus
+from evidence.models import Divergence, Run, Step, StepStatus
 from evidence.transitions import steps as step_transitions
 
 Facts = dict[str, Any]  # about an action, for the audit log
@@ -49,6 +48,7 @@ class StoppedRun(ABC):
     starts_from_input: ClassVar[bool] = False  # the run's input is the task, and not its steps
     plans_read_input: ClassVar[bool] = False
     open_ended: ClassVar[bool] = False  # its code may go on to steps that no plan can show
+    has_agent: ClassVar[bool] = False  # an outside process must take a replay up
     verdict_takes_receipt: ClassVar[bool] = True  # the provider's id and result
 
     # What the run has done
@@ -92,6 +92,11 @@ class StoppedRun(ABC):
     def first_doubt(self) -> Step | None:
         """The step that a verdict is about, unless it names another."""
         return next(iter(self.doubts), None)
+
+    @property
+    def divergence(self) -> Divergence | None:
+        """The call that may be an earlier one reworded, while no person has said which it is."""
+        return None
 
     @property
     def failed(self) -> Step | None:
@@ -154,6 +159,10 @@ class StoppedRun(ABC):
     def after_verdict(self, step: Step) -> AfterVerdict:
         """How the run goes on, now that `step` is known to have happened."""
 
+    def left_behind_by(self, step: Step) -> list[Step]:
+        """The other steps that did not happen, and that going on after `step` would try again."""
+        return []
+
     def verdict_can_resume(self, step: Step) -> bool:
         """Whether a verdict on this step can let anything go on."""
         return True
@@ -185,7 +194,7 @@ class StoppedRun(ABC):
             raise Invalid("from_step", f"this run has no step {options.from_step[:100]!r}")
         start = places[options.from_step]
         for step in forward[:start]:
-            if not step.accepted and not step.provisional:
+            if not (step.accepted or step.provisional or step.refused):
                 skips = f"a replay cannot skip {step.step_id}, which has not succeeded"
                 raise Invalid("from_step", skips)
         return start
@@ -202,7 +211,7 @@ class StoppedRun(ABC):
 
     def _after_a_restore(self, line: Line) -> Line:
         """The engine will treat a step that may have run as doubt, when it comes to it."""
-        tool = catalog().tools.get(line.tool)
+        tool = line.called
         if line.treatment != Treatment.RUNS or tool is None:
             return line
         if recovery.may_have_run(self.run, line.step.step_id, tool):

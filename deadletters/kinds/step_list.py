@@ -10,7 +10,7 @@ from deadletters.models import BatchAction
 from deadletters.plans import Line, Options, Plan, Treatment, resend_safe_until, step_ids, undo_tool
 from evidence.catalog import catalog
 from evidence.models import EventKind, Step, StepStatus
-from evidence.steps import next_position, undo_step
+from evidence.steps import next_position, undo_declaration, undo_step
 from evidence.transitions import steps
 
 
@@ -20,7 +20,7 @@ class StepList(StoppedRun):
     def editable_step(self) -> Step | None:
         """The failed step, if it certainly did not happen."""
         step = self.failed
-        if step is None or not step.is_forward or step.tool not in catalog().tools:
+        if step is None or not step.is_forward or catalog().tool_of(step) is None:
             return None
         if step.status not in (StepStatus.REJECTED, StepStatus.PENDING):
             return None
@@ -28,6 +28,9 @@ class StepList(StoppedRun):
 
     def validated_edit(self, step: Step, payload: Any) -> Any:
         """As the step's tool would take it."""
+        if step.guarded:
+            tool = catalog().guarded_tool(step.tool, step.declared)
+            return catalog().guarded_action(self.run.workflow, tool, payload)
         _tool, validated = catalog().action(self.run.workflow, step.tool, payload)
         return validated
 
@@ -63,7 +66,8 @@ class StepList(StoppedRun):
     def _replay_blocker(self, options: Options, lines: list[Line], start: int) -> Blocker | None:
         rewinds = any(line.step.accepted for line in lines[start:])
         resends = any(line.treatment == Treatment.RESENDS for line in lines)
-        if self.doubts and (rewinds or not resends):
+        blocked = any(line.treatment == Treatment.BLOCKED for line in lines)
+        if self.doubts and (rewinds or blocked or not resends):
             return Blocker(Code.DOUBT)
         if undone := self._first_undone(self.forward[:start]):
             return Blocker(Code.PARTLY_UNDONE, {"step": undone.step_id})
@@ -89,7 +93,7 @@ class StepList(StoppedRun):
         for line in plan.lines:
             if line.step == edited:
                 steps.supersede(line.step, payload=options.payload, edited=True, provisional=False)
-            elif line.treatment != Treatment.REUSED:
+            elif line.treatment not in (Treatment.REUSED, Treatment.REFUSED):
                 self._prepare_line(line, retries, rewinds=rewinds)
         _retire(self.undoing)
         return {
@@ -110,7 +114,7 @@ class StepList(StoppedRun):
     # Compensation
 
     def _plan_compensation(self) -> tuple[list[Line], Blocker | None]:
-        lines = [Line(step, Treatment.BLOCKED) for step in self.doubts[:1]]
+        lines = [Line(step, Treatment.BLOCKED) for step in self.doubts]
         latest_first = sorted(self.standing, key=_when_accepted, reverse=True)
         for step in latest_first:
             if tool := undo_tool(step):
@@ -156,8 +160,15 @@ class StepList(StoppedRun):
         rest = [line for line in whole.lines if line.step.pk not in (step.pk, step.undoes_id)]
         return Plan(whole.action, self.letter, rest).needs_approval
 
+    def left_behind_by(self, step: Step) -> list[Step]:
+        """Those that were in flight beside it, and certainly did not happen."""
+        rejected = [other for other in self.forward if other.status == StepStatus.REJECTED]
+        return [other for other in rejected if other.pk != step.pk and not other.refused]
+
     def after_verdict(self, step: Step) -> AfterVerdict:
-        """Whatever was under way goes on."""
+        """Whatever was under way goes on, once nothing else waits for a verdict."""
+        if self.doubts or self.divergence:
+            return AfterVerdict.STAY
         if step.undoes_id:
             return AfterVerdict.RESUME_COMPENSATION
         return AfterVerdict.RESUME
@@ -165,6 +176,8 @@ class StepList(StoppedRun):
 
 class OpenRun(StepList):
     """Once its stored steps are replayed, it is open to its agent again."""
+
+    has_agent = True
 
 
 def _rests_on_a_verdict(step: Step) -> bool:
@@ -182,7 +195,8 @@ def _try_undo_again(undo: Step, tool: str, position: int) -> None:
     if undo.tool == tool:
         steps.try_again(undo)
     else:
-        steps.supersede(undo, tool=tool)
+        assert undo.undoes
+        steps.supersede(undo, tool=tool, declared=undo_declaration(undo.undoes, tool))
 
 
 def _retire(unwanted: list[Step]) -> None:

@@ -174,6 +174,11 @@ class Letter(Claimable):
         return self.traced("earlier_effects") + [name for name in completed if name not in without]
 
     @property
+    def diverged(self) -> bool:
+        """Whether its run stopped at a call that may be an earlier one reworded."""
+        return self.reason == StopReason.DIVERGED
+
+    @property
     def claimant(self) -> str:
         """Who has claimed this open letter, or its whole cause."""
         if self.status not in OPEN:

@@ -10,15 +10,14 @@ from typing import Any, NoReturn
 
 from django.utils import timezone
 
-from evidence import calls, lanes, leases, logs, providers, recovery
+from evidence import calls, lanes, leases, logs, policy, providers, recovery
 from evidence.catalog import catalog
 from evidence.config import config
 from evidence.database import brief_transaction, persistently
-from evidence.engine import policy
 from evidence.engine.group_commit import GroupCommit
 from evidence.engine.slots import Slots
-from evidence.letters import Failure
-from evidence.models import Run, RunKind, Step, StepStatus, StopReason
+from evidence.letters import Failure, expiry
+from evidence.models import IN_PROGRESS, Run, RunKind, Step, StepStatus, StopReason
 from evidence.receipts import Outcome, Receipt, Rejected
 from evidence.reconciliation import events, late_results
 from evidence.tools.base import Call, Tool
@@ -29,13 +28,6 @@ logger = logging.getLogger(__name__)
 
 class Halt(BaseException):
     """This worker is done with the run. `except Exception` in a workflow cannot catch it."""
-
-
-def expiry(step: Step | None = None) -> Failure:
-    """Why a run past its deadline stops."""
-    return Failure(
-        StopReason.EXPIRED, "expired", "The run's deadline passed before it ended.", step
-    )
 
 
 class Executor:
@@ -65,7 +57,8 @@ class Executor:
 
     def recover(self) -> None:
         """Deal with whatever the last holder of the lease left behind."""
-        if in_flight := [step for step in self.steps if step.status == StepStatus.RUNNING]:
+        running = [step for step in self.steps if step.status == StepStatus.RUNNING]
+        if in_flight := [step for step in running if not step.guarded]:
             self._end_lost_attempts(in_flight)
         for step in self.steps:
             if step.status == StepStatus.UNKNOWN:  # evidence came while another step was under way
@@ -93,7 +86,9 @@ class Executor:
 
     def finish(self) -> None:
         """Every step is accepted: end the run, or leave it idle for its agent."""
-        self._write(partial(runs.finish, self.run, idle_seconds=config().engine.abandon_after))
+        idle_seconds = config().engine.abandon_after
+        if not self._write(partial(runs.finish, self.run, idle_seconds=idle_seconds)):
+            self.commit(self._let_go_if_stopping)
 
     def stop(self, failure: Failure) -> NoReturn:
         """Turn the run into a letter."""
@@ -116,6 +111,13 @@ class Executor:
 
         persistently(write)
 
+    def _let_go_if_stopping(self) -> bool:
+        """A stop may have come from elsewhere since the claim, and wait for this worker."""
+        stopping = runs.finish_stopping(self.run)
+        if stopping and self.run.status in IN_PROGRESS:  # other calls are still in flight
+            leases.idle(self.run, seconds=config().engine.lease)
+        return stopping
+
     def _next_step(self) -> Step | None:
         for step in self.steps:
             if not step.superseded and not step.accepted:
@@ -131,7 +133,7 @@ class Executor:
         for step in in_flight:
             attempt = persistently(partial(step.evidence.get, number=step.attempts))
             step.live_until = attempt.deadline
-            then = policy.apply(step, lost, catalog().tools.get(step.tool), self.run.crashes)
+            then = policy.apply(step, lost, catalog().tool_of(step), self.run.crashes)
             if then.stop:
                 failures.append(Failure(then.stop, lost.code, lost.message, step))
             pause = max(pause, then.retry_in or 0)
@@ -159,26 +161,17 @@ class Executor:
 
     def _validated(self, step: Step) -> tuple[Tool, Any]:
         """The step's tool, and its payload as that tool wants it."""
-        scope: str | None = self.run.workflow
-        if step.undoes_id:  # a workflow's list of tools does not bind its undos
-            scope = None
         calls_its_source = self.run.kind == RunKind.REPORTED
         try:
-            return catalog().action(scope, step.tool, step.payload, reported=calls_its_source)
+            return catalog().action(step.scope, step.tool, step.payload, reported=calls_its_source)
         except Rejected as error:
             self.stop(Failure(StopReason.INVALID_ACTION, error.receipt.code, str(error), step))
 
     def _require_no_repeat(self, step: Step, tool: Tool) -> None:
-        code = "key_window_closed"
-        why = "An earlier attempt may have been applied, and a resend is no longer safe."
-        may_have_run = partial(recovery.may_have_run, self.run, step.step_id, tool)
-        if self.run.restored_at and persistently(may_have_run):
-            step.doubt = True
-            step.first_called_at = step.first_called_at or self.run.created_at
-            code = "restored"
-            why = recovery.WHY
-        if not policy.may_send(step, tool):
-            self.stop(Failure(StopReason.UNKNOWN_OUTCOME, code, why, step))
+        if not step.doubt and not self.run.restored_at:
+            return
+        if failure := persistently(partial(recovery.risk_of_repeat, self.run, step, tool)):
+            self.stop(failure)
 
     def _queue(self, step: Step, lane: str) -> NoReturn:
         self.commit(partial(leases.release, self.run, lane=lane), step=step)
@@ -205,6 +198,8 @@ class Executor:
 
     def _begin_if_admitted(self, attempt: "_NextAttempt") -> None:
         attempt.call = None  # of a try that was rolled back
+        if not attempt.is_stored() and self._let_go_if_stopping():
+            return
         bar = None
         if not attempt.is_stored():  # if it is, only a commit's answer was lost
             bar = providers.admit(attempt.tool, attempt.step)
@@ -226,7 +221,7 @@ class Executor:
         if receipt.outcome == Outcome.ACCEPTED:
             self.run.crashes = 0
             self.run.waiting_since = timezone.now()
-        then = policy.apply(step, receipt, catalog().tools.get(step.tool), self.run.crashes)
+        then = policy.apply(step, receipt, catalog().tool_of(step), self.run.crashes)
         record = partial(attempts.record_receipt, self.run, step, receipt)
         try:
             if not then.goes_on:
@@ -243,7 +238,7 @@ class Executor:
 
     def _record_and_let_go(self, step: Step, receipt: Receipt, then: policy.Next) -> None:
         attempts.record_receipt(self.run, step, receipt)
-        tool = catalog().tools.get(step.tool)
+        tool = catalog().tool_of(step)
         if tool and attempts.shows_outage(receipt):
             providers.count_failure(tool)
         if then.stop:

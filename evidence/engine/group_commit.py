@@ -81,7 +81,8 @@ class GroupCommit:
         """The ids that were written, by the number of their row."""
         parameters = {"rows": f"[{','.join(rows)}]"}
         try:
-            return dict(self._connect().execute(statement.together, parameters, prepare=True))
+            written = self._connect().execute(statement.together, parameters, prepare=True)
+            return {ticket: written_id for ticket, written_id, *_ in written}
         except Exception as error:
             logger.info("A group commit failed, so its writes go alone: %s", error)
             self._disconnect()

@@ -6,11 +6,13 @@ from functools import partial
 
 from django.utils import timezone
 
+from evidence import leases
 from evidence.catalog import catalog
 from evidence.config import config
-from evidence.engine.executor import Executor, Halt, expiry
+from evidence.engine.executor import Executor, Halt
 from evidence.engine.workflows import WorkflowRun
-from evidence.letters import Failure
+from evidence.guard import holds
+from evidence.letters import Failure, expiry
 from evidence.models import Run, RunKind, RunStatus, Step, StopReason
 from evidence.transitions import runs
 
@@ -19,6 +21,10 @@ class StepList:
     """Its steps are stored, and are taken in order. The other kinds say how they differ."""
 
     needs_finished_steps = False
+
+    def is_for_a_worker(self, step: Step) -> bool:
+        """Whether a worker takes this step of a run that goes forward."""
+        return not step.guarded
 
     def is_part_of_compensation(self, step: Step) -> bool:
         """Whether a compensating run takes this unfinished step, or must stop at it."""
@@ -62,8 +68,34 @@ class OpenRun(StepList):
         elif run.expired:
             runs.stop(run, expiry())
         else:
-            idle = f"No step and no close came for {idle_seconds:g} seconds."
+            idle = (
+                f"No step and no close came for {idle_seconds:g} seconds. "
+                "What the agent did outside Nixie is not known."
+            )
             runs.stop(run, Failure(StopReason.ABANDONED, "idle", idle))
+
+
+class GuardedRun(OpenRun):
+    """Its agent makes its own calls. A worker makes the others, and notices a long silence."""
+
+    def finish(self, executor: Executor) -> None:
+        """End the run if its agent has left it with success, and else leave it to the agent."""
+        if executor.run.open:
+            super().finish(executor)
+        else:
+            executor.finish()
+
+    def _abandon(self, run: Run) -> None:
+        fresh = Run.objects.defer("input").get(pk=run.pk)
+        seconds_left = holds.seconds_until_abandoned(fresh)
+        if fresh.stopping:
+            leases.idle(run, seconds=config().engine.lease)
+        elif seconds_left > 0 and not run.expired:
+            runs.finish(run, idle_seconds=seconds_left)
+        elif run.expired or fresh.revision != run.revision:
+            super()._abandon(run)
+        else:
+            runs.stop(run, holds.abandonment(fresh))
 
 
 class ReportedTask(StepList):
@@ -86,6 +118,7 @@ KINDS = {
     RunKind.STEP_LIST: StepList(),
     RunKind.WORKFLOW: PythonWorkflow(),
     RunKind.OPEN: OpenRun(),
+    RunKind.GUARDED: GuardedRun(),
     RunKind.REPORTED: ReportedTask(),
 }
 
@@ -105,4 +138,7 @@ def carry(executor: Executor) -> None:
 
 def _take_stored_steps(executor: Executor) -> None:
     for step in executor.steps:
+        if step.guarded:
+            executor.commit(partial(holds.leave_undo_to_agent, executor.run, step))
+            raise Halt
         executor.perform(step)

@@ -14,6 +14,7 @@ from evidence.engine.executor import Executor
 from evidence.engine.group_commit import GroupCommit
 from evidence.engine.kinds import KINDS, carry
 from evidence.engine.slots import Slots
+from evidence.guard.watch import Watch
 from evidence.models import Run, RunStatus, Step
 
 logger = logging.getLogger(__name__)
@@ -40,6 +41,7 @@ class Worker:
         self._loop = threading.Thread(target=self._drain, name="drain", daemon=True)
         self._heartbeat = heartbeats.HeartbeatWriter("worker")
         self._renew_at = 0.0
+        self._watch = Watch()
 
     def start(self) -> None:
         """Begin to take runs, in threads of its own."""
@@ -82,6 +84,7 @@ class Worker:
             try:
                 self._renew()
                 self._heartbeat.beat()
+                self._watch.look()
                 if not self._draining.is_set():
                     pause = min(pause, self._take_work())
             except UNREACHABLE as error:
@@ -167,7 +170,14 @@ def _steps_to_carry(runs: list[Run]) -> dict[int, list[Step]]:
     whole = [run.pk for run in going_forward if KINDS[run.kind].needs_finished_steps]
     steps: dict[int, list[Step]] = {run.pk: [] for run in runs}
     for step in leases.steps_of(list(by_id), whole=whole):
-        run = step.run = by_id[step.run_id]
-        if run.status == RunStatus.RUNNING or KINDS[run.kind].is_part_of_compensation(step):
-            steps[run.pk].append(step)
+        step.run = by_id[step.run_id]
+        if _is_carried(step):
+            steps[step.run_id].append(step)
     return steps
+
+
+def _is_carried(step: Step) -> bool:
+    kind = KINDS[step.run.kind]
+    if step.run.status == RunStatus.RUNNING:
+        return kind.is_for_a_worker(step)
+    return kind.is_part_of_compensation(step)

@@ -1,5 +1,6 @@
 """The tables of runs, their steps and their evidence."""
 
+from evidence.models.agents import Divergence, DivergenceVerdict, ServingAgent
 from evidence.models.runs import IN_PROGRESS, LIVE, RemovedRun, Run, RunKind, RunStatus, StopReason
 from evidence.models.shared import Heartbeat, Provider
 from evidence.models.steps import Attempt, Event, EventKind, Step, StepStatus
@@ -8,6 +9,8 @@ __all__ = [
     "IN_PROGRESS",
     "LIVE",
     "Attempt",
+    "Divergence",
+    "DivergenceVerdict",
     "Event",
     "EventKind",
     "Heartbeat",
@@ -16,6 +19,7 @@ __all__ = [
     "Run",
     "RunKind",
     "RunStatus",
+    "ServingAgent",
     "Step",
     "StepStatus",
     "StopReason",

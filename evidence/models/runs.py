@@ -13,6 +13,7 @@ class RunKind(models.TextChoices):
     STEP_LIST = "step_list"  # they were all given at the start
     WORKFLOW = "workflow"  # a Python workflow asks for them
     OPEN = "open"  # an outside agent adds them, one by one
+    GUARDED = "guarded"  # an outside agent holds it, and makes calls in its own process
     REPORTED = "reported"  # it ran elsewhere, and only its failure came here
 
 
@@ -43,6 +44,7 @@ class StopReason(models.TextChoices):
     WORKFLOW_CHANGED = "workflow_changed", "Workflow changed"
     ABANDONED = "abandoned", "Abandoned by its agent"
     REPORTED = "reported", "Reported failure"
+    DIVERGED = "diverged", "Asked again, differently"
 
 
 IN_PROGRESS = (RunStatus.RUNNING, RunStatus.COMPENSATING)
@@ -80,6 +82,17 @@ class Run(models.Model):
     waiting_since = models.DateTimeField(null=True)  # None while an open run is idle
     crashes = models.PositiveSmallIntegerField(default=0)  # leases lost since the last acceptance
     revision = models.PositiveIntegerField(default=0)  # counts an outside agent's changes
+    stopping = ExactJSONField(null=True)  # why it stops, once its calls in flight have ended
+
+    # Its outside agent: see evidence.guard.holds
+    guarded = models.BooleanField(default=False, db_default=False)
+    hold = models.UUIDField(null=True)  # the latest, which may have lapsed
+    held_until = models.DateTimeField(null=True)  # None unless it is held
+    holder = models.CharField(max_length=128, blank=True, db_default="", default="")
+    heard_at = models.DateTimeField(null=True)
+    lapses = models.PositiveSmallIntegerField(default=0, db_default=0)  # since the last acceptance
+    wanted_since = models.DateTimeField(null=True)  # it waits for an agent to take it up
+    offered_until = models.DateTimeField(null=True)  # one agent has been told of that
 
     class Meta:
         indexes = [
@@ -95,6 +108,17 @@ class Run(models.Model):
                 condition=Q(report_due_at__isnull=False),
                 name="run_report_due",
             ),
+            Index(
+                fields=["hold"],
+                condition=Q(hold__isnull=False, ended_at__isnull=True),
+                name="run_hold",
+            ),
+            Index(
+                fields=["workflow", "wanted_since"],
+                condition=Q(wanted_since__isnull=False),
+                name="run_wanted",
+            ),
+            Index(fields=["id"], condition=Q(stopping__isnull=False), name="run_stopping"),
         ]
         constraints = [
             CheckConstraint(condition=Q(status__in=RunStatus.values), name="run_status"),
@@ -128,9 +152,16 @@ class Run(models.Model):
             return RunKind.REPORTED
         if self.coded:
             return RunKind.WORKFLOW
+        if self.guarded:
+            return RunKind.GUARDED
         if self.open:
             return RunKind.OPEN
         return RunKind.STEP_LIST
+
+    @property
+    def held(self) -> bool:
+        """Whether an agent's process holds it, as far as Nixie has noticed."""
+        return self.held_until is not None
 
     @property
     def expired(self) -> bool:

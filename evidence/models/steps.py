@@ -81,6 +81,14 @@ class Step(models.Model):
     closed_at = models.DateTimeField(null=True)
     undone_at = models.DateTimeField(null=True)
 
+    # Of a guarded run: see evidence.guard
+    declared = ExactJSONField(null=True)  # the tool's settings, if the agent makes the call
+    call_id = models.CharField(max_length=256, blank=True, db_default="", default="")
+    unmet = models.BooleanField(default=False, db_default=False)  # not asked for since the resume
+    refusal = ExactJSONField(null=True)  # what the agent's code was told, and went on from
+    result_lost = models.BooleanField(default=False, db_default=False)  # it could not be stored
+    look_up_wanted = models.BooleanField(default=False, db_default=False)  # of its agent
+
     objects = StepQuerySet.as_manager()
 
     class Meta:
@@ -101,6 +109,7 @@ class Step(models.Model):
             Index(fields=["closed_at"], condition=Q(closed_at__isnull=False), name="step_closed"),
             # For the foreign key's check when a step is removed
             Index(fields=["undoes"], condition=Q(undoes__isnull=False), name="step_undoes"),
+            Index(fields=["run", "tool"], condition=Q(unmet=True), name="step_unmet"),
         ]
         constraints = [
             UniqueConstraint(fields=["idempotency_key"], name="step_key"),
@@ -141,6 +150,23 @@ class Step(models.Model):
         return self.status == StepStatus.ACCEPTED
 
     @property
+    def scope(self) -> str | None:
+        """The workflow whose list of tools binds this step. None binds an undo."""
+        if self.undoes_id:
+            return None
+        return self.run.workflow
+
+    @property
+    def guarded(self) -> bool:
+        """Whether the run's agent makes the call, and no worker."""
+        return self.declared is not None
+
+    @property
+    def refused(self) -> bool:
+        """Whether it did not happen, and the run's code was told so."""
+        return self.refusal is not None
+
+    @property
     def is_forward(self) -> bool:
         """Whether it is a current step of the task itself, and no undo."""
         return not self.superseded and self.undoes_id is None
@@ -176,6 +202,7 @@ class Attempt(models.Model):
     reply = models.TextField(blank=True, db_default="")
     provider_message_id = models.CharField(max_length=256, blank=True, db_default="")
     detail = ExactJSONField(null=True)
+    ticket = models.UUIDField(null=True)  # an agent's own name for a call that it makes
 
     class Meta:
         ordering = ["number"]
@@ -184,6 +211,9 @@ class Attempt(models.Model):
         ]
         constraints = [
             UniqueConstraint(fields=["step", "number"], name="attempt_number"),
+            UniqueConstraint(
+                fields=["ticket"], condition=Q(ticket__isnull=False), name="attempt_ticket"
+            ),
             CheckConstraint(
                 condition=Q(ended_at__isnull=True, outcome="")
                 | Q(ended_at__isnull=False, outcome__in=Outcome.values),

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from django.db.models import Q
 
-from evidence import calls, leases, letters
+from evidence import calls, letters
 from evidence.catalog import catalog
 from evidence.database import brief_transaction
 from evidence.letters import Failure
@@ -125,7 +125,7 @@ def _proof_that_it_did_not(step: Step, events: list[Event]) -> Event | None:
 
 
 def _fits_schema(step: Step) -> bool:
-    tool = catalog().tools.get(step.tool)
+    tool = catalog().tool_of(step)
     if tool is None:
         return False
     receipt = Receipt(Outcome.ACCEPTED, result=step.result)
@@ -164,9 +164,5 @@ def _reopen(step: Step) -> None:
     steps.reinstate(step)
     steps.put_in_doubt(step)
     step.save()
-    if run.status not in IN_PROGRESS:
-        return
-    if run.steps.filter(status=StepStatus.RUNNING).exists():
-        leases.revoke(run)  # the next holder ends those attempts, and then stops the run
-    else:
+    if run.status in IN_PROGRESS:
         runs.stop(run, back_in_doubt(step))

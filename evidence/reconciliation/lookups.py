@@ -14,6 +14,7 @@ from evidence.database import brief_transaction, persistently
 from evidence.models import Attempt, EventKind, Step, StepStatus
 from evidence.receipts import Outcome, Receipt
 from evidence.reconciliation import deliveries, events
+from evidence.signals import announce_agent_work
 
 LOOK_UP_FOR = timedelta(days=7)
 SHORTEST_PAUSE = timedelta(seconds=2)
@@ -22,12 +23,14 @@ LONGEST_PAUSE = timedelta(hours=1)
 
 def can_ask(step: Step) -> bool:
     """Whether the step is in doubt, and its tool has a look-up."""
-    tool = catalog().tools.get(step.tool)
+    tool = catalog().tool_of(step)
     return step.status == StepStatus.UNKNOWN and tool is not None and tool.can_look_up
 
 
 def ask_provider(step: Step, *, keep_miss: bool = False) -> Receipt:
     """Look the step up now. Call it outside any transaction."""
+    if step.guarded:
+        return _ask_its_agent(step)
     receipt = calls.look_up(catalog().tools[step.tool], step)
     if receipt.outcome == Outcome.ACCEPTED:
         events.add(step, events.of_receipt(step, EventKind.LOOKUP, receipt))
@@ -48,6 +51,14 @@ def sweep() -> None:
     while steps := _claim_doubts():
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(_look_into, steps))
+
+
+def _ask_its_agent(step: Step) -> Receipt:
+    """Only the agent has the look-up's code. Its answer comes later, as an event."""
+    Step.objects.filter(pk=step.pk).update(look_up_wanted=True)
+    announce_agent_work()
+    asked = "Its agent has been asked to look, and has not answered yet."
+    return Receipt(Outcome.UNKNOWN, "asked", asked)
 
 
 def _due_doubts() -> QuerySet[Step]:

@@ -34,7 +34,7 @@ def record(
 
 def checked_receipt(step: Step, message_id: str, result: Any) -> tuple[str, Any]:
     """The provider's id and result as a person gives them. A slip here could refund a stranger."""
-    tool = catalog().tools.get(step.tool)
+    tool = catalog().tool_of(step)
     if tool is None:
         return message_id, result
     if id_field := getattr(tool, "id_field", None):

@@ -1,5 +1,6 @@
 """What every kind of tool declares, and what the engine asks of it."""
 
+import re
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,7 +16,13 @@ from evidence.receipts import Receipt, Retryable
 
 YEAR = 365 * 86400
 Seconds = Annotated[float, Field(gt=0, le=YEAR)]
-Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$", max_length=128)]
+_NAME = r"^[A-Za-z0-9][A-Za-z0-9_.-]*$"
+Name = Annotated[str, Field(pattern=_NAME, max_length=128)]
+
+
+def is_name(text: str) -> bool:
+    """Whether it has only the characters that a Name may have."""
+    return re.fullmatch(_NAME, text) is not None
 
 
 def _well_formed(schema: dict[str, Any]) -> dict[str, Any]:

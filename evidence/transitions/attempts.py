@@ -5,6 +5,7 @@ run's steps at once.
 """
 
 from typing import Any
+from uuid import UUID
 
 from django.db import connection
 from django.utils import timezone
@@ -12,6 +13,7 @@ from django.utils import timezone
 from evidence.fields import ExactJSONField
 from evidence.models import Attempt, Run, Step
 from evidence.receipts import MAX_RETRY_AFTER, Outcome, Receipt
+from evidence.signals import RUN_NEWS
 from evidence.transitions import steps
 from evidence.transitions.statements import Statement, Writer, row_for, write_alone
 from evidence.values import dumps
@@ -29,11 +31,12 @@ def _step_columns(names: list[str]) -> dict[str, Any]:
     return columns
 
 
-# What a new step brings, apart from its run and its payload.
+_KNOWN_LATER = ["id", "result", "unmet", "refusal", "result_lost", "look_up_wanted"]
+# What a new step brings, apart from its run and its JSON.
 _NEW_STEP = [
     field.attname
     for field in Step._meta.fields
-    if field.attname not in ("id", "run_id", "payload", "result")
+    if field.attname not in ("run_id", "payload", "declared", *_KNOWN_LATER)
 ]
 # What a receipt changes in a step, apart from its result.
 _OUTCOME = [
@@ -50,33 +53,35 @@ _OUTCOME = [
 _RECORDED = ["id", "attempts", "provider", *_OUTCOME]
 
 _BEGIN = Statement(
-    columns=_step_columns(["id", "payload", *_NEW_STEP]) | {"seconds": "float", "admitted": "bool"},
+    columns=_step_columns(["id", "payload", "declared", *_NEW_STEP])
+    | {"seconds": "float", "admitted": "bool", "agents_ticket": "uuid"},
     where="""
-        admitted OR NOT EXISTS (
+        run.stopping IS NULL AND (admitted OR NOT EXISTS (
             SELECT FROM evidence_provider
             WHERE name = provider AND (paused OR open_until IS NOT NULL)
-        )
+        ))
     """,
     body=f"""
         made AS (
-            INSERT INTO evidence_step (run_id, payload, {", ".join(_NEW_STEP)})
-            SELECT run_id, payload::json, {", ".join(_NEW_STEP)} FROM leased WHERE id IS NULL
+            INSERT INTO evidence_step (run_id, payload, declared, {", ".join(_NEW_STEP)})
+            SELECT run_id, payload::json, declared::json, {", ".join(_NEW_STEP)}
+            FROM leased WHERE id IS NULL
             ON CONFLICT (idempotency_key) DO UPDATE SET status = excluded.status
             RETURNING id, idempotency_key
         ), stored AS (
             UPDATE evidence_step step SET
                 status = leased.status, attempts = leased.attempts, tries = leased.tries,
                 payload = leased.payload::json, provider = leased.provider, effect = leased.effect,
-                first_called_at = leased.first_called_at
+                first_called_at = leased.first_called_at, declared = leased.declared::json
             FROM leased WHERE step.id = leased.id
             RETURNING step.id, step.idempotency_key
         ), begun AS (
-            SELECT step.id, ticket, attempts, tries, seconds
+            SELECT step.id, ticket, attempts, tries, seconds, agents_ticket
             FROM (TABLE made UNION ALL TABLE stored) step JOIN leased USING (idempotency_key)
         ), attempt AS (
-            INSERT INTO evidence_attempt (step_id, number, retry, started_at, deadline)
+            INSERT INTO evidence_attempt (step_id, number, retry, started_at, deadline, ticket)
             SELECT id, attempts, tries > 1, clock_timestamp(),
-                clock_timestamp() + make_interval(secs => seconds)
+                clock_timestamp() + make_interval(secs => seconds), agents_ticket
             FROM begun
             ON CONFLICT (step_id, number) DO UPDATE SET deadline = excluded.deadline
         )
@@ -87,7 +92,7 @@ _BEGIN = Statement(
 _RECORD = Statement(
     columns=_step_columns(["result", *_RECORDED])
     | dict.fromkeys(["outcome", "code", "message", "reply", "detail", "message_id"], "text")
-    | {"answered": "bool"},
+    | {"answered": "bool", "guarded": "bool"},
     body=f"""
         attempt AS (
             UPDATE evidence_attempt SET
@@ -99,25 +104,35 @@ _RECORD = Statement(
             UPDATE evidence_provider SET failures = 0, open_until = NULL, trial_until = NULL
             WHERE failures > 0 AND name IN (SELECT provider FROM leased WHERE answered)
         ), progressed AS (
-            UPDATE evidence_run run SET crashes = 0
-            FROM leased WHERE run.id = leased.run_id AND crashes > 0 AND leased.status = 'accepted'
+            UPDATE evidence_run run SET crashes = 0, lapses = 0
+            FROM leased
+            WHERE run.id = leased.run_id AND crashes + lapses > 0 AND leased.status = 'accepted'
         )
         UPDATE evidence_step step SET
             result = leased.result::json,
             {", ".join(f"{name} = leased.{name}" for name in _OUTCOME)}
         FROM leased WHERE step.id = leased.id
-        RETURNING ticket, step.id
+        RETURNING ticket, step.id,
+            -- An open run's agent may be waiting for a worker's receipt.
+            CASE WHEN open AND NOT guarded THEN pg_notify('{RUN_NEWS}', name) END
     """,
 )
 
 
 def begin(
-    run: Run, step: Step, *, seconds: float, admitted: bool = False, writer: Writer = write_alone
+    run: Run,
+    step: Step,
+    *,
+    seconds: float,
+    admitted: bool = False,
+    ticket: UUID | None = None,
+    writer: Writer = write_alone,
 ) -> int | None:
     """Commit the attempt that `steps.begin_call` has counted, and the step if it is new.
 
-    The call may go out for `seconds` from now. Returns the step's id; or None if the lease is lost
-    or, unless the call is `admitted`, if its provider is paused or has an open breaker.
+    The call may go out for `seconds` from now. Returns the step's id; or None if the lease is lost,
+    the run is stopping or, unless the call is `admitted`, its provider is paused or has an open
+    breaker.
     """
     fields = {name: getattr(step, name) for name in _NEW_STEP}
     fields |= {
@@ -126,7 +141,9 @@ def begin(
         "seconds": seconds,
         "admitted": admitted,
     }
-    return writer(_BEGIN, row_for(run, fields))
+    if step.guarded:
+        fields |= {"declared": dumps(step.declared), "agents_ticket": ticket}
+    return writer(_BEGIN, row_for(run, fields, by_agent=step.guarded))
 
 
 def record_receipt(
@@ -144,6 +161,7 @@ def record_receipt(
         "reply": receipt.reply,
         "message_id": receipt.provider_message_id,
         "answered": not shows_outage(receipt),  # which closes the provider's breaker
+        "guarded": step.guarded,
     }
     if step.result is not None:
         fields["result"] = dumps(step.result)
@@ -152,7 +170,7 @@ def record_receipt(
         detail["retry_after"] = min(receipt.retry_after, MAX_RETRY_AFTER)
     if detail:
         fields["detail"] = dumps(detail)
-    step_id = writer(_RECORD, row_for(run, fields))
+    step_id = writer(_RECORD, row_for(run, fields, by_agent=step.guarded))
     if step_id:
         steps.mark_undone(step)
     return step_id

@@ -1,7 +1,7 @@
 """Every change of a run's status.
 
-Each function ends the run's lease. All but `finish` need a transaction in which the run's row is
-locked.
+Each function ends the run's lease, and its agent's hold. All but `finish` need a transaction in
+which the run's row is locked.
 """
 
 from collections.abc import Sequence
@@ -15,8 +15,8 @@ from django.utils import timezone
 from evidence import letters
 from evidence.letters import Failure
 from evidence.masking import safe_text, secrets_in
-from evidence.models import Run, RunStatus, Step, StopReason
-from evidence.signals import announce_work
+from evidence.models import Run, RunStatus, Step, StepStatus, StopReason
+from evidence.signals import announce_agent_work, announce_news, announce_work
 from evidence.transitions import steps
 from evidence.transitions.statements import Statement, Writer, row_for, write_alone
 from evidence.transitions.table import Table, Transition
@@ -42,6 +42,7 @@ UNDO_DISCARD = TABLE.allow(DISCARDED, to=DEAD)
 
 _FINISH = Statement(
     columns={"revision": "int", "idle_seconds": "float", "expires_at": "timestamptz"},
+    where="run.stopping IS NULL",
     body=f"""
         state AS (
             SELECT *,
@@ -69,7 +70,7 @@ def finish(run: Run, *, idle_seconds: float, writer: Writer = write_alone) -> in
     """Its holder has nothing left to do: the run succeeds or, if it is open, idles.
 
     One that its agent has revised since the claim is due again instead. Returns None if the lease
-    is lost.
+    is lost, or the run is stopping.
     """
     fields = {"revision": run.revision, "idle_seconds": idle_seconds, "expires_at": run.expires_at}
     return writer(_FINISH, row_for(run, fields))
@@ -86,17 +87,35 @@ def succeed_elsewhere(run: Run) -> None:
 
 
 def stop(run: Run, failure: Failure) -> None:
-    """Stop a run that cannot go on. Its letter is written in this same transaction."""
+    """Stop a run that cannot go on. Its letter is written in this same transaction.
+
+    While other calls are in flight the run is only `stopping`: no further call begins, and
+    `finish_stopping` writes the letter, for the first failure, once they have ended.
+    """
     if failure.step and not failure.step.accepted:
         _stop_step(failure.step, failure.reason)
-    steps.expose_doubts(run)
-    _end([run], STOP)
-    letters.writer().run_stopped(run, _fit_to_store(run, failure))
+    failure = _stopping_for(run) or _fit_to_store(run, failure)
+    if run.steps.filter(status=StepStatus.RUNNING).exists():
+        run.stopping = failure.as_json()
+        run.save(update_fields=["stopping"])
+    else:
+        _write_letter(run, failure)
+
+
+def finish_stopping(run: Run) -> bool:
+    """Stop a run that is stopping, if its last call has ended. Returns whether it was stopping."""
+    failure = _stopping_for(run)
+    if failure and not run.steps.filter(status=StepStatus.RUNNING).exists():
+        _write_letter(run, failure)
+    return failure is not None
 
 
 def resume(*runs: Run, **changes: Any) -> None:
-    """Let dead runs go on, with these changes to their fields."""
+    """Let dead runs go on, with these changes to their fields. An open one wants its agent."""
     _make_due(runs, RESUME, **changes)
+    if for_agents := [run.pk for run in runs if run.open]:
+        Run.objects.filter(pk__in=for_agents).update(wanted_since=Now())
+        announce_agent_work()
 
 
 def hand_back(run: Run, *, report_due_at: datetime | None = None) -> None:
@@ -106,7 +125,7 @@ def hand_back(run: Run, *, report_due_at: datetime | None = None) -> None:
 
 def start_compensation(*runs: Run) -> None:
     """Have these runs' undo steps carried out."""
-    _make_due(runs, START_COMPENSATION)
+    _make_due(runs, START_COMPENSATION, hold=None)
 
 
 def finish_compensation(run: Run) -> None:
@@ -130,6 +149,20 @@ def take_in(run: Run, status: RunStatus) -> None:
     assert run.pk is None
     run.status = status
     run.ended_at = timezone.now()
+
+
+def _stopping_for(run: Run) -> Failure | None:
+    """Read anew, as a worker's copy of the run is as old as its claim."""
+    stored = Run.objects.values_list("stopping", flat=True).get(pk=run.pk)
+    if stored is None:
+        return None
+    return Failure.from_json(stored)
+
+
+def _write_letter(run: Run, failure: Failure) -> None:
+    steps.expose_doubts(run)
+    _end([run], STOP)
+    letters.writer().run_stopped(run, failure)
 
 
 def _stop_step(step: Step, reason: StopReason) -> None:
@@ -175,9 +208,12 @@ def _make_due(runs: Sequence[Run], transition: Transition, **changes: Any) -> No
 
 
 def _move(runs: Sequence[Run], transition: Transition, **changes: Any) -> None:
-    changes |= {"lease": None, "lane": "", "crashes": 0}
+    changes |= {"lease": None, "lane": "", "crashes": 0, "stopping": None}
+    changes |= {"held_until": None, "lapses": 0, "wanted_since": None, "offered_until": None}
     for run in runs:
         transition.apply(run)
         vars(run).update(changes)
     rows = Run.objects.filter(pk__in=[run.pk for run in runs])
     rows.update(status=transition.target, **changes)
+    if transition is STOP:
+        announce_news([run.run_id for run in runs])

@@ -6,13 +6,16 @@ other writes, of the same run or of others.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import psycopg
 from django.db import connection
+from django.db.models import Model
 from pydantic_core import to_json
 
 from evidence.models import Run
+
+Row = TypeVar("Row", bound=Model)
 
 
 class Statement:
@@ -20,7 +23,7 @@ class Statement:
 
     `columns` declares the row's fields; JSON values travel as text. `body` continues a WITH clause
     whose `leased` has the rows that hold their lease and pass `where`. It returns `ticket` and an
-    id for each row that it wrote.
+    id, as its first columns, for each row that it wrote.
     """
 
     def __init__(self, *, columns: dict[str, Any], body: str, where: str = "true") -> None:
@@ -29,14 +32,15 @@ class Statement:
         def form(*, limit: str, skip: str) -> str:
             return f"""
                 WITH leased AS MATERIALIZED (
-                    SELECT sent.*, run.revision AS latest_revision, run.open
+                    SELECT sent.*, run.revision AS latest_revision, run.open, run.run_id AS name
                     FROM (
                         SELECT * FROM ROWS FROM (
                             json_to_recordset(%(rows)s) AS (lease uuid, run_id bigint, {declared})
                         ) WITH ORDINALITY AS numbered(lease, run_id, {", ".join(columns)}, ticket)
                         {limit}
                     ) sent
-                    JOIN evidence_run run ON run.id = sent.run_id AND run.lease = sent.lease
+                    JOIN evidence_run run
+                        ON run.id = sent.run_id AND sent.lease IN (run.lease, run.hold)
                     WHERE {where}
                     FOR NO KEY UPDATE OF run {skip}
                 ), {body}
@@ -51,9 +55,12 @@ class Statement:
 Writer = Callable[[Statement, str], int | None]
 
 
-def row_for(run: Run, fields: dict[str, Any]) -> str:
-    """A write's row, under the lease that `run` has."""
-    return to_json(fields | {"run_id": run.pk, "lease": run.lease}).decode()
+def row_for(run: Run, fields: dict[str, Any], *, by_agent: bool = False) -> str:
+    """A write's row, under the lease that `run` has or, for an agent's call, under its hold."""
+    lease = run.lease
+    if by_agent:
+        lease = run.hold
+    return to_json(fields | {"run_id": run.pk, "lease": lease}).decode()
 
 
 def write_alone(statement: Statement, row: str) -> int | None:
@@ -61,8 +68,24 @@ def write_alone(statement: Statement, row: str) -> int | None:
     written = execute(statement.alone, rows=f"[{row}]")
     if not written:
         return None
-    _ticket, written_id = written[0]
+    _ticket, written_id, *_ = written[0]
     return written_id
+
+
+def columns_of(model: type[Model], without: str = "") -> str:
+    """A model's columns, as `read` expects them."""
+    table = model._meta.db_table
+    return ", ".join(f"{table}.{name}" for name in _names(model, without))
+
+
+def read(model: type[Row], sql: str, *, without: str = "", **parameters: Any) -> list[Row]:
+    """The rows of prepared SQL that selects `columns_of(model, without)`."""
+    names = _names(model, without)
+    return [model.from_db("default", names, row) for row in execute(sql, **parameters)]
+
+
+def _names(model: type[Model], without: str) -> list[str]:
+    return [field.attname for field in model._meta.fields if field.name != without]
 
 
 def execute(sql: str, **parameters: Any) -> list[tuple[Any, ...]]:

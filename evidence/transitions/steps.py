@@ -107,7 +107,7 @@ def try_again(*steps: Step, provisional: bool = False) -> None:
             TRY_AGAIN.apply(step)
             same_key.append(step.pk)
     Step.objects.filter(pk__in=same_key).update(
-        status=TRY_AGAIN.target, tries=0, closed_at=None, provisional=provisional
+        status=TRY_AGAIN.target, tries=0, closed_at=None, refusal=None, provisional=provisional
     )
 
 

@@ -14,9 +14,8 @@ from deadletters import transitions as letter_transitions
 from deadletters import wording
 from deadletters.blockers import Code
 from deadletters.kinds import KINDS
-from evidence import Rejected, letters
+from evidence import Rejected, letters, policy
 from evidence.engine import kinds as engine_kinds
-from evidence.engine import policy
 from evidence.engine.group_commit import GroupCommit
 from evidence.models import Attempt, Run, RunKind, Step
 from evidence.receipts import Outcome, Receipt

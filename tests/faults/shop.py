@@ -2,8 +2,8 @@
 
 import os
 
-from evidence import workflow
-from evidence.engine import policy, worker
+from evidence import policy, workflow
+from evidence.engine import worker
 
 STEPS = ["reserve", "charge", "mail"]
 

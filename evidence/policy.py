@@ -13,6 +13,8 @@ from evidence.transitions import steps
 from evidence.values import storable_text
 
 WORKER_LOST = "worker_lost"
+AGENT_LOST = "agent_lost"
+_CRASHES = (WORKER_LOST, AGENT_LOST)
 MAX_CRASHES = 2  # the first earns one more try
 
 
@@ -52,7 +54,7 @@ def apply(step: Step, receipt: Receipt, tool: Tool | None, crashes: int) -> Next
         if may_send(step, tool, delay):
             steps.await_retry(step)
             return Next(retry_in=delay)
-    if receipt.code == WORKER_LOST:
+    if receipt.code in _CRASHES:
         return _give_up(step, StopReason.CRASHED)
     if receipt.bad_output:
         return _give_up(step, StopReason.INVALID_OUTPUT)
@@ -102,7 +104,7 @@ def _accepted(step: Step, receipt: Receipt) -> Next:
 
 
 def _has_tries(step: Step, receipt: Receipt, tool: Tool, crashes: int) -> bool:
-    if receipt.code == WORKER_LOST:
+    if receipt.code in _CRASHES:
         return crashes < MAX_CRASHES
     return step.tries < tool.max_attempts
 

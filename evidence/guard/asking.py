@@ -1,0 +1,150 @@
+"""An agent asks before each call. It is told to make it only once the attempt is committed."""
+
+from copy import copy
+
+from django.db import transaction
+from django.utils import timezone
+
+from evidence import calls, providers, recovery, submissions
+from evidence.catalog import catalog
+from evidence.errors import Invalid
+from evidence.guard import holds, instructions, matching
+from evidence.guard.instructions import Instruction
+from evidence.guard.messages import CallRequest
+from evidence.letters import Failure, expiry
+from evidence.models import Run, RunStatus, Step, StepStatus, StopReason
+from evidence.receipts import Rejected
+from evidence.steps import fingerprint
+from evidence.tools.base import Tool, is_name
+from evidence.transitions import attempts, runs, steps
+from evidence.transitions.statements import execute
+
+ASK_AGAIN = 0.25  # seconds, while a provider is paused or full
+_IS_DECLARED = "SELECT FROM evidence_provider WHERE name = %(name)s AND declared"
+
+
+@transaction.atomic
+def ask(run_id: str, request: CallRequest) -> Instruction:
+    """What the agent is to do about this call."""
+    run = holds.lock(run_id)
+    if run.status == RunStatus.SUCCEEDED:
+        return _from_the_record(run, request)
+    if run.stopping or not holds.confirm(run, request.hold):
+        return instructions.stop(run)
+    answer = _answer(run, request)
+    if isinstance(answer, Failure):
+        if answer.step and answer.step.pk is None:
+            answer.step.save()
+        runs.stop(run, answer)
+        return instructions.stop_for(run, answer)
+    return answer
+
+
+def _from_the_record(run: Run, request: CallRequest) -> Instruction:
+    """A run that has succeeded gives its stored results, and starts nothing new."""
+    step = matching.stored(run, request)
+    if step is None or step.fingerprint != fingerprint(request) or run.emptied:
+        return instructions.stop(run)
+    if step.accepted and not step.result_lost:
+        return instructions.reuse(step)
+    if step.refused:
+        return instructions.raise_again(step)
+    return instructions.stop(run)
+
+
+def _answer(run: Run, request: CallRequest) -> Instruction | Failure:
+    if run.status == RunStatus.COMPENSATING:
+        step: Step | Failure = _next_undo(run, request)
+    elif is_name(request.step_id) and len(request.step_id) <= 64:
+        step = matching.step_for(run, request)
+    else:
+        raise Invalid("step_id", "use at most 64 ASCII letters, digits, _, - and .")
+    if isinstance(step, Failure):
+        return step
+    if step.accepted and step.result_lost and step.had_effect:
+        lost = f"The code needs the result of {step.tool}, which could not be stored."
+        return Failure(StopReason.INVALID_OUTPUT, "result_not_kept", lost, step)
+    if step.accepted and step.result_lost:  # a read can be made again
+        step = steps.supersede(step)
+    if step.accepted:
+        return instructions.reuse(step)
+    if step.refused:
+        return instructions.raise_again(step)
+    if request.declared is None or not step.guarded:
+        return _leave_to_a_worker(run, step)
+    if step.status == StepStatus.RUNNING:
+        return _under_way(step, request)
+    return _begin(run, step, request)
+
+
+def _next_undo(run: Run, request: CallRequest) -> Step:
+    """The undo that is asked for, if its turn has come or it has been made."""
+    undo = matching.stored(run, request)
+    waiting = run.steps.unfinished().filter(undoes__isnull=False).first()
+    if undo is None or not undo.is_undo or not (undo.accepted or undo == waiting):
+        raise Invalid("step_id", "the run is being compensated, and this is not its next undo")
+    return undo
+
+
+def _leave_to_a_worker(run: Run, step: Step) -> Instruction | Failure:
+    if step.guarded:
+        changed = f"{step.step_id!r} was the agent's own call, and is now asked of a worker."
+        return Failure(StopReason.WORKFLOW_CHANGED, "steps_differ", changed)
+    if step.pk is None:
+        step.save()
+        submissions.revise(run)
+    return instructions.WAIT_FOR_A_WORKER
+
+
+def _under_way(step: Step, request: CallRequest) -> Instruction:
+    """The same ticket again means that only the answer was lost."""
+    attempt = step.evidence.get(number=step.attempts)
+    if attempt.ticket != request.ticket:
+        return instructions.wait(ASK_AGAIN)
+    seconds_left = (attempt.deadline - timezone.now()).total_seconds() - calls.GRACE
+    return instructions.call(step, seconds=max(seconds_left, 0))
+
+
+def _begin(run: Run, step: Step, request: CallRequest) -> Instruction | Failure:
+    if step.pk and step.evidence.filter(ticket=request.ticket).exists():
+        # That call has been given up since. With no time left, the agent asks anew.
+        return instructions.call(step, seconds=0)
+    if step.status == StepStatus.REJECTED:
+        steps.try_again(step)
+        step = run.steps.current().get(step_id=step.step_id)
+    step.declared = request.settings
+    tool = catalog().guarded_tool(step.tool, step.declared)
+    step.provider = tool.provider
+    if not step.doubt:  # what an earlier call may have done does not change with the code
+        step.effect = tool.effect
+    if failure := _bar(run, step, tool):
+        return failure
+
+    running = copy(step)
+    steps.begin_call(running)
+    seconds = tool.timeout + calls.GRACE
+    if not providers.is_limited(tool) and attempts.begin(
+        run, running, seconds=seconds, ticket=request.ticket
+    ):
+        return instructions.call(running, seconds=tool.timeout)
+    bar = providers.admit(tool, step)
+    if isinstance(bar, Failure):
+        return bar
+    if bar:
+        step.save()  # so that the desk shows what the run waits for
+        return instructions.wait(max(min(bar.seconds, 5), ASK_AGAIN))
+    attempts.begin(run, running, seconds=seconds, ticket=request.ticket, admitted=True)
+    return instructions.call(running, seconds=tool.timeout)
+
+
+def _bar(run: Run, step: Step, tool: Tool) -> Failure | None:
+    """Why this call may not be made at all."""
+    if run.expired and not step.undoes_id:
+        return expiry(step)
+    try:
+        catalog().guarded_action(step.scope, tool, step.payload)
+        if not execute(_IS_DECLARED, name=tool.provider):
+            providers.declare(tool.provider)
+    except Rejected as error:
+        return Failure(StopReason.INVALID_ACTION, error.receipt.code, str(error), step)
+    return recovery.risk_of_repeat(run, step, tool)

@@ -1,0 +1,67 @@
+"""The answers that tell a guarded agent what to do next. `messages.Instruction` is their shape."""
+
+from typing import Any
+
+from evidence.letters import Failure
+from evidence.models import IN_PROGRESS, Run, RunStatus, Step
+
+Instruction = dict[str, Any]
+
+GO_ON = {"action": "go_on"}
+WAIT_FOR_A_WORKER = {"action": "wait", "seconds": 0.05}
+
+
+def call(step: Step, *, seconds: float) -> Instruction:
+    """The attempt is committed, and the call may start within `seconds`."""
+    instruction = {"action": "call", "seconds": seconds, "edited": step.edited, **naming(step)}
+    if step.edited:
+        instruction["payload"] = step.payload
+    return instruction
+
+
+def reuse(step: Step) -> Instruction:
+    """The step has happened."""
+    return {
+        "action": "reuse",
+        "result": step.result,
+        "provider_message_id": step.provider_message_id or None,
+        **naming(step),
+    }
+
+
+def raise_again(step: Step) -> Instruction:
+    """The step was refused, and the code went on."""
+    return {"action": "raise", **step.refusal, **naming(step)}
+
+
+def wait(seconds: float) -> Instruction:
+    """The call cannot be made, or its result given, yet."""
+    return {"action": "wait", "seconds": seconds}
+
+
+def stop_for(run: Run, failure: Failure) -> Instruction:
+    """This request has stopped the run."""
+    return _stop(failure.reason, f"Run {run.run_id} has stopped: {failure.reason.label.lower()}.")
+
+
+def stop(run: Run) -> Instruction:
+    """The run had stopped before this request, or its hold is lost."""
+    if run.status == RunStatus.SUCCEEDED:
+        return _stop("run_ended", f"Run {run.run_id} has succeeded, and starts nothing new.")
+    if run.stopping or run.status not in IN_PROGRESS:
+        return _stop("run_stopped", f"Run {run.run_id} has stopped, and waits for an operator.")
+    return _stop("hold_lost", f"This process no longer holds run {run.run_id}.")
+
+
+def naming(step: Step) -> dict[str, Any]:
+    """What an agent and its provider know the step's latest call by."""
+    return {
+        "step_id": step.step_id,
+        "key": step.idempotency_key,
+        "attempt": step.attempts,
+        "reference": step.reference,
+    }
+
+
+def _stop(code: str, message: str) -> Instruction:
+    return {"action": "stop", "code": code, "message": message}
