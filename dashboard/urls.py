@@ -33,6 +33,7 @@ letter_patterns = [
 
 urlpatterns = [
     path("", overview.show, name="overview"),
+    path("workers/forget/", overview.forget_worker, name="forget_worker"),
     path("dead-letters/", inbox.letters, name="letters"),
     path("dead-letters/import/", upload.upload, name="import"),
     path("dead-letters/<int:pk>/", include(letter_patterns)),
@@ -57,6 +58,7 @@ urlpatterns = [
     path("metrics", measures.metrics),
     path("alerts/", alerts.index, name="alerts"),
     path("alerts/test/", alerts.test),
+    path("alerts/failures/<int:pk>/dismiss/", alerts.dismiss, name="dismiss"),
     path("rules/", rules.index, name="rules"),
     path("rules/new/", rules.edit),
     path("rules/<int:pk>/", rules.edit),

@@ -11,6 +11,7 @@ from django import forms
 from django.db.models import F, Lookup, Q, QuerySet
 from django.utils import timezone
 
+from deadletters.causes import OF_AN_OUTAGE
 from deadletters.models import OPEN, AuditEntry, Cause, Letter, LetterStatus, Stage
 from evidence.errors import Invalid
 from evidence.models import Run, RunStatus, Step, StopReason
@@ -112,6 +113,7 @@ class LetterFilter(StrictFilterSet):
     provider = filters.CharFilter("cause__provider")
     doubt = filters.ChoiceFilter(choices=YES_NO, method="having")
     effects = filters.ChoiceFilter(choices=YES_NO, method="having")
+    outage = filters.ChoiceFilter(choices=YES_NO, method="having")
     test = filters.ChoiceFilter(choices=YES_NO, method="having")
     since = DayFilter("created_at", lookup_expr="gte")
     until = DayFilter("created_at", lookup_expr="lt")
@@ -139,6 +141,7 @@ class LetterFilter(StrictFilterSet):
         conditions = {
             "doubt": Q(doubt=True),
             "effects": Q(effects__gt=0),
+            "outage": OF_AN_OUTAGE,
             "test": Q(cause__test=True),
         }
         if answer == "yes":

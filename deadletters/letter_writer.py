@@ -13,6 +13,7 @@ ENGINE = nixie("engine")
 # What a letter takes over from the one before it
 _INHERITED = [
     "rule_replays",
+    "rule_trials",
     "completed_steps",
     "last_checkpoint",
     "trace_known",

@@ -11,6 +11,8 @@ from evidence.models import Run, RunStatus
 from evidence.tools.base import Tool
 from evidence.transitions.statements import execute
 
+TOOL_PREFIX = "tool "
+
 # Steps from one name to the next in the index, however many runs each lane has.
 _OCCUPIED = """
     WITH RECURSIVE occupied(lane) AS (
@@ -33,7 +35,7 @@ def of_provider(tool: Tool) -> str:
 
 def of_tool(tool: Tool) -> str:
     """The lane for a call that waits for a worker which may make it. No provider has a space."""
-    return f"tool {tool.name}"[:128]
+    return f"{TOOL_PREFIX}{tool.name}"[:128]
 
 
 def occupied() -> list[str]:

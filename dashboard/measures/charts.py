@@ -21,18 +21,19 @@ class Chart:
 
     @property
     def address(self) -> str:
-        """The address of the measure's own page, for the same span."""
+        """The address of the measure's own page, for the same span in the same steps."""
         span = self.series.span
-        return self._link(since=span.since.isoformat(), until=span.until.isoformat())
+        return self._link(
+            since=span.since.isoformat(), until=span.until.isoformat(), step=str(span.step)
+        )
 
     @property
     def table(self) -> list[tuple[datetime, list[tuple[float | None, str]]]]:
         """Newest first: the time, and each line's value and link."""
         rows = []
         for index, time in enumerate(self.series.span.times):
-            cells = [
-                (line.values[index], self._point(time, line.key)) for line in self.series.lines
-            ]
+            point = self._point(time)
+            cells = [(line.values[index], f"{point}&{_query(line)}") for line in self.series.lines]
             rows.append((time, cells))
         rows.reverse()
         return rows
@@ -49,7 +50,7 @@ class Chart:
             "x": times,
             "y": [None if value is None else round(value, 3) for value in line.values],
             "name": escape(storable_text(line.name, 48), quote=False),  # plotly reads some HTML
-            "meta": urlencode({"line": line.key}),
+            "meta": _query(line),
         }
         if self.series.measure.kind in (Kind.COUNT, Kind.LEVEL):
             return {**trace, "type": "bar"}
@@ -113,10 +114,11 @@ class Chart:
         half = timedelta(seconds=span.step / 2)
         return [_wall(span.since - half), _wall(last_point + half)]
 
-    def _point(self, time: datetime, line: str = "") -> str:
+    def _point(self, time: datetime) -> str:
         """The address of the rows behind one point."""
-        until = time + timedelta(seconds=self.series.span.step)
-        return self._link("rows/", since=time.isoformat(), until=until.isoformat(), line=line)
+        span = self.series.span
+        until = min(time + timedelta(seconds=span.step), span.until)
+        return self._link("rows/", since=time.isoformat(), until=until.isoformat())
 
     def _link(self, page: str = "", **query: str) -> str:
         query |= {"workflow": self.series.span.workflow, "provider": self.series.span.provider}
@@ -127,6 +129,11 @@ class Chart:
 def charts(span: Span, *names: str) -> list[Chart]:
     """The charts of the named measures, or of all."""
     return [Chart(series(MEASURES[name], span)) for name in names or MEASURES]
+
+
+def _query(line: Line) -> str:
+    """What narrows the rows behind a point to those of this line."""
+    return urlencode({"line": line.key, "without": line.without}, doseq=True)
 
 
 def _wall(time: datetime) -> str:

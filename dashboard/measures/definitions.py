@@ -8,6 +8,7 @@ from typing import Any
 
 from django.db.models import (
     Case,
+    Count,
     F,
     FloatField,
     Func,
@@ -18,14 +19,16 @@ from django.db.models import (
     Value,
     When,
 )
-from django.db.models.functions import Cast, Coalesce, Concat, Greatest, NullIf
+from django.db.models.functions import Cast, Coalesce, Concat, Greatest
 
+from dashboard.measures import queue
 from deadletters.models import Letter
-from evidence.models import Attempt, Run, Step, StepStatus, StopReason
+from evidence.models import Attempt, Step, StopReason
 from evidence.receipts import Outcome
 
 AGES = {"Under 10 s": 10, "Under 1 min": 60, "Under 10 min": 600, "Under 1 h": 3600}
 OLDER = "Older"
+OTHER_LINES = "others"  # the line of all that did not get one of their own
 
 
 class Kind(StrEnum):
@@ -50,11 +53,17 @@ class Measure:
     kind: Kind
     rows: Callable[[datetime], Any]  # given the time, a queryset as `_rows` makes it
     line: str = ""  # what its lines are: "provider", "cause"
+    keeps_waits: bool = False  # its rows leave no trace, so its rollups name some of them
 
     @property
     def sampled(self) -> bool:
         """Whether its rows are a state that is looked at now and then, not things that happen."""
         return self.kind in (Kind.OLDEST, Kind.LEVEL)
+
+    @property
+    def has_endless_lines(self) -> bool:
+        """Whether what agents and providers send can make any number of lines."""
+        return self.line in ("cause", "tool")
 
     @property
     def in_seconds(self) -> bool:
@@ -74,13 +83,13 @@ class Measure:
 MEASURES: dict[str, Measure] = {}
 
 
-def measure(title: str, kind: Kind, about: str, *, line: str = "") -> Callable[[Any], Measure]:
+def measure(title: str, kind: Kind, about: str, **options: Any) -> Callable[[Any], Measure]:
     """Register a function's rows as a measure. Its name is stored in rollups and is a metric's."""
 
     def register(rows: Callable[[datetime], Any]) -> Measure:
         name = rows.__name__
         MEASURES[name] = Measure(
-            name=name, title=title, about=about, kind=kind, rows=rows, line=line
+            name=name, title=title, about=about, kind=kind, rows=rows, **options
         )
         return MEASURES[name]
 
@@ -103,10 +112,10 @@ def evidence_time(now: datetime) -> Any:
     return _rows(steps, to_run="run__", dated_by="closed_at", provider=F("provider"), value=took)
 
 
-@measure("Queue age", Kind.OLDEST, "How long the oldest waiting step had waited.")
+@measure("Queue age", Kind.OLDEST, "How long the oldest waiting step had waited.", keeps_waits=True)
 def queue_age(now: datetime) -> Any:
     """Waiting runs, valued by how long they have waited."""
-    return _waiting(value=_seconds(Value(now) - F("waiting_since")))
+    return _waiting(now)
 
 
 @measure(
@@ -114,6 +123,7 @@ def queue_age(now: datetime) -> Any:
     Kind.LEVEL,
     "Steps that wait for a worker, a retry or a provider.",
     line="age",
+    keeps_waits=True,
 )
 def waiting_steps(now: datetime) -> Any:
     """Waiting runs, each in the first band of ages that it fits."""
@@ -121,7 +131,7 @@ def waiting_steps(now: datetime) -> Any:
         When(waiting_since__gt=now - timedelta(seconds=seconds), then=Value(name))
         for name, seconds in AGES.items()
     ]
-    return _waiting(line=Case(*bands, default=Value(OLDER)))
+    return _waiting(now, line=Case(*bands, default=Value(OLDER)))
 
 
 @measure(
@@ -180,23 +190,26 @@ def letters_in(now: datetime) -> Any:
     return _letters(Letter.objects.all(), dated_by="arrived_at", line=_CAUSE)
 
 
-@measure("Letters out", Kind.COUNT, "Letters that were settled, by cause.", line="cause")
+@measure(
+    "Letters out",
+    Kind.COUNT,
+    "Letters that left review, by cause. A replay that fails comes in again.",
+    line="cause",
+)
 def letters_out(now: datetime) -> Any:
-    """Letters, dated by their settling."""
+    """Letters, dated by when they left review."""
     return _letters(Letter.objects.all(), dated_by="settled_at", line=_CAUSE)
 
 
 @measure("Backlog", Kind.LEVEL, "Open letters, by cause.", line="cause")
 def backlog(now: datetime) -> Any:
     """The letters that were open at `now`."""
-    still_open = Q(settled_at=None) | Q(settled_at__gt=now)
-    letters = Letter.objects.filter(still_open, arrived_at__lte=now)
-    return _letters(letters, dated_by="arrived_at", line=_CAUSE)
+    return open_between(now, now)
 
 
-@measure("Time to settle a letter", Kind.DURATION, "From a letter's arrival until it was settled.")
+@measure("Time in review", Kind.DURATION, "From a letter's arrival until it left review.")
 def settle_time(now: datetime) -> Any:
-    """Settled letters, valued by how long they were open."""
+    """Letters that have left review, valued by how long they were open."""
     return _letters(
         Letter.objects.all(),
         dated_by="settled_at",
@@ -204,9 +217,21 @@ def settle_time(now: datetime) -> Any:
     )
 
 
-def waiting_runs() -> Any:
-    """Runs that have something to do, and that no worker holds."""
-    return Run.objects.filter(due_at__isnull=False, lease=None, waiting_since__isnull=False)
+def open_between(since: datetime, until: datetime) -> Any:
+    """The letters that were open at any moment of that time."""
+    still_open = Q(settled_at=None) | Q(settled_at__gt=since)
+    letters = Letter.objects.filter(still_open, arrived_at__lte=until)
+    return _letters(letters, dated_by="arrived_at", line=_CAUSE)
+
+
+def with_few_lines(rows: Any, most: int) -> Any:
+    """A measure's rows, in which all but the `most` largest lines have become one."""
+    largest_first = rows.values("its_line").annotate(size=Count("pk")).order_by("-size", "its_line")
+    lines = [row["its_line"] for row in largest_first[: most + 1]]
+    if len(lines) <= most:
+        return rows
+    own = When(its_line__in=lines[:most], then="its_line")
+    return rows.annotate(its_line=Case(own, default=Value(OTHER_LINES), output_field=TextField()))
 
 
 _CAUSE = Cast("cause", TextField())
@@ -230,14 +255,15 @@ def _rows(
     )
 
 
-def _waiting(**parts: Any) -> Any:
-    to_do = Step.objects.filter(run=OuterRef("pk"), superseded=False).exclude(
-        status=StepStatus.ACCEPTED
+def _waiting(now: datetime, line: Any = None) -> Any:
+    return _rows(
+        queue.waiting(),
+        to_run="",
+        dated_by="waiting_since",
+        provider=F("its_provider"),
+        line=line,
+        value=_seconds(Value(now) - F("waiting_since")),
     )
-    provider = Coalesce(
-        NullIf("lane", Value("")), Subquery(to_do.values("provider")[:1]), Value("")
-    )
-    return _rows(waiting_runs(), to_run="", dated_by="waiting_since", provider=provider, **parts)
 
 
 def _calls(calls: Any, **parts: Any) -> Any:

@@ -10,8 +10,8 @@ from prometheus_client.core import GaugeMetricFamily as Gauge
 from prometheus_client.core import Metric, SummaryMetricFamily
 from prometheus_client.registry import Collector
 
-from dashboard.measures.definitions import MEASURES, Kind, Measure
-from dashboard.measures.rollups import QUARTER_DAY
+from dashboard.measures.definitions import MEASURES, Kind, Measure, with_few_lines
+from dashboard.measures.rollups import MOST_LINES, QUARTER_DAY
 from dashboard.models import Rollup
 from evidence.heartbeats import presence
 
@@ -36,7 +36,10 @@ def _gauge(measure: Measure) -> Metric:
     family = Gauge(_name(measure), measure.about, labels=list(_labels(measure)))
     columns = [f"its_{column}" for column in _labels(measure).values()]
     figure = Max("its_value") if measure.kind == Kind.OLDEST else Count("pk")
-    for *labels, value in measure.rows(timezone.now()).values_list(*columns).annotate(figure):
+    rows = measure.rows(timezone.now())
+    if measure.has_endless_lines:
+        rows = with_few_lines(rows, MOST_LINES)
+    for *labels, value in rows.values_list(*columns).annotate(figure):
         family.add_metric(labels, value)
     return family
 

@@ -3,15 +3,16 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
+from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
 from django.db import transaction
-from django.db.models import Count, Max, Q, Sum, Value
-from django.db.models.functions import TruncMinute
+from django.db.models import Count, Max, Q, Sum, Value, Window
+from django.db.models.functions import RowNumber, TruncMinute
 from django.utils import timezone
 
 from dashboard.durations import HOUR, MINUTE
-from dashboard.measures.definitions import MEASURES, Measure
+from dashboard.measures.definitions import MEASURES, OTHER_LINES, Measure, with_few_lines
 from dashboard.models import Rollup, Watermark
 
 QUARTER_DAY = 6 * HOUR
@@ -20,7 +21,13 @@ KEPT = {MINUTE: timedelta(days=3), HOUR: timedelta(days=400)}
 LAG = timedelta(seconds=10)  # for a row to be committed, and for clocks that differ
 LONGEST_STRETCH = timedelta(hours=6)  # in one transaction
 SAMPLES = "samples"  # a measure of its own, which tells an empty queue from no data
+# A minute, an hour or a quarter day of one measure has so many lines, and one for all others.
+# The second half of them is kept for lines that bring at least LARGE rows at once.
+MOST_LINES = 50
+LARGE = 5
+WAITS_KEPT = 20  # in each cell
 EPOCH = datetime(2000, 1, 1, tzinfo=UTC)
+_CELL = ("its_workflow", "its_provider", "its_line")
 
 
 class Place(NamedTuple):
@@ -46,6 +53,32 @@ class Place(NamedTuple):
         )
 
 
+class _Lines:
+    """Gives out the lines of each stretch. One that is given stays, so that counters never fall."""
+
+    def __init__(self, places: Iterable[Place]) -> None:
+        self._given: dict[tuple[int, str, datetime], set[str]] = defaultdict(set)
+        for place in places:
+            if place.line != OTHER_LINES:
+                self._of(place).add(place.line)
+
+    def place_for(self, cell: Rollup, grain: int) -> Place:
+        """The cell's own place if there is room for its line, and else that of the others."""
+        place = Place.of(cell, grain)
+        measure = MEASURES.get(cell.measure)
+        if not (measure and measure.has_endless_lines) or cell.line == OTHER_LINES:
+            return place
+        given = self._of(place)
+        room = MOST_LINES if cell.count >= LARGE else MOST_LINES // 2
+        if cell.line not in given and len(given) >= room:
+            return place._replace(line=OTHER_LINES)
+        given.add(cell.line)
+        return place
+
+    def _of(self, place: Place) -> set[str]:
+        return self._given[place.grain, place.measure, place.start]
+
+
 def floor(moment: datetime, seconds: int) -> datetime:
     """The start of the stretch of so many seconds that the moment is in."""
     return moment - (moment - EPOCH) % timedelta(seconds=seconds)
@@ -60,7 +93,7 @@ def roll_up() -> None:
     while not caught_up:
         with transaction.atomic():
             watermark = Watermark.objects.select_for_update(skip_locked=True).first()
-            if watermark is None:  # another worker is at it
+            if watermark is None:  # another scheduler is at it
                 return
             if watermark.until >= goal:
                 return
@@ -81,22 +114,23 @@ def rolled_up_until() -> datetime | None:
 
 def add(cells: Iterable[Rollup]) -> None:
     """Add figures to the stored cell of each grain. Only one process may do so at a time."""
-    parts: dict[Place, list[Rollup]] = defaultdict(list)
-    for cell in cells:
-        for grain in GRAINS:
-            parts[Place.of(cell, grain)].append(cell)
-    if not parts:
+    largest_first = sorted(cells, key=attrgetter("count"), reverse=True)
+    if not largest_first:
         return
-    for stored in _stored_around(list(parts)):
-        place = Place.of(stored, stored.grain)
-        if place in parts:
-            parts[place].append(stored)
+    stored = {Place.of(cell, cell.grain): cell for cell in _stored_around(largest_first)}
+    lines = _Lines(stored)
+    parts: dict[Place, list[Rollup]] = defaultdict(list)
+    for cell in largest_first:
+        for grain in GRAINS:
+            parts[lines.place_for(cell, grain)].append(cell)
+    for place in parts.keys() & stored.keys():
+        parts[place].append(stored[place])
     Rollup.objects.bulk_create(
         [_sum(place, parts[place]) for place in parts],
         batch_size=2000,
         update_conflicts=True,
         unique_fields=Place._fields,
-        update_fields=["count", "total", "peak", "sample_data"],
+        update_fields=["count", "total", "peak", "waits", "sample_data"],
     )
 
 
@@ -105,6 +139,14 @@ def thin_out() -> None:
     for grain, age in KEPT.items():
         old = Rollup.objects.filter(grain=grain, start__lt=timezone.now() - age)
         old.filter(measure__in=[SAMPLES, *MEASURES]).delete()
+
+
+def longest_waits(waits: list[dict[str, Any]], most: int) -> list[dict[str, Any]]:
+    """Each run's longest wait, the longest first."""
+    by_run: dict[str, dict[str, Any]] = {}
+    for wait in sorted(waits, key=itemgetter("seconds"), reverse=True):
+        by_run.setdefault(wait["run"], wait)
+    return list(by_run.values())[:most]
 
 
 def _happenings(now: datetime, *, since: datetime, until: datetime) -> Iterator[Rollup]:
@@ -124,8 +166,11 @@ def _sample(now: datetime) -> Iterator[Rollup]:
 
 
 def _cells(measure: Measure, rows: Any, *, start: Any) -> Iterator[Rollup]:
+    if measure.has_endless_lines:
+        rows = with_few_lines(rows, MOST_LINES)
+    waits = _waits(rows) if measure.keeps_waits else {}
     dated = rows.annotate(its_start=start)
-    groups = dated.values("its_start", "its_workflow", "its_provider", "its_line").annotate(
+    groups = dated.values("its_start", *_CELL).annotate(
         its_count=Count("pk"), its_total=Sum("its_value"), its_peak=Max("its_value")
     )
     for group in groups:
@@ -138,23 +183,42 @@ def _cells(measure: Measure, rows: Any, *, start: Any) -> Iterator[Rollup]:
             count=group["its_count"],
             total=group["its_total"],
             peak=group["its_peak"],
+            waits=waits.get(itemgetter(*_CELL)(group)),
         )
 
 
-def _stored_around(places: list[Place]) -> Iterable[Rollup]:
-    """The stored cells at these places, among others, by one short query."""
+def _waits(runs: Any) -> dict[tuple[str, ...], list[dict[str, Any]]]:
+    """The runs that have waited longest, by their workflow, provider and line."""
+    ranked = runs.annotate(rank=Window(RowNumber(), partition_by=_CELL, order_by="its_time"))
+    waits = defaultdict(list)
+    for run in ranked.filter(rank__lte=WAITS_KEPT).values(
+        *_CELL, "its_run", "its_time", "its_value"
+    ):
+        wait = {
+            "run": run["its_run"],
+            "since": run["its_time"].isoformat(),
+            "seconds": run["its_value"],
+        }
+        waits[itemgetter(*_CELL)(run)].append(wait)
+    return waits
+
+
+def _stored_around(cells: list[Rollup]) -> Iterable[Rollup]:
+    """The stored cells that these may be added to, among others, by one short query."""
+    earliest = min(cell.start for cell in cells)
     recent = Q()
     for grain in GRAINS:
-        earliest = min(place.start for place in places if place.grain == grain)
-        recent |= Q(grain=grain, start__gte=earliest)
-    return Rollup.objects.filter(recent, measure__in={place.measure for place in places})
+        recent |= Q(grain=grain, start__gte=floor(earliest, grain))
+    return Rollup.objects.filter(recent, measure__in={cell.measure for cell in cells})
 
 
 def _sum(place: Place, parts: list[Rollup]) -> Rollup:
+    waits = [wait for part in parts for wait in part.waits or []]
     return Rollup(
         **place._asdict(),
         count=sum(part.count for part in parts),
         total=sum(part.total for part in parts),
         peak=max(part.peak for part in parts),
+        waits=longest_waits(waits, WAITS_KEPT) or None,
         sample_data=any(part.sample_data for part in parts),
     )

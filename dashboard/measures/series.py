@@ -12,7 +12,7 @@ from django.db.models import DateTimeField, F, Func, Max, QuerySet, Sum, Value
 from django.utils import timezone
 
 from dashboard.durations import DAY, HOUR, MINUTE
-from dashboard.measures.definitions import AGES, OLDER, Kind, Measure
+from dashboard.measures.definitions import AGES, OLDER, OTHER_LINES, Kind, Measure
 from dashboard.measures.rollups import GRAINS, KEPT, QUARTER_DAY, SAMPLES, floor
 from dashboard.models import Rollup
 from deadletters.models import Cause
@@ -48,14 +48,16 @@ class Span:
         return cls(until - timedelta(seconds=length), until, step, **filters)
 
     @classmethod
-    def between(cls, since: datetime, until: datetime, *, points: int, **filters: str) -> Self:
-        """In at most so many points, at the finest grain that is still kept."""
+    def between(
+        cls, since: datetime, until: datetime, *, points: int, step: int = 0, **filters: str
+    ) -> Self:
+        """In at most so many points, of at least `step` seconds, at the finest grain still kept."""
         age = timezone.now() - since
         grain = next(grain for grain in GRAINS if age < KEPT.get(grain, timedelta.max))
         since = floor(since, grain)
         until = floor(until, grain)
         grains = max((until - since) // timedelta(seconds=grain), 1)
-        step = grain * math.ceil(grains / points)
+        step = grain * math.ceil(max(grains / points, step / grain))
         return cls(since, since + timedelta(seconds=grain * grains), step, **filters)
 
     @cached_property
@@ -148,6 +150,7 @@ class Line:
     name: str
     key: str  # as the rollups have it; empty for a line that is not one of theirs
     values: list[float | None]
+    without: list[str] = field(default_factory=list)  # for "Others": the lines that it leaves out
 
 
 @dataclass(frozen=True)
@@ -166,13 +169,17 @@ def series(measure: Measure, span: Span) -> Series:
     names = _line_names(measure, cells)
     sums: dict[tuple[str, datetime], Sums] = defaultdict(Sums)
     for cell in cells:
-        key = cell["line"] if cell["line"] in names else ""
+        key = cell["line"] if cell["line"] in names else OTHER_LINES
         sums[key, cell["point"]].add(cell)
 
     lines = []
     for key, name in names.items():
         values = [sums[key, time].value(measure.kind, span.samples_at(time)) for time in span.times]
-        lines.append(Line(name=name, key=key, values=values))
+        if key == OTHER_LINES:
+            drawn = [line.key for line in lines]
+            lines.append(Line(name=name, key="", values=values, without=drawn))
+        else:
+            lines.append(Line(name=name, key=key, values=values))
         if measure.kind == Kind.DURATION:
             longest = [sums[key, time].longest() for time in span.times]
             lines.append(Line(name="Longest", key="", values=longest))
@@ -211,12 +218,22 @@ def _line_names(measure: Measure, cells: list[Any]) -> dict[str, str]:
     for cell in cells:
         sizes[cell["line"]] += cell["sum"]
     room = MOST_LINES if len(sizes) <= MOST_LINES else MOST_LINES - 1
-    names = {key: key for key, _ in sizes.most_common(room)}
+    largest = [key for key, _ in sizes.most_common() if key != OTHER_LINES][:room]
     if measure.line == "cause":
-        for cause in Cause.objects.filter(pk__in=names):
-            names[str(cause.pk)] = f"{cause.place}: {cause.error_code or cause.reason}"
+        names = _cause_names(largest)
     else:
-        names = dict(sorted(names.items()))  # so that a provider keeps its colour
+        names = {key: key for key in sorted(largest)}  # so that a provider keeps its colour
     if len(sizes) > len(names):
-        names[""] = OTHERS
+        names[OTHER_LINES] = OTHERS
     return names or {"": "All"}
+
+
+def _cause_names(keys: list[str]) -> dict[str, str]:
+    """Causes that would read the same are told apart by their numbers."""
+    names = {key: f"cause {key}" for key in keys}
+    causes = Cause.objects.filter(pk__in=keys)
+    words = {str(c.pk): f"{c.place}: {c.error_code or c.reason}" for c in causes}
+    uses = Counter(words.values())
+    for key, name in words.items():
+        names[key] = name if uses[name] == 1 else f"{name} ({key})"
+    return names

@@ -10,11 +10,13 @@ from evidence.fields import ExactJSONField
 class Alert(models.Model):
     """One incident, from its start until it is over."""
 
-    key = models.CharField(max_length=200)  # made by notices.incidents.alert_key
+    key = models.CharField(max_length=200)  # made by notices.incidents.base.Kind.key
     title = models.TextField()
     text = models.TextField()
     path = models.TextField()
     opened_at = models.DateTimeField(default=timezone.now)
+    quiet_since = models.DateTimeField(null=True)  # it only awaits evidence of its end
+    began_again_at = models.DateTimeField(null=True)  # after such a spell
     closed_at = models.DateTimeField(null=True)
     told = models.PositiveIntegerField(default=0)  # how many messages it has made
     told_at = models.DateTimeField(null=True)
@@ -36,6 +38,7 @@ class Schedule(models.Model):
     provider = models.CharField(max_length=128, blank=True)
     recipients = models.TextField(blank=True)  # addresses, between commas
     reported_until = models.DateTimeField(default=timezone.now)
+    retimed_at = models.DateTimeField(null=True)  # no period ends before its cron or zone was set
 
     class Meta:
         ordering = ["name"]
@@ -103,6 +106,8 @@ class Delivery(models.Model):
     tried_at = models.DateTimeField(null=True)
     sent_at = models.DateTimeField(null=True)
     error = models.TextField(blank=True)
+    refused = ExactJSONField(null=True)  # the mail server's reply, by each address that it refused
+    dismissed = models.BooleanField(default=False)  # a person has seen that the latest try failed
 
     class Meta:
         ordering = ["pk"]
@@ -113,3 +118,8 @@ class Delivery(models.Model):
         constraints = [
             CheckConstraint(condition=Q(sent_at=None) | Q(due_at=None), name="delivery_sent_once")
         ]
+
+    @property
+    def is_failing(self) -> bool:
+        """Whether its latest try reached nobody, and that is still news."""
+        return bool(self.error) and not self.sent_at and not self.dismissed

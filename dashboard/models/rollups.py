@@ -3,6 +3,8 @@
 from django.db import models
 from django.db.models import UniqueConstraint
 
+from evidence.fields import ExactJSONField
+
 
 class Rollup(models.Model):
     """A stretch of one measure. Charts read these, so their cost does not grow with history."""
@@ -16,6 +18,7 @@ class Rollup(models.Model):
     count = models.BigIntegerField(default=0)  # how many things were measured
     total = models.FloatField(default=0)  # the sum of their values
     peak = models.FloatField(default=0)  # the largest
+    waits = ExactJSONField(null=True)  # of the queue: the runs that had waited longest
     sample_data = models.BooleanField(default=False)  # made up, and labelled so in charts
 
     class Meta:

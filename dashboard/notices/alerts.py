@@ -4,19 +4,23 @@ from datetime import datetime, timedelta
 
 from django.conf import settings
 from django.db import connection, transaction
+from django.db.models import Count
 from django.utils import timezone
 
 from dashboard.models import Alert, Delivery
 from dashboard.notices import outbox
 from dashboard.notices.incidents import Incident, current_incidents
 from deadletters import audit
-from deadletters.models import Cause
 from evidence.access import Actor
 from evidence.config import config
 from evidence.errors import Conflict
 
 # The least time before each update; the last one holds from then on.
 PAUSES = [timedelta(minutes=minutes) for minutes in (5, 15, 60, 240)]
+LAPSES_AFTER = timedelta(hours=1)
+# An incident that has begun so often in an hour must last a while before it is told of again.
+FLAPS = 3
+FLAPPING_PATIENCE = timedelta(minutes=5)
 _WATCH_LOCK = 0x4E495841  # "NIXA"
 
 
@@ -33,7 +37,7 @@ def watch() -> None:
         alert = open_alerts.pop(incident.key, None) or Alert(key=incident.key)
         _follow(alert, incident)
     for alert in open_alerts.values():  # those whose incident is over
-        _close(alert)
+        _close(alert, "This is over.")
 
 
 @transaction.atomic
@@ -54,39 +58,66 @@ def send_test(*, actor: Actor) -> None:
 def _follow(alert: Alert, incident: Incident) -> None:
     """Store the incident's latest state, and tell of it if that is due."""
     now = timezone.now()
-    due = _message_is_due(alert, incident, now)
-    if not due and alert.text == incident.text:
-        return
+    stored = vars(alert).copy()
     alert.title = incident.title
     alert.text = incident.text
     alert.path = incident.path
-    if due:
+    _note_quiet(alert, incident, now)
+    if incident.lapses and alert.quiet_since and now - alert.quiet_since >= LAPSES_AFTER:
+        _close(alert, f"Nothing has happened for an hour. {incident.text}")
+        return
+    kind = _message_due(alert, incident, now)
+    if kind:
         alert.told += 1
         alert.told_at = now
         alert.told_of = incident.newest
-    alert.save()
-    Cause.objects.filter(pk__in=incident.causes, alerted=False).update(alerted=True)
-    if due:
-        kind = Delivery.Kind.ALERT if alert.told == 1 else Delivery.Kind.UPDATE
+    if vars(alert) != stored:
+        alert.save()
+    if kind:
         _tell(kind, title=alert.title, text=alert.text, path=alert.path, alert=alert)
 
 
-def _message_is_due(alert: Alert, incident: Incident, now: datetime) -> bool:
-    if alert.told_at is None:
-        return (now - alert.opened_at).total_seconds() >= incident.patience
+def _note_quiet(alert: Alert, incident: Incident, now: datetime) -> None:
+    """Trouble that follows a quiet spell is a new beginning, and is told of as one."""
+    if incident.quiet:
+        alert.quiet_since = alert.quiet_since or now
+    elif alert.quiet_since:
+        alert.quiet_since = None
+        alert.began_again_at = now
+
+
+def _message_due(alert: Alert, incident: Incident, now: datetime) -> Delivery.Kind | None:
+    began_at = alert.began_again_at or alert.opened_at
+    if alert.told_at is None or (alert.told_at < began_at and not incident.quiet):
+        if now - began_at >= _patience(incident, now):
+            return Delivery.Kind.ALERT
+        return None
     has_news = incident.newest > alert.told_of
     pause = PAUSES[min(alert.told, len(PAUSES)) - 1]
-    return has_news and now - alert.told_at >= pause
+    if has_news and now - alert.told_at >= pause:
+        return Delivery.Kind.UPDATE
+    return None
 
 
-def _close(alert: Alert) -> None:
-    """Say that it is over. An alert that nobody was told of leaves no trace."""
+def _patience(incident: Incident, now: datetime) -> timedelta:
+    patience = timedelta(seconds=incident.patience)
+    beginnings = Delivery.objects.filter(
+        kind=Delivery.Kind.ALERT, alert__key=incident.key, created_at__gt=now - timedelta(hours=1)
+    )
+    by_channel = beginnings.values("channel").annotate(count=Count("pk"))
+    if by_channel.filter(count__gte=FLAPS).exists():
+        return max(patience, FLAPPING_PATIENCE)
+    return patience
+
+
+def _close(alert: Alert, last_words: str) -> None:
+    """An alert that nobody was told of leaves no trace."""
     if not alert.told:
         alert.delete()
         return
     alert.closed_at = timezone.now()
     alert.save()
-    _tell(Delivery.Kind.OVER, title=alert.title, text="This is over.", path=alert.path, alert=alert)
+    _tell(Delivery.Kind.OVER, title=alert.title, text=last_words, path=alert.path, alert=alert)
 
 
 def _tell(

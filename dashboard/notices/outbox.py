@@ -43,18 +43,6 @@ def channels() -> list[str]:
     return list(alerts.apprise_env)
 
 
-def latest(channel: str) -> Delivery | None:
-    """The channel's latest try that has ended."""
-    tried = Delivery.objects.filter(channel=channel).exclude(tried_at=None)
-    return tried.order_by("tried_at").last()
-
-
-def failing() -> list[Delivery]:
-    """The latest try of each channel, where it failed. Mail always counts, for reports."""
-    last = (latest(channel) for channel in dict.fromkeys([MAIL, *channels()]))
-    return [delivery for delivery in last if delivery and delivery.error]
-
-
 def check() -> None:
     """Raise a ConfigError for a channel whose URL Apprise cannot use."""
     for variable in config().alerts.apprise_env:
@@ -77,12 +65,21 @@ def send(delivery: Delivery) -> None:
     now = timezone.now()
     delivery.tried_at = now
     delivery.error = safe_text(receipt.message, 500)
+    delivery.refused = _refused(receipt) or None
+    delivery.dismissed = False
     delivery.due_at = None
     if receipt.outcome == Outcome.ACCEPTED:
         delivery.sent_at = now
     elif _may_try_again(delivery, receipt):
         delivery.due_at = now + timedelta(seconds=min(2**delivery.tries, LONGEST_PAUSE))
-    delivery.save(update_fields=["tried_at", "sent_at", "due_at", "error"])
+    delivery.save(update_fields=["tried_at", "sent_at", "due_at", "error", "refused", "dismissed"])
+
+
+def _refused(receipt: Receipt) -> dict[str, str]:
+    replies = receipt.detail.get("recipients", {})
+    return {
+        address: safe_text(reply, 200) for address, reply in replies.items() if reply != "accepted"
+    }
 
 
 def _begin_try(delivery: Delivery) -> bool:
@@ -107,8 +104,11 @@ def _transmit(delivery: Delivery) -> Receipt:
 
 
 def _may_try_again(delivery: Delivery, receipt: Receipt) -> bool:
-    if delivery.kind == Delivery.Kind.REPORT and receipt.outcome == Outcome.UNKNOWN:
-        return False  # it may have arrived
+    if delivery.kind == Delivery.Kind.REPORT:
+        if receipt.outcome == Outcome.UNKNOWN:  # it may have arrived
+            return False
+        if receipt.outcome == Outcome.REJECTED and delivery.refused:  # every address, for good
+            return False
     return timezone.now() - delivery.created_at < GIVE_UP_AFTER
 
 
@@ -130,9 +130,12 @@ def _by_mail(delivery: Delivery) -> Receipt:
     text = delivery.text
     html = None
     tables = None
+    recipients = delivery.recipients
     if delivery.report:
         text, html, tables = reports.as_mail(delivery.report)
-    mail = Mail(to=delivery.recipients, subject=_subject(delivery), body=mask_text(text), html=html)
+    elif config().alerts.mail_to:  # which may have been corrected since an earlier try
+        recipients = config().alerts.mail_to
+    mail = Mail(to=recipients, subject=_subject(delivery), body=mask_text(text), html=html)
     key = f"nixie-{digest([delivery.pk, delivery.created_at.timestamp()])[:24]}"
     call = Call(
         key=key,

@@ -2,34 +2,36 @@
 
 A report's facts hold codes. `dashboard.notices.wording` has the words for them."""
 
+from collections import Counter
+from copy import copy
 from datetime import datetime, timedelta
+from operator import itemgetter
 from typing import Any
 from zoneinfo import ZoneInfo
 
 from django.conf import settings
-from django.db.models import Count, Q, QuerySet
+from django.db.models import Avg, Count, F, Q, QuerySet, Subquery, Value
+from django.db.models.functions import Coalesce
 from django.template.loader import render_to_string
 from django.utils import timezone
 
-from dashboard.measures.definitions import MEASURES
+from dashboard.measures import settling
+from dashboard.measures.definitions import MEASURES, Kind, letters_in, letters_out, settle_time
 from dashboard.measures.series import Span, overall
 from dashboard.models import Report, Schedule
 from deadletters import audit, exports
-from deadletters.models import OPEN, AuditEntry, Cause, Letter
+from deadletters.models import OPEN, Cause, Letter, LetterStatus
 from evidence.masking import mask
 
 LISTED = 10
 MOST_CSV_ROWS = 20_000
-MOST_ACTS = 50
-# The actions of the audit log that count as settling.
-ACTIONS = [
-    "letter.replay",
-    "letter.resolve",
-    "letter.evidence",
-    "letter.compensate",
-    "letter.discard",
-    "letter.restore",
-]
+# By a settled letter's status, the actions of the audit log that can have led to it.
+SETTLED_BY = {
+    LetterStatus.REPLAYED: ["letter.replay"],
+    LetterStatus.RESOLVED: ["letter.resolve", "letter.evidence"],
+    LetterStatus.COMPENSATED: ["letter.compensate"],
+    LetterStatus.DISCARDED: ["letter.discard"],
+}
 
 
 def make(schedule: Schedule, *, since: datetime, until: datetime) -> Report:
@@ -91,49 +93,86 @@ def _facts(report: Report) -> dict[str, Any]:
     letters = _letters(report)
     came_in = letters.filter(_during(report, "arrived_at"))
     of_new_causes = came_in.filter(_during(report, "cause__created_at"))
-    settled = letters.filter(_during(report, "settled_at"))
-    settled_as = dict(settled.values_list("status").annotate(Count("pk")))
+    left_review = letters.filter(_during(report, "settled_at"))
+    acts = _acts(_settled(report))
+    settled_as: Counter[str] = Counter()
+    for act in acts:
+        settled_as[act["did"]] += act["count"]
     still_open = letters.filter(status__in=OPEN)
     in_doubt = still_open.filter(doubt=True)
     entries, head = audit.head()
-    return {
+    facts = {
         "came_in": came_in.count(),
-        "settled": sum(settled_as.values()),
-        "settled_as": settled_as,
+        "settled": settled_as.total(),
+        "settled_as": dict(settled_as),
+        "failed_again": left_review.filter(settling.FAILED_AGAIN).count(),
+        "under_way": left_review.filter(settling.UNDER_WAY).count(),
         "open": still_open.count(),
         "in_doubt": in_doubt.count(),
-        "acts": _acts(report),
+        "acts": acts,
         "causes": {"top": _causes(came_in), "new": _causes(of_new_causes)},
         "letters": {"in_doubt": _oldest(in_doubt), "oldest": _oldest(still_open)},
-        "measures": _measures(report),
         "audit": {"entries": entries, "head": head},
     }
+    return facts | {"measures": _letter_measures(report, facts) + _other_measures(report)}
 
 
-def _acts(report: Report) -> list[dict[str, Any]]:
-    """Who did what how often, the most frequent first."""
-    run_ids = _letters(report).values("run__run_id")
-    entries = AuditEntry.objects.filter(
-        _during(report, "at"), action__in=ACTIONS, run_id__in=run_ids
-    )
-    counts = entries.values_list("actor", "action").annotate(size=Count("pk")).order_by("-size")
+def _acts(settled: QuerySet[Letter]) -> list[dict[str, Any]]:
+    """Who settled how many of these letters in which way, the most frequent first."""
+    acts = []
+    for status, actions in SETTLED_BY.items():
+        entries = settling.entries_about_it().filter(action__in=actions).order_by("-pk")
+        # A letter that was settled before it was imported has no such entry.
+        who = Coalesce(Subquery(entries.values("actor")[:1]), Value("(elsewhere)"))
+        counts = settled.filter(status=status).values_list(who).annotate(Count("pk"))
+        acts += [{"who": actor, "did": status.value, "count": size} for actor, size in counts]
+    return sorted(acts, key=itemgetter("count"), reverse=True)
+
+
+def _letter_measures(report: Report, facts: dict[str, Any]) -> list[dict[str, Any]]:
+    """Counted from the letters, as the totals are: rollups round a period's ends, and cannot know
+    how a replay will end."""
+    earlier = copy(report)
+    earlier.since = report.since - (report.until - report.since)
+    earlier.until = report.since
+    came_in = _letters(earlier).filter(_during(earlier, "arrived_at"))
     return [
-        {"who": actor, "did": action, "count": size} for actor, action, size in counts[:MOST_ACTS]
+        _measure_row("Letters in", facts["came_in"], came_in.count()),
+        _measure_row("Letters settled", facts["settled"], _settled(earlier).count()),
+        _measure_row("Time to settle a letter", _mean_time(report), _mean_time(earlier), " s"),
     ]
 
 
-def _measures(report: Report) -> list[dict[str, Any]]:
+def _other_measures(report: Report) -> list[dict[str, Any]]:
     this_period = span_of(report, points=1)
     period_before = span_of(report, points=1, periods_back=1)
-    return [
-        {
-            "title": measure.title,
-            "unit": measure.unit,
-            "now": overall(measure, this_period),
-            "before": overall(measure, period_before),
-        }
-        for measure in MEASURES.values()
-    ]
+    rows = []
+    for measure in MEASURES.values():
+        if measure in (letters_in, letters_out, settle_time):
+            continue
+        title = measure.title
+        if measure.kind == Kind.LEVEL:
+            title += ", mean"
+        now = overall(measure, this_period)
+        rows.append(_measure_row(title, now, overall(measure, period_before), measure.unit))
+    return rows
+
+
+def _measure_row(
+    title: str, now: float | None, before: float | None, unit: str = ""
+) -> dict[str, Any]:
+    return {"title": title, "unit": unit, "now": now, "before": before}
+
+
+def _settled(report: Report) -> QuerySet[Letter]:
+    return _letters(report).filter(_during(report, "settled_at"), settling.SETTLED)
+
+
+def _mean_time(report: Report) -> float | None:
+    mean = _settled(report).aggregate(mean=Avg(F("settled_at") - F("arrived_at")))["mean"]
+    if mean is None:
+        return None
+    return mean.total_seconds()
 
 
 def _letters(report: Report) -> QuerySet[Letter]:

@@ -3,6 +3,7 @@
 A report and the end of its period are stored in one transaction, so each period is reported once,
 whatever happens to schedulers and clocks."""
 
+import re
 from collections import deque
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -25,6 +26,8 @@ from evidence.tools.mail import MAX_RECIPIENTS, Mailbox
 
 SETTINGS = ["name", "cron", "zone", "workflow", "provider", "recipients"]
 MOST_MISSED = 7  # periods caught up one by one; earlier ones join the first of them
+# Up to the next comma, semicolon or line break that is not inside a quoted name.
+_ENTRY = re.compile(r"""(?:"(?:[^"\\]|\\.)*"|[^,;\r\n])+""")
 
 
 @transaction.atomic
@@ -41,12 +44,19 @@ def save(schedule: Schedule, *, actor: Actor) -> None:
     schedule.recipients = ", ".join(recipients(schedule))
     if schedule.pk:
         action = "schedule.change"
+        _note_new_times(schedule)
         schedule.save(update_fields=SETTINGS)  # `reported_until` is the scheduler's to move
     else:
         action = "schedule.add"
         schedule.save()
     settings = {name: getattr(schedule, name) for name in SETTINGS}
     audit.record(actor, action, target=schedule.audit_target, **settings)
+
+
+def _note_new_times(schedule: Schedule) -> None:
+    """A new cron line or zone holds from now on. Its first report begins where the last ended."""
+    stored = Schedule.objects.filter(pk=schedule.pk)
+    stored.exclude(cron=schedule.cron, zone=schedule.zone).update(retimed_at=timezone.now())
 
 
 @transaction.atomic
@@ -59,7 +69,12 @@ def remove(schedule: Schedule, *, actor: Actor) -> None:
 
 def recipients(schedule: Schedule) -> list[str]:
     """The schedule's addresses. Raises Invalid, naming the first bad one."""
-    given = schedule.recipients.replace(",", " ").replace(";", " ").split()
+    given = []
+    for entry in _ENTRY.findall(schedule.recipients):
+        if "<" in entry:
+            given.append(entry.strip())
+        else:  # bare addresses may stand between spaces
+            given += entry.split()
     if len(given) > MAX_RECIPIENTS:
         raise Invalid("recipients", f"give at most {MAX_RECIPIENTS}")
     try:
@@ -107,7 +122,7 @@ def report_due() -> None:
 @transaction.atomic
 def _catch_up(pk: int, measured_until: datetime) -> None:
     schedule = Schedule.objects.select_for_update(skip_locked=True).filter(pk=pk).first()
-    if schedule is None:  # removed, or another worker is at it
+    if schedule is None:  # removed, or another scheduler is at it
         return
     due_ends = takewhile(lambda end: end <= measured_until, _ends(schedule))
     for end in deque(due_ends, maxlen=MOST_MISSED):
@@ -118,9 +133,12 @@ def _catch_up(pk: int, measured_until: datetime) -> None:
 
 def _ends(schedule: Schedule) -> Iterator[datetime]:
     """In UTC: two times of one zone compare by the wall clock, which repeats an hour."""
-    local = schedule.reported_until.astimezone(ZoneInfo(schedule.zone))
+    after = schedule.reported_until
+    if schedule.retimed_at:
+        after = max(after, schedule.retimed_at)
+    local = after.astimezone(ZoneInfo(schedule.zone))
     ends = (end.astimezone(UTC) for end in CronSim(schedule.cron, local))
-    return (end for end in ends if end > schedule.reported_until)
+    return (end for end in ends if end > after)
 
 
 def _issue(report: Report, schedule: Schedule) -> Report:

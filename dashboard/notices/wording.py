@@ -6,6 +6,7 @@ from deadletters.models import LetterStatus
 
 register = template.Library()
 
+# Reports that an earlier release kept count the audit log's actions.
 _ACTIONS = {
     "letter.replay": "replayed",
     "letter.resolve": "gave a verdict on",
@@ -24,8 +25,8 @@ _HEADINGS = {
 
 @register.filter
 def report_action(action: str) -> str:
-    """An action of the audit log, as it follows the name of who did it."""
-    return _ACTIONS[action]
+    """What someone did to letters, as it follows their name."""
+    return _ACTIONS.get(action) or report_status(action)
 
 
 @register.filter

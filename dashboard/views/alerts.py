@@ -6,9 +6,10 @@ from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST, require_safe
 
 from dashboard.models import Alert
-from dashboard.notices import alerts, outbox
+from dashboard.notices import alerts, channels, outbox
 from dashboard.views.acting import operator
 from dashboard.views.paging import page_of
+from evidence.heartbeats import presence
 
 
 @require_safe
@@ -18,7 +19,9 @@ def index(request: HttpRequest) -> HttpResponse:
     context = {
         "open": told.filter(closed_at=None).order_by("-pk"),
         "page": page_of(request, told.exclude(closed_at=None)),
-        "channels": {name: outbox.latest(name) for name in outbox.channels()},
+        "channels": channels.latest(),
+        "alerts_go_out": bool(outbox.channels()),
+        "schedulers": presence("scheduler"),
     }
     return render(request, "alerts/index.html", context)
 
@@ -28,4 +31,12 @@ def test(request: HttpRequest) -> HttpResponse:
     """Sends a test alert to every channel."""
     alerts.send_test(actor=operator(request))
     messages.success(request, "A test is on its way to each channel.")
+    return redirect("alerts")
+
+
+@require_POST
+def dismiss(request: HttpRequest, pk: int) -> HttpResponse:
+    """Takes a channel's failure off the overview."""
+    channels.dismiss(pk, actor=operator(request))
+    messages.success(request, "The failure is dismissed. It shows again if another try fails.")
     return redirect("alerts")

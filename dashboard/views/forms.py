@@ -104,12 +104,19 @@ class Switch(Act):
     do = forms.ChoiceField(choices=[("on", ""), ("off", ""), ("remove", "")])
 
 
+class Worker(forms.Form):
+    """Names a worker."""
+
+    name = forms.CharField(max_length=300)
+
+
 class Period(forms.Form):
     """The time and the filters of a chart, or of the rows behind it."""
 
     range = forms.ChoiceField(choices=[(name, name) for name in RANGES], required=False)
     since = forms.DateTimeField(required=False, validators=_PLAUSIBLE)
     until = forms.DateTimeField(required=False, validators=_PLAUSIBLE)
+    step = forms.IntegerField(required=False, min_value=1, max_value=10**8)  # seconds
     workflow = forms.CharField(required=False, max_length=128)
     provider = forms.CharField(required=False, max_length=128)
     line = forms.CharField(required=False, max_length=300)

@@ -1,12 +1,10 @@
 """The charts, each one's table and the rows behind it, and the same figures for Prometheus."""
 
-from datetime import timedelta
 from typing import Any
 
 from django.contrib.auth.decorators import login_not_required
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import render
-from django.utils import timezone
 from django.views.decorators.http import require_safe
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
@@ -14,11 +12,13 @@ from dashboard.access.bearer import TokenAuth
 from dashboard.measures.charts import charts
 from dashboard.measures.definitions import MEASURES, Measure
 from dashboard.measures.metrics import Measures
+from dashboard.measures.rollups import WAITS_KEPT
+from dashboard.measures.rows import Choice, is_remembered, remembered, stored
 from dashboard.measures.series import RANGES, Span, choices
 from dashboard.views import forms
 from dashboard.views.paging import page_of
-
-ROW_COLUMNS = ("pk", "its_time", "its_run", "its_workflow", "its_provider", "its_line", "its_value")
+from deadletters.filters import Page
+from evidence.values import storable_text
 
 
 @require_safe
@@ -41,27 +41,21 @@ def rows(request: HttpRequest, name: str) -> HttpResponse:
     """The rows behind a point of a chart."""
     measure = _measure(name)
     chosen = forms.read(forms.Period, request.GET)
-    now = timezone.now()
-    until = chosen["until"] or now
-    # Of the sampled measures, only the backlog's rows can be told for a moment in the past.
-    then = min(until, now) if measure.name == "backlog" else now
-
-    matching = measure.rows(then)
-    if not measure.sampled:
-        since = chosen["since"] or now - timedelta(days=1)
-        matching = matching.filter(its_time__gte=since, its_time__lt=until)
-    narrowed = {}
-    for field in ("workflow", "provider", "line"):
-        if chosen[field]:
-            narrowed[field] = chosen[field]
-            matching = matching.filter(**{f"its_{field}": chosen[field]})
-
+    without = [storable_text(line, 300) for line in request.GET.getlist("without")]
+    fields = ("since", "until", "workflow", "provider", "line")
+    choice = Choice(**{field: chosen[field] for field in fields}, without=without)
+    from_rollups = is_remembered(measure, choice)
+    if from_rollups:
+        page = Page(remembered(measure, choice), next_cursor=None)
+    else:
+        page = page_of(request, stored(measure, choice))
     context = {
         "measure": measure,
-        "chosen": chosen,
-        "narrowed": narrowed,
-        "then": then,
-        "page": page_of(request, matching.values_list(*ROW_COLUMNS, named=True)),
+        "choice": choice,
+        "left_out": ", ".join(without),
+        "page": page,
+        "from_rollups": from_rollups,
+        "waits_kept": WAITS_KEPT,
     }
     return render(request, "measures/rows.html", context)
 
@@ -94,7 +88,8 @@ def _span_and_controls(request: HttpRequest) -> tuple[Span, dict[str, Any]]:
     filters = {"workflow": chosen["workflow"], "provider": chosen["provider"]}
     range_name = chosen["range"]
     if chosen["since"] and chosen["until"] and not range_name:
-        span = Span.between(chosen["since"], chosen["until"], points=72, **filters)
+        step = chosen["step"] or 0
+        span = Span.between(chosen["since"], chosen["until"], points=72, step=step, **filters)
     else:
         range_name = range_name or "24h"
         span = Span.latest(range_name, **filters)

@@ -2,15 +2,18 @@
 
 from typing import Any
 
+from django.contrib import messages
 from django.db.models import Count, Min, Q, QuerySet
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import render
-from django.views.decorators.http import require_safe
+from django.shortcuts import redirect, render
+from django.views.decorators.http import require_POST, require_safe
 
+from dashboard.measures import queue, staffing
 from dashboard.measures.charts import charts
-from dashboard.measures.definitions import waiting_runs
 from dashboard.measures.series import RANGES, Span
-from dashboard.notices import outbox
+from dashboard.notices import channels, outbox
+from dashboard.views import forms
+from dashboard.views.acting import operator
 from deadletters import causes
 from deadletters.models import Batch, BatchStatus, Letter, LetterStatus
 from evidence.catalog import catalog
@@ -33,15 +36,24 @@ def show(request: HttpRequest) -> HttpResponse:
             oldest=Min("created_at"),
         ),
         "causes": causes.open_causes(limit=3),
-        "workers": presence("worker"),
+        "workers": staffing.current(),
         "schedulers": presence("scheduler"),
-        "queue": waiting_runs().aggregate(count=Count("pk"), oldest=Min("waiting_since")),
+        "queue": queue.waiting().aggregate(count=Count("pk"), oldest=Min("waiting_since")),
         "no_runs": not Run.objects.exists(),
         "range": range_name,
         "ranges": RANGES,
         "charts": charts(Span.latest(range_name), "queue_age", "retry_rate"),
     }
     return render(request, "overview.html", context | _notices(pending))
+
+
+@require_POST
+def forget_worker(request: HttpRequest) -> HttpResponse:
+    """Stops waiting for a silent worker."""
+    actor = operator(request)
+    staffing.forget(forms.read(forms.Worker, request.POST)["name"], actor=actor)
+    messages.success(request, "That worker is no longer expected.")
+    return redirect("overview")
 
 
 def _notices(pending: QuerySet[Letter]) -> dict[str, Any]:
@@ -64,5 +76,5 @@ def _notices(pending: QuerySet[Letter]) -> dict[str, Any]:
         "batches": Batch.objects.filter(status__in=standing_still).defer("options")[:10],
         "troubled": providers.filter(Q(paused=True) | Q(open_until__isnull=False)),
         "channels": outbox.channels(),
-        "failing": outbox.failing(),
+        "failing": channels.failing(),
     }

@@ -28,7 +28,8 @@ class ScheduleForm(forms.ModelForm):
         widgets = {"recipients": forms.Textarea(attrs={"rows": 2})}
         help_texts = {
             "cron": "Minute, hour, day, month, weekday: 0 8 * * 1-5 is 08:00 on weekdays.",
-            "recipients": "Addresses, between commas. With none, reports are only kept here.",
+            "recipients": "Addresses, with or without names, between commas. With none, reports "
+            "are only kept here.",
         }
 
 

@@ -29,7 +29,7 @@ class Minutes(fields.FloatField):
     def prepare_value(self, value: Any) -> Any:
         """As the form shows it."""
         if isinstance(value, timedelta):
-            return f"{value.total_seconds() / 60:g}"
+            return f"{value.total_seconds() / 60:.10g}"
         return value
 
     def clean(self, value: Any) -> Any:

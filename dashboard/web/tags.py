@@ -10,7 +10,7 @@ from django.utils import timezone
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import mark_safe
 
-from dashboard.durations import age, lasting
+from dashboard.durations import age, exactly, lasting
 from deadletters import wording
 from deadletters.plans import Line
 from evidence.masking import mask_text
@@ -65,6 +65,7 @@ def exact(moment: datetime | None) -> str:
 
 
 register.filter(age)
+register.filter(exactly)
 register.filter(lasting)
 
 

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from django.db import InterfaceError, OperationalError, connection
 
 from dashboard.measures import rollups
-from dashboard.models import Schedule
 from dashboard.notices import alerts, outbox, schedules
 from dashboard.worker import housekeeping
 from deadletters import retention
@@ -39,14 +38,14 @@ FOR_WORKERS = {
     "deadlines": PeriodicJob(lanes.release_expired, every=5, wanted=lanes.occupied),
     "sources": PeriodicJob(handback.sweep, every=10, wanted=lambda: handback.overdue().exists()),
     "rules": PeriodicJob(running.apply, every=5, wanted=Rule.objects.filter(enabled=True).exists),
-    "measures": PeriodicJob(rollups.roll_up, every=15),
-    "reports": PeriodicJob(schedules.report_due, every=15, wanted=Schedule.objects.exists),
     "retention": PeriodicJob(retention.sweep, every=60, wanted=retention.jobs),
     "leftovers": PeriodicJob(housekeeping.tidy, every=3600),
 }
 
-# The scheduler does these itself, since an alert may be about the workers or their broker.
+# The scheduler does these itself: they matter most while the workers or their broker are down.
 FOR_THE_SCHEDULER = {
+    "measures": PeriodicJob(rollups.roll_up, every=15),
+    "reports": PeriodicJob(schedules.report_due, every=15),
     "alerts": PeriodicJob(alerts.watch, every=10),
     "outbox": PeriodicJob(outbox.send_due, every=3),
 }

@@ -1,4 +1,4 @@
-"""The scheduler: it hands periodic jobs to the workers, and does the alerting itself."""
+"""The scheduler: it hands periodic jobs to the workers, and measures, alerts and reports itself."""
 
 import logging
 import threading

@@ -231,8 +231,11 @@ def _start(batch: Batch, checked: dict[int, Planned]) -> None:
         reason=batch.reason,
         approved_by=batch.approved_by,
     )
-    if batch.rule_id:
-        Letter.objects.filter(batch_items__in=checked).update(rule_replays=F("rule_replays") + 1)
+    letters = Letter.objects.filter(batch_items__in=checked)
+    if batch.trial:
+        letters.update(rule_trials=F("rule_trials") + 1)
+    elif batch.rule_id:
+        letters.update(rule_replays=F("rule_replays") + 1)
     state = ItemState.STARTED
     if batch.action == BatchAction.DISCARD:  # which has no outcome to wait for
         state = ItemState.SUCCEEDED

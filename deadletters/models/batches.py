@@ -64,6 +64,7 @@ class Batch(models.Model):
     owner = models.CharField(max_length=160)
     owner_user_id = models.BigIntegerField(null=True)
     rule_id = models.BigIntegerField(null=True)  # no foreign key: the cap outlives a rule
+    trial = models.BooleanField(default=False, db_default=False)  # a rule tests a provider with it
     approved_by = models.CharField(max_length=160, blank=True)
     created_at = models.DateTimeField(default=timezone.now)
     started_at = models.DateTimeField(null=True)

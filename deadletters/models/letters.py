@@ -59,7 +59,6 @@ class Cause(Claimable):
     error_code = models.CharField(max_length=128, blank=True)
     pattern = models.TextField(blank=True)  # the message without its ids, numbers and addresses
     test = models.BooleanField(default=False)  # test runs have causes of their own
-    alerted = models.BooleanField(default=False)  # it is no longer new
     created_at = models.DateTimeField(default=timezone.now)
 
     def __str__(self) -> str:
@@ -112,6 +111,7 @@ class Letter(Claimable):
     compensation_error = models.TextField(blank=True)
     payload_problem = models.TextField(blank=True)  # why its reporter could not give it whole
     rule_replays = models.PositiveSmallIntegerField(default=0)  # of this and earlier letters
+    rule_trials = models.PositiveIntegerField(default=0, db_default=0)  # likewise; not capped
 
     # The trace, kept up to date while the letter is open
     completed_steps = ExactJSONField(default=list)

@@ -131,6 +131,7 @@ def _letter(new: NewLetter, run: Run, failure: Failure, cause: Cause) -> Letter:
     )
     if new.previous:
         letter.rule_replays = new.previous.rule_replays
+        letter.rule_trials = new.previous.rule_trials
     letter.effects = len(letter.standing_among(letter.completed_steps))
     settled_at = _not_after_now(record.settled_at or letter.created_at)
     transitions.take_in(letter, record.status, settled_at=settled_at)

@@ -5,7 +5,8 @@ from typing import Any
 from django.db import transaction
 
 from deadletters import audit
-from deadletters.models import BatchAction, Condition, Rule
+from deadletters.batches import controls
+from deadletters.models import UNENDED, Batch, BatchAction, Condition, Rule
 from deadletters.rules.matching import MATCHES
 from evidence.access import Actor
 from evidence.errors import Conflict, Invalid, NotFound
@@ -13,7 +14,7 @@ from evidence.errors import Conflict, Invalid, NotFound
 SETTINGS = ["name", *MATCHES, "max_age", "condition", "delay", "action", "cap"]
 
 
-@transaction.atomic
+@audit.together()
 def save(rule: Rule, *, actor: Actor) -> None:
     """A new or changed rule is off, so that someone sees what it would do first."""
     actor.require("settle letters")
@@ -24,6 +25,7 @@ def save(rule: Rule, *, actor: Actor) -> None:
         rule.version = _lock(rule.pk).version + 1
     rule.enabled = False
     rule.save()
+    _stop_its_batch(rule.pk, actor, "Its rule was changed.")
     settings: dict[str, Any] = {name: str(getattr(rule, name) or "") for name in SETTINGS}
     # An audit entry has a reason and an action of its own.
     settings["failure"] = settings.pop("reason")
@@ -45,22 +47,24 @@ def switch_on(rule_id: int, *, version: int | None, actor: Actor, reason: str) -
     audit.record(actor, "rule.on", target=rule.audit_target, reason=reason, name=rule.name)
 
 
-@transaction.atomic
+@audit.together()
 def switch_off(rule_id: int, *, actor: Actor, reason: str) -> None:
-    """It starts no further batch."""
+    """It starts no further letter, not even of the batch that it has begun."""
     rule, reason = _admit(rule_id, actor, reason)
     if not rule.enabled:
         raise Conflict("This rule is already off.")
     rule.enabled = False
     rule.save()
+    _stop_its_batch(rule_id, actor, reason)
     audit.record(actor, "rule.off", target=rule.audit_target, reason=reason, name=rule.name)
 
 
-@transaction.atomic
+@audit.together()
 def remove(rule_id: int, *, actor: Actor, reason: str) -> None:
-    """Its batches and its record stay."""
+    """Its batch stops. The record of both stays."""
     rule, reason = _admit(rule_id, actor, reason)
     Rule.objects.filter(pk=rule_id).delete()
+    _stop_its_batch(rule_id, actor, reason)
     audit.record(actor, "rule.remove", target=rule.audit_target, reason=reason, name=rule.name)
 
 
@@ -79,7 +83,18 @@ def _admit(rule_id: int, actor: Actor, reason: str) -> tuple[Rule, str]:
     return _lock(rule_id), reason
 
 
+def _stop_its_batch(rule_id: int, actor: Actor, reason: str) -> None:
+    for batch_id in _locked_batches(rule_id):
+        controls.stop(batch_id, actor=actor, reason=reason)
+
+
+def _locked_batches(rule_id: int) -> list[int]:
+    unended = Batch.objects.filter(rule_id=rule_id, status__in=UNENDED)
+    return list(unended.select_for_update(no_key=True).values_list("pk", flat=True))
+
+
 def _lock(rule_id: int) -> Rule:
+    _locked_batches(rule_id)  # before the rule, as when a person stops one
     if rule := Rule.objects.select_for_update().filter(pk=rule_id).first():
         return rule
     raise NotFound(f"There is no rule {rule_id}.")

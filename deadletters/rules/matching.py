@@ -18,7 +18,8 @@ from evidence.config import config
 
 MATCHES = ["workflow", "tool", "provider", "reason", "error_code"]
 TRIAL_BACKOFF = 4  # each failed trial makes its run wait this many times longer for the next
-LONGEST_TRIAL_PAUSE = 86400
+GROWING_PAUSES = 10  # after so many trials, a run has the longest pause
+LONGEST_TRIAL_PAUSE = 900  # seconds; a recovery may go unnoticed for this long
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ def due(rule: Rule) -> Due:
         return Due(recovered)
     for name, state in states.items():
         of_its_outage = free.filter(cause__provider=name, reason__in=OUTAGE)
-        if _needs_a_trial(state) and (letter_id := _rested(of_its_outage, state, rule.cap)):
+        if _needs_a_trial(state) and (letter_id := _rested(of_its_outage, state)):
             return Due([letter_id], trial=True)
     return Due([])
 
@@ -118,12 +119,12 @@ def _needs_a_trial(state: providers.State) -> bool:
     return state.last_failed is None or state.last_failed <= now - cooldown
 
 
-def _rested(letters: Any, state: providers.State, cap: int) -> int | None:
+def _rested(letters: Any, state: providers.State) -> int | None:
     """A letter that has waited long enough since its last trial; the least tried first."""
     now = timezone.now()
-    rested = Q()
-    for replays in range(cap):
-        pause = min(state.limits.breaker_cooldown * TRIAL_BACKOFF**replays, LONGEST_TRIAL_PAUSE)
-        rested |= Q(rule_replays=replays, created_at__lte=now - timedelta(seconds=pause))
-    least_tried_first = letters.filter(rested).order_by("rule_replays", "pk")
+    rested = Q(created_at__lte=now - timedelta(seconds=LONGEST_TRIAL_PAUSE))
+    for trials in range(GROWING_PAUSES):
+        pause = min(state.limits.breaker_cooldown * TRIAL_BACKOFF**trials, LONGEST_TRIAL_PAUSE)
+        rested |= Q(rule_trials=trials, created_at__lte=now - timedelta(seconds=pause))
+    least_tried_first = letters.filter(rested).order_by("rule_trials", "pk")
     return least_tried_first.values_list("pk", flat=True).first()

@@ -85,7 +85,7 @@ def _start_batch(rule: Rule) -> None:
     batch = previews.freeze(
         rule.action, chain([first], free), actor=rule.actor(), scope=scope, options=Options()
     )
-    Batch.objects.filter(pk=batch.pk).update(rule_id=rule.pk)
+    Batch.objects.filter(pk=batch.pk).update(rule_id=rule.pk, trial=due.trial)
     controls.confirm(batch.pk, actor=rule.actor(), reason=why)
 
 

@@ -39,7 +39,7 @@ class Worker:
         self._woken = threading.Event()
         self._draining = threading.Event()
         self._loop = threading.Thread(target=self._drain, name="drain", daemon=True)
-        self._heartbeat = heartbeats.HeartbeatWriter("worker")
+        self._heartbeat = heartbeats.HeartbeatWriter("worker", tools=tools, workflows=workflows)
         self._renew_at = 0.0
         self._watch = Watch()
 

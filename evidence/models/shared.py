@@ -1,5 +1,6 @@
 """What the processes of one deployment share."""
 
+from django.contrib.postgres.fields import ArrayField
 from django.db import models
 
 
@@ -24,3 +25,14 @@ class Heartbeat(models.Model):
     name = models.CharField(max_length=300, primary_key=True)
     role = models.CharField(max_length=20)  # "worker" or "scheduler"
     seen_at = models.DateTimeField()
+    # What a worker is limited to. None stands for all.
+    tools = ArrayField(models.TextField(), null=True)
+    workflows = ArrayField(models.TextField(), null=True)
+
+    def calls(self, tool: str) -> bool:
+        """Whether this worker calls that tool."""
+        return self.tools is None or tool in self.tools
+
+    def takes(self, workflow: str) -> bool:
+        """Whether this worker takes runs of that workflow."""
+        return self.workflows is None or workflow in self.workflows

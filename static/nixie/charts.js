@@ -27,6 +27,7 @@ function draw() {
       paper_bgcolor: card.backgroundColor,
       plot_bgcolor: card.backgroundColor,
       uirevision: "kept",
+      dragmode: false, // or a finger on a chart could not scroll the page
     });
     Plotly.react(chart, data, layout, { displayModeBar: false, responsive: true });
     chart.removeAllListeners("plotly_click");

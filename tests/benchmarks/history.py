@@ -110,7 +110,7 @@ def _letters():
     insert(
         Cause, "generate_series(1, 300) cause", id="cause", fingerprint="md5(cause::text)", reason=reason,
         workflow="'flow-' || cause % 8", tool="'mail'", provider="'mail'", error_code="'E' || cause",
-        pattern="'Order ‹n› failed: ' || md5(cause::text)", alerted="true",
+        pattern="'Order ‹n› failed: ' || md5(cause::text)",
     )  # fmt: skip
     insert(
         Letter, "made WHERE failed", id="n", run_id="n", cause_id="cause", step_id="4 * n + 3", reason=reason,

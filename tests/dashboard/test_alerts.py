@@ -1,7 +1,4 @@
-from datetime import timedelta
-
 import pytest
-from django.utils import timezone
 
 from dashboard.models import Alert, Delivery
 from dashboard.notices import alerts, outbox
@@ -16,29 +13,6 @@ from tests.support import ANA, act, drain, text
 from tests.world import LOST
 
 NO = Rejected("no")
-
-
-@pytest.fixture
-def told(world, mail_server, web_server, monkeypatch):
-    """`told()` watches and sends, and returns the subjects of the new mails."""
-    monkeypatch.setenv("HOOK", web_server.url.replace("http", "json") + "/hook-s3cr3t")
-    world.setup(
-        f"""
-        mail = {{ url = "{mail_server.url}", sender = "nixie@example.com" }}
-        alerts = {{ mail_to = ["ops@example.com"], apprise_env = ["HOOK"] }}
-        """,
-        pay={"sensitive": True},
-        reserve={"breaker_threshold": 2},
-    )
-    Heartbeat.objects.create(name="w", role="worker", seen_at=timezone.now() + timedelta(days=9))
-
-    def look():
-        before = len(mail_server.messages)
-        alerts.watch()
-        outbox.send_due()
-        return [m["Subject"].removeprefix("[Nixie] ") for m in mail_server.messages[before:]]
-
-    return look
 
 
 def test_a_cause_makes_one_alert_a_few_updates_and_a_word_at_the_end(
@@ -59,24 +33,29 @@ def test_a_cause_makes_one_alert_a_few_updates_and_a_word_at_the_end(
     assert "Letters to review: 12." in hooks[2]["message"] and "/causes/" in hooks[0]["message"]
 
 
-@pytest.mark.parametrize(
-    ("tools", "how", "always"),
-    [
-        (["mail"], NO, False),
-        (["charge", "mail"], NO, True),
-        (["mail"], LOST, True),
-        (["pay"], NO, True),
-    ],
-)
-def test_a_known_cause_alerts_again_for_effects_doubt_or_a_sensitive_tool(
-    world, told, tools, how, always
-):
-    world.fail("first", *tools, how=how)
-    assert len(told()) == 1
-    act("discard", "first")
-    assert len(told()) == 1
-    world.fail("second", *tools, how=how)
-    assert len(told()) == always
+@pytest.mark.parametrize("how", [NO, LOST, Retryable("busy")])
+def test_what_was_over_alerts_when_it_begins_again(world, told, how):
+    for round in ("first", "second"):
+        world.outage(1, "mail", how=how, prefix=round)
+        (title,) = told()
+        act("discard", f"{round}0")
+        world.start(f"{round}-works", "mail")
+        drain()
+        assert told() == [f"Over: {title}"]
+
+
+def test_what_keeps_coming_and_going_must_last_before_it_is_told_of(world, told, clock):
+    said = []
+    for number in range(6):
+        world.fail(f"r{number}", "mail", how=NO)
+        said += told()
+        act("discard", f"r{number}")
+        said += told()
+    assert len(said) == 2 * alerts.FLAPS
+    world.fail("lasting", "mail", how=NO)
+    assert told() == []
+    clock(minutes=5)
+    assert told() == said[:1]
 
 
 def test_an_outage_is_one_alert_whatever_its_causes(world, told):
@@ -191,3 +170,36 @@ def test_alerts_keep_the_keys_that_earlier_releases_stored(world, told, clock):
     told()
     keys = set(Alert.objects.values_list("key", flat=True))
     assert keys == {f"cause {cause.pk}", "provider reserve", "old letters", "workers"}
+
+
+def test_one_bad_recipient_is_named_and_is_no_failing_channel(world, told, mail_server, signed_in):
+    world.setup(f"""
+        mail = {{ url = "{mail_server.url}", sender = "nixie@example.com" }}
+        alerts.mail_to = ["Ops <ops@example.com>", "left@example.com"]
+    """)
+    mail_server.script("left@example.com", "550 No such user")
+    world.fail("r", "mail", how=NO)
+    assert len(told()) == 1
+    assert "is failing" not in text(signed_in().get("/"))
+    page = text(signed_in().get("/alerts/"))
+    assert "Working" in page and "refused left@example.com : 550 No such user" in page
+
+
+def test_an_alert_that_reached_nobody_goes_to_the_corrected_address(
+    world, told, mail_server, signed_in, clock
+):
+    mail_server.script("ops@example.com", "550 No such user")
+    world.fail("r", "mail", how=NO)
+    assert told() == [] and "mail is failing" in text(signed_in().get("/"))
+    world.setup(f"""
+        mail = {{ url = "{mail_server.url}", sender = "nixie@example.com" }}
+        alerts.mail_to = ["desk@example.com"]
+    """)
+    clock(seconds=5)
+    assert len(told()) == 1 and mail_server.envelopes[0].rcpt_tos == ["desk@example.com"]
+    assert "is failing" not in text(signed_in().get("/"))
+
+
+def test_without_a_scheduler_the_page_does_not_say_that_all_is_well(signed_in):
+    page = text(signed_in().get("/alerts/"))
+    assert "No scheduler is running" in page and "Nothing calls for a person" not in page

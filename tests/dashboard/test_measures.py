@@ -16,6 +16,8 @@ from dashboard.measures.definitions import MEASURES
 from dashboard.measures.series import RANGES, Span, overall, series
 from deadletters.models import Cause, Letter
 from evidence import Retryable, start_run
+from evidence.engine.kinds import carry
+from evidence.engine.worker import Worker
 from evidence.models import Attempt, Run, Step
 from tests.support import drain, text
 
@@ -178,6 +180,67 @@ def test_a_point_leads_to_its_rows(history, signed_in):
     for name in MEASURES:
         for end in ("", "rows/"):
             assert viewer.get(f"/measures/{name}/{end}").status_code == 200
+
+
+def behind(client, link):
+    return client.get(link).context["page"].items
+
+
+@pytest.mark.parametrize("name", ["queue_age", "waiting_steps"])
+def test_a_past_point_of_the_queue_opens_the_runs_that_waited_then(history, signed_in, name):
+    Run.objects.filter(run_id="old").update(waiting_since=None)
+    history.shift(timedelta(days=5))
+    run("today", waiting=0)
+    rollups.roll_up()
+    rollups.thin_out()
+    table = dict(charts(Span.between(NOON, at(7200), points=2), name)[0].table)
+    rows = [row for value, link in table[NOON] if value for row in behind(signed_in(), link)]
+    assert {row.its_run: row.its_value for row in rows} == {"old": 601, "young": 5}
+
+
+def test_a_point_of_the_backlog_has_the_letters_that_came_and_went_in_it(history, signed_in):
+    ((_, link),) = dict(charts(Span(NOON, at(240), 240), "backlog")[0].table)[NOON]
+    link = link.partition("&line=")[0]
+    assert [row.its_run for row in behind(signed_in(), link)] == ["d", "c", "b"]
+
+
+def test_others_opens_only_the_rows_that_it_counts(db, signed_in):
+    with time_machine.travel(at(100), tick=False):
+        for tool, count in zip("abcdefgh", [3, 3, 3, 3, 3, 2, 1, 1], strict=True):
+            for number in range(count):
+                letter(step(run(f"{tool}{number}"), tool), "rejected", 5)
+        rollups.roll_up()
+        (chart,) = charts(Span(NOON, at(60), 60), "letters_in")
+        figure = json.loads(chart.figure)
+        for trace, (value, link) in zip(figure["data"], chart.table[0][1], strict=True):
+            assert link == f"{figure['layout']['meta'][0]}&{trace['meta']}"
+            assert len(behind(signed_in(), link)) == value
+        assert (trace["name"], value) == ("Others", 4)
+
+
+def test_the_table_has_the_charts_own_points(history, signed_in):
+    spans = [Span.latest(name) for name in RANGES]
+    spans.append(Span.between(at(-86400), at(7), points=48))  # as a report has it
+    for span in spans:
+        (chart,) = charts(span, "retry_rate")
+        assert signed_in().get(chart.address).context["chart"].table == chart.table
+
+
+def test_a_run_that_waits_for_a_worker_counts_under_its_steps_provider(world, signed_in):
+    world.setup(mail={"provider": "postmark"})
+    world.start("r", "mail")
+    carry(*Worker(1, tools=["charge"]).claim("", 1))
+    assert Run.objects.get().lane == "tool mail"
+    (row,) = behind(signed_in(), "/measures/queue_age/rows/")
+    assert row.its_provider == "postmark"
+
+
+def test_a_run_that_a_dead_worker_holds_is_waiting(world, signed_in):
+    world.start("r", "mail")
+    Worker(1).claim("", 1)
+    assert not behind(signed_in(), "/measures/queue_age/rows/")
+    Run.objects.update(due_at=NOON)
+    assert behind(signed_in(), "/measures/queue_age/rows/")
 
 
 @pytest.mark.parametrize("query", ["range=2y", "since=0001-01-01&until=9999-12-31", "since=soon"])

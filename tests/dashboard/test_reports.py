@@ -10,13 +10,14 @@ from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 
 from dashboard.measures.rollups import roll_up
-from dashboard.models import Report, Schedule, Watermark
+from dashboard.models import Delivery, Report, Schedule, Watermark
 from dashboard.notices import outbox, reports, schedules
 from deadletters import audit
 from deadletters.models import AuditEntry
 from evidence import Rejected
+from evidence.errors import Conflict
 from tests.servers import DROP
-from tests.support import ANA, BEN, act, drain, text
+from tests.support import ANA, BEN, act, drain, resolve, text
 from tests.world import LOST
 
 
@@ -48,7 +49,7 @@ def test_the_command_prints_the_last_day(shift):
         "ana replayed 2 ben discarded 1",
         "New causes 3 × Refused by the provider in shop › mail",
         "Open doubt lost, for 2 min",
-        "Letters in 4 –",
+        "Letters in 4 0 Letters settled 3 0",
         audit.head()[1],
     ):
         assert line in report
@@ -93,7 +94,7 @@ def test_a_filter_narrows_it(shift):
 
 def test_facts_hold_codes(shift):
     facts = schedules.preview(shift).facts
-    assert facts["acts"][0] == {"who": "ana", "did": "letter.replay", "count": 2}
+    assert facts["acts"][0] == {"who": "ana", "did": "replayed", "count": 2}
     assert facts["settled_as"] == {"replayed": 2, "discarded": 1}
     assert list(facts["causes"]) == ["top", "new"]
     assert list(facts["letters"]) == ["in_doubt", "oldest"]
@@ -136,6 +137,71 @@ def test_a_report_that_was_stored_in_words_reads_the_same_after_migrating(db):
     assert Report.objects.get().facts == in_words
 
 
+def test_a_replay_is_settled_only_once_it_has_worked_and_every_table_agrees(shift, world):
+    for run_id in ("again", "under-way"):
+        world.fail(run_id, "mail", how=Rejected("no"))
+    world.script("mail", Rejected("no"))
+    act("replay", "again")
+    drain()
+    act("replay", "under-way")
+    resolve("lost", "accepted", actor=BEN, result={"id": "1"})
+    facts = reports.last_day().facts
+    assert facts["settled_as"] == {"replayed": 2, "discarded": 1, "resolved": 1}
+    assert sum(act["count"] for act in facts["acts"]) == facts["settled"] == 4
+    report = command()
+    assert "1 replay failed again. 1 replay under way. 1 still open" in report
+    assert "7 came in" in report and "Letters in 7 0 Letters settled 4 0" in report
+    assert "ben resolved 1" in report
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        'Ana Ruiz <a@example.com>, "Doe, Jo" <b@example.com>; c@example.com d@example.com',
+        'Ana Ruiz <a@example.com>;\r\n"Doe, Jo" <b@example.com>\r\nc@example.com,d@example.com,',
+    ],
+)
+def test_recipients_may_have_names(shift, mail_server, typed):
+    shift.recipients = typed
+    for _ in range(2):  # what is stored reads the same when it is saved again
+        schedules.save(shift, actor=ANA)
+    command("Night", "--send")
+    assert mail_server.envelopes[0].rcpt_tos == [f"{name}@example.com" for name in "abcd"]
+    assert mail_server.messages[0]["To"].addresses[1].display_name == "Doe, Jo"
+
+
+def test_a_refused_recipient_shows_on_its_report_and_fails_no_channel(
+    shift, mail_server, signed_in
+):
+    client = signed_in()
+    mail_server.script("b@example.com", "550 No such user", "550 No such user")
+    assert command("Night", "--send") == "Sent to a@example.com."
+    mail_server.script("a@example.com", "550 Gone")
+    with pytest.raises(Conflict, match="550"):
+        command("Night", "--send")
+    to_some, to_none = [
+        text(client.get(r.get_absolute_url())) for r in Report.objects.order_by("pk")
+    ]
+    assert "Not sent to all" in to_some and "refused b@example.com : 550 No such user" in to_some
+    assert "Night Not sent" in to_none and "550 Gone" in to_none
+    assert not Delivery.objects.exclude(due_at=None).exists()
+    assert "is failing" not in text(client.get("/"))
+
+
+def test_a_failure_that_nothing_will_try_again_can_be_dismissed(shift, mail_server, signed_in):
+    client = signed_in()
+    for _ in range(2):
+        mail_server.script("dot", DROP)
+        client.post(f"{shift.get_absolute_url()}send/")
+        outbox.send_due()
+        assert "mail is failing" in text(client.get("/"))
+        address = f"/alerts/failures/{Delivery.objects.last().pk}/dismiss/"
+        assert address in client.get("/alerts/").text
+        assert signed_in("vi", "viewer").post(address).status_code == 403
+        client.post(address)
+        assert "is failing" not in text(client.get("/"))
+
+
 def due(moment):
     Watermark.objects.update_or_create(pk=1, defaults={"until": moment})
     with time_machine.travel(moment):
@@ -159,6 +225,21 @@ def test_each_day_is_reported_once_across_a_clock_change(db, start, hours):
         due(start + timedelta(minutes=30 * step))
     due(start)  # a clock that is set back
     assert [(until - since) / timedelta(hours=1) for since, until in periods()] == hours
+
+
+@pytest.mark.parametrize("change", [{"cron": "0 * * * *"}, {"zone": "Asia/Tokyo"}])
+def test_new_times_hold_from_the_edit_on_and_leave_no_gap(db, change):
+    start = datetime(2026, 5, 1, 8, tzinfo=UTC)
+    schedule = Schedule.objects.create(name="a", reported_until=start)
+    edited_at = start + timedelta(hours=20, minutes=30)
+    vars(schedule).update(change)
+    with time_machine.travel(edited_at):
+        schedules.save(schedule, actor=ANA)
+    due(edited_at + timedelta(minutes=1))
+    assert periods() == []
+    first_end = schedules.next_ends(Schedule.objects.get())[0]
+    due(first_end)
+    assert periods() == [(start, first_end)] and first_end > edited_at
 
 
 def test_two_schedulers_catch_up_what_was_missed_once_and_without_a_gap(db):

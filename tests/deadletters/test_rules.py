@@ -1,6 +1,8 @@
 from datetime import timedelta
 
 import pytest
+from django.db import connection
+from django.db.migrations.executor import MigrationExecutor
 from django.utils import timezone
 
 from deadletters import actions, audit, claims, stopped_runs
@@ -75,6 +77,66 @@ def test_without_traffic_one_letter_is_the_trial(world, clock):
         let_them_work()
     assert [batch.totals["letters"] for batch in Batch.objects.order_by("pk")] == [1, 1, 3]
     assert len(world.effects("mail")) == 4
+
+
+def test_trials_do_not_use_up_the_cap_however_long_the_outage(world, clock):
+    world.setup(mail={"breaker_threshold": 0, "max_attempts": 1})
+    world.outage(2, "mail", how=BUSY)
+    switched_on(cap=2)
+    world.down["mail"] = BUSY
+    for _ in range(10):
+        clock(minutes=16)
+        let_them_work()
+    assert len(world.calls) == 2 + 10
+    world.down.clear()
+    for _ in range(2):
+        clock(minutes=16)
+        let_them_work()
+    assert len(world.effects("mail")) == 2
+
+
+def test_trials_that_an_earlier_release_counted_are_given_back(world, clock):
+    world.setup(mail={"breaker_threshold": 0, "max_attempts": 1})
+    world.outage(1, "mail", how=BUSY)
+    switched_on()
+    world.down["mail"] = BUSY
+    for _ in range(2):
+        clock(minutes=16)
+        let_them_work()
+    Batch.objects.update(trial=False)
+    Letter.objects.update(rule_trials=0, rule_replays=3)
+    loader = MigrationExecutor(connection).loader
+    (name,) = [name for _, name in loader.disk_migrations if name.endswith("_rule_trials")]
+    with connection.cursor() as cursor:
+        cursor.execute(loader.get_migration("deadletters", name).operations[-1].sql)
+    assert (letter_of("r0").rule_trials, letter_of("r0").rule_replays) == (2, 1)
+
+
+@pytest.mark.parametrize("how", ["off", "remove", "change"])
+def test_a_rule_that_is_no_longer_on_starts_no_further_letter(world, how):
+    world.outage(4, "mail", how=NO)
+    rule = switched_on(**AT_ONCE)
+    running.apply()
+    waves.turn(Batch.objects.get().pk)
+    if how == "off":
+        editing.switch_off(rule.pk, actor=BEN, reason="wrong")
+    elif how == "remove":
+        editing.remove(rule.pk, actor=BEN, reason="wrong")
+    else:
+        editing.save(rule, actor=BEN)
+    drain()
+    let_them_work()
+    assert Batch.objects.get().status == "stopped" and len(pending()) == 3
+    assert AuditEntry.objects.filter(actor="ben", action__startswith="rule.").count() == 1
+    assert not audit.verify().problem
+
+
+@pytest.mark.parametrize(
+    ("minutes", "words"), [(150, "2 h 30 min"), (1.5, "1 min 30 s"), (3001, "2 d 2 h 1 min")]
+)
+def test_its_times_read_as_they_were_set(db, signed_in, minutes, words):
+    rule = Rule.objects.create(name="a", condition="delay", delay=timedelta(minutes=minutes))
+    assert f"(at least {words})" in text(signed_in().get(rule.get_absolute_url()))
 
 
 @pytest.mark.parametrize(

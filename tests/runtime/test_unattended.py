@@ -4,6 +4,8 @@ from datetime import timedelta
 
 from django.utils.timezone import now
 
+from dashboard.measures.definitions import MEASURES
+from dashboard.measures.series import Span, overall
 from dashboard.models import Report, Schedule
 from deadletters.models import Letter, Rule
 from deadletters.rules import editing
@@ -38,9 +40,6 @@ def test_an_outage_alerts_once_and_drains_with_no_click(
     """)
     editing.save(rule := Rule(name="When it is back", provider="text"), actor=ANA)
     editing.switch_on(rule.pk, version=1, actor=ANA, reason="safe")
-    Schedule.objects.create(
-        name="Missed", cron="0 0 1 1 *", reported_until=now() - timedelta(days=367)
-    )
     steps = [{"step_id": name, "tool": name, "payload": {}} for name in ("charge", "text")]
     for number in range(40):
         start_run(f"r{number}", "shop", steps=steps)
@@ -55,4 +54,16 @@ def test_an_outage_alerts_once_and_drains_with_no_click(
         f"[Nixie] Over: {title}",
     ]
     assert len(sent) == len(set(sent)) == 80
-    until(Report.objects.exists, 60)
+
+
+def test_the_queue_is_measured_and_reports_go_out_with_no_worker(db, configure, stack, mail_server):
+    configure(f'mail = {{ url = "{mail_server.url}", sender = "nixie@example.com" }}')
+    long_ago = now() - timedelta(days=366)
+    Schedule.objects.create(
+        name="Missed", cron="0 0 1 1 *", recipients="a@example.com", reported_until=long_ago
+    )
+    start_run("r", "shop", steps=[{"step_id": "s", "tool": "mail", "payload": {}}])
+    stack.start(parts=["scheduler"])
+    until(lambda: mail_server.messages, 60)
+    assert Report.objects.exists()
+    assert overall(MEASURES["queue_age"], Span.latest("1h")) > 0

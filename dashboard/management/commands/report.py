@@ -6,9 +6,10 @@ from typing import Any
 from django.core.management import BaseCommand
 
 from dashboard.access.accounts import COMMAND_LINE
-from dashboard.models import Schedule
+from dashboard.models import Delivery, Schedule
 from dashboard.notices import outbox, reports, schedules
 from evidence.errors import Conflict, Invalid, NotFound
+from evidence.tools.addresses import on_the_wire
 
 
 class Command(BaseCommand):
@@ -31,10 +32,16 @@ class Command(BaseCommand):
             return
         schedule = _find_schedule(name)
         if send:
-            _send(schedule)
-            self.stdout.write(f"Sent to {schedule.recipients}.")
+            self._tell(_send(schedule))
         else:
             self.stdout.write(reports.as_text(schedules.preview(schedule)))
+
+    def _tell(self, delivery: Delivery) -> None:
+        refused = delivery.refused or {}
+        reached = [to for to in delivery.recipients if on_the_wire(to).addr_spec not in refused]
+        self.stdout.write(f"Sent to {', '.join(reached)}.")
+        for address, reply in refused.items():
+            self.stderr.write(f"The mail server refused {address}: {reply}")
 
 
 def _find_schedule(name: str) -> Schedule:
@@ -44,10 +51,11 @@ def _find_schedule(name: str) -> Schedule:
     raise NotFound(f"No schedule is named {name!r}. There are: {names}.")
 
 
-def _send(schedule: Schedule) -> None:
+def _send(schedule: Schedule) -> Delivery:
     delivery = schedules.send_now(schedule, actor=COMMAND_LINE).deliveries.get()
     outbox.send(delivery)
-    if delivery.error and delivery.due_at:
+    if delivery.due_at:
         raise Conflict(f"{delivery.error} The scheduler tries again.")
-    if delivery.error:
+    if not delivery.sent_at:
         raise Conflict(delivery.error)
+    return delivery

@@ -13,7 +13,7 @@ from evidence.catalog import catalog
 class Command(BaseCommand):
     """Runs Celery beat."""
 
-    help = "Send alerts, and have the workers do the periodic jobs: batches, rules, reports."
+    help = "Measure, alert and report, and have the workers run batches, rules and look-ups."
     requires_system_checks = []
 
     def handle(self, **_: Any) -> None:

@@ -1,0 +1,33 @@
+"""When a letter counts as settled, for alerts and reports alike.
+
+A replayed letter has left review, but it is settled only once its replay has worked."""
+
+from django.db.models import Exists, OuterRef, Q, QuerySet, TextField, Value
+from django.db.models.functions import Concat
+
+from deadletters.models import OPEN, AuditEntry, Letter, LetterStatus
+from evidence.models import RunStatus, Step, StepStatus
+
+_REPLAYED = Q(status=LetterStatus.REPLAYED)
+_HAS_A_NEXT_LETTER = Exists(Letter.objects.filter(previous=OuterRef("pk")))
+_PAST_THE_FAILED_STEP = Exists(
+    Step.objects.filter(
+        run=OuterRef("run"),
+        step_id=OuterRef("step__step_id"),
+        status=StepStatus.ACCEPTED,
+        closed_at__gte=OuterRef("created_at"),
+    )
+)
+# An open run that is idle has done its part.
+_AT_WORK = Q(run__status=RunStatus.RUNNING, run__waiting_since__isnull=False)
+_OWES_A_REPORT = Q(run__report_due_at__isnull=False)
+
+FAILED_AGAIN = _REPLAYED & _HAS_A_NEXT_LETTER
+UNDER_WAY = _REPLAYED & ~_HAS_A_NEXT_LETTER & (_AT_WORK & ~_PAST_THE_FAILED_STEP | _OWES_A_REPORT)
+SETTLED = ~Q(status__in=OPEN) & ~FAILED_AGAIN & ~UNDER_WAY
+
+
+def entries_about_it() -> QuerySet[AuditEntry]:
+    """The audit entries about a letter, as a subquery of a query for letters."""
+    target = Concat(Value(Letter.AUDIT_PREFIX), OuterRef("pk"), output_field=TextField())
+    return AuditEntry.objects.filter(target=target)
