@@ -172,7 +172,7 @@ def series(measure: Measure, span: Span) -> Series:
         key = cell["line"] if cell["line"] in names else OTHER_LINES
         sums[key, cell["point"]].add(cell)
 
-    lines = []
+    lines: list[Line] = []
     for key, name in names.items():
         values = [sums[key, time].value(measure.kind, span.samples_at(time)) for time in span.times]
         if key == OTHER_LINES:

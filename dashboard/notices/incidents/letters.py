@@ -4,6 +4,7 @@ The database does the counting, so a pass takes the same memory however many cau
 
 from collections.abc import Iterator
 from datetime import timedelta
+from typing import Any
 
 from django.db.models import Count, Exists, Max, Min, OuterRef, Q, QuerySet, Subquery
 from django.utils import timezone
@@ -56,7 +57,7 @@ def causes(open_keys: set[str]) -> Iterator[Incident]:
 
 def _gravest(letters: QuerySet[Letter], limit: int) -> list[int]:
     """The causes with the most doubt, then with the most effects, then with the most letters."""
-    tallies = to_review(letters).values("cause").annotate(**Tally.columns())
+    tallies: Any = to_review(letters).values("cause").annotate(**Tally.columns())
     in_order = tallies.order_by("-in_doubt", "-with_effects", "-size", "cause")
     return [row["cause"] for row in in_order[:limit]]
 
@@ -86,7 +87,7 @@ def failed_compensations(open_keys: set[str]) -> Iterator[Incident]:
     failed = ~Q(compensation_error="")
     failures = settling.entries_about_it().filter(action="letter.compensation_failed")
     if key in open_keys:
-        failed |= Q(status=LetterStatus.COMPENSATING) & Exists(failures)
+        failed |= Q(Exists(failures), status=LetterStatus.COMPENSATING)
     latest_failure = Subquery(failures.order_by("-pk").values("pk")[:1])
     letters = real_letters().filter(failed, status__in=OPEN)
     facts = letters.aggregate(

@@ -1,5 +1,6 @@
 """A provider that fails is one incident, with all the letters and the waiting that it causes."""
 
+from typing import Any
 from urllib.parse import urlencode
 
 from django.db.models import Q
@@ -14,7 +15,7 @@ from evidence.models import Provider, Step, StepStatus
 def by_provider(open_keys: set[str]) -> dict[str, Incident]:
     """One begins with a letter or an open breaker. It ends once the provider has answered a call,
     and its letters are settled."""
-    rows = to_review(real_letters().filter(OF_AN_OUTAGE)).values("cause__provider")
+    rows: Any = to_review(real_letters().filter(OF_AN_OUTAGE)).values("cause__provider")
     tallies = {}
     for row in rows.annotate(**Tally.columns()):
         name = row.pop("cause__provider")
