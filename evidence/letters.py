@@ -30,7 +30,8 @@ class Failure:
     def from_json(cls, stored: dict[str, Any]) -> Self:
         """The reverse of `as_json`, with the step as it is now."""
         step = Step.objects.filter(pk=stored["step"]).first()
-        return cls(**stored | {"reason": StopReason(stored["reason"]), "step": step})
+        reason = StopReason(stored["reason"])
+        return cls(reason, stored["code"], stored["message"], step, stored["trace"])
 
 
 def expiry(step: Step | None = None) -> Failure:

@@ -13,9 +13,15 @@ from dashboard.models import Token, User
 from deadletters import audit
 from evidence.access import Actor, Role
 from evidence.errors import Invalid, NotFound
+from evidence.transitions.statements import columns_of, read
 from evidence.values import storable_text
 
 COMMAND_LINE = Actor("(command line)", Role.ADMIN, "command")
+
+# Prepared, as every request of an agent asks it.
+_LIVE_TOKEN = f"""
+    SELECT {columns_of(Token)} FROM dashboard_token WHERE digest = %(digest)s AND revoked_at IS NULL
+"""
 
 
 @transaction.atomic
@@ -82,8 +88,7 @@ def find_user(name: str) -> User:
 
 def authenticate(secret: str) -> Actor | None:
     """Who acts with this secret. None if its token is unknown or revoked, or its user inactive."""
-    live = Token.objects.select_related("user").filter(revoked_at=None)
-    token = live.filter(digest=Token.digest_of(secret)).first()
+    token = next(iter(read(Token, _LIVE_TOKEN, digest=Token.digest_of(secret))), None)
     if token is None:
         return None
     if token.user and not token.user.is_active:

@@ -1,8 +1,9 @@
-"""The web server: gunicorn, with a thread for each request."""
+"""The web server: gunicorn, which keeps a uvicorn worker alive."""
 
 import errno
 import gc
 import os
+import resource
 import socket
 from argparse import ArgumentParser, ArgumentTypeError
 from typing import Any
@@ -14,7 +15,7 @@ from gunicorn.app.base import BaseApplication
 from dashboard.runtime import files, home
 from evidence.errors import ConfigError
 
-THREADS = 64  # agents that wait for a receipt may hold 48 of them
+OPEN_FILES = 65_536  # each agent that waits has a socket
 
 
 def add_address(parser: ArgumentParser) -> None:
@@ -60,19 +61,29 @@ def ensure_secret_key() -> None:
         settings.SECRET_KEY = files.secret(home.path() / "secret-key", size=48)
 
 
+def _allow_many_sockets() -> None:
+    allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = OPEN_FILES
+    if most != resource.RLIM_INFINITY:
+        wanted = min(wanted, most)
+    if allowed < wanted:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, most))
+
+
 class Server(BaseApplication):
     """Gunicorn, on a socket that is open already."""
 
     def __init__(self, listener: socket.socket) -> None:
         self._options = {
             "bind": f"fd://{listener.detach()}",
-            "worker_class": "gthread",
-            "threads": THREADS,
+            "worker_class": "uvicorn_worker.UvicornWorker",
+            "keepalive": 75,
             "preload_app": True,
             "graceful_timeout": 5,
             "loglevel": "warning",
             "control_socket_disable": True,
         }
+        _allow_many_sockets()
         super().__init__()
 
     def load_config(self) -> None:
@@ -81,8 +92,8 @@ class Server(BaseApplication):
             self.cfg.set(name, self._options[name])
 
     def load(self) -> Any:
-        """The WSGI application, loaded before gunicorn forks."""
-        from dashboard.wsgi import application
+        """The application, loaded before gunicorn forks."""
+        from dashboard.asgi import application
 
         get_resolver().check()  # loads the pages now, and not in the first request
         gc.freeze()  # the collector need not look through them again and again

@@ -4,8 +4,8 @@ from typing import Any
 
 from django.http import QueryDict
 
-from dashboard.views import forms
-from deadletters import causes, doubts, edits, plans, wording
+from dashboard.views import forms, sequence, values
+from deadletters import causes, divergences, doubts, edits, plans, wording
 from deadletters.blockers import Blocker, Code
 from deadletters.kinds import StoppedRun
 from deadletters.models import BatchAction, BatchStatus, ItemState
@@ -14,15 +14,16 @@ from evidence import calls, providers
 from evidence.catalog import catalog
 from evidence.errors import Invalid
 from evidence.masking import mask
-from evidence.models import Step, StopReason
+from evidence.models import DivergenceVerdict, Step, StopReason
 from evidence.reconciliation import lookups
 from evidence.tools.base import Tool
 
 STARTS_OFFERED = 200
+DOUBTS_OFFERED = 20  # at a time
 EDITABLE_CHARACTERS = 200_000
 
 # No choice in the replay form gets past these.
-_FINAL = (Code.DOUBT, Code.EMPTIED, Code.NO_SOURCE)
+_FINAL = (Code.DOUBT, Code.DIVERGED, Code.EMPTIED, Code.NO_SOURCE)
 
 
 def offered(stopped: StoppedRun, typed: QueryDict, *, tried: str) -> dict[str, Any]:
@@ -36,7 +37,8 @@ def offered(stopped: StoppedRun, typed: QueryDict, *, tried: str) -> dict[str, A
         "advice": advice,
         "opened": tried or suggested,
         "requests": [item.batch for item in requests.select_related("batch")],
-        "doubt": stopped.first_doubt and _verdict_form(stopped, stopped.first_doubt),
+        "doubts": [_verdict_form(stopped, step, typed) for step in stopped.doubts[:DOUBTS_OFFERED]],
+        "divergence": _divergence_form(stopped),
         "replay_blocker": replay_blocker,
         "starts": [step for step in stopped.forward if step.accepted][-STARTS_OFFERED:],
         "ask_again": stopped.step_to_ask_again(),
@@ -69,11 +71,13 @@ def _suggestion(stopped: StoppedRun, replay_blocker: Blocker | None) -> tuple[st
     letter = stopped.letter
     if stopped.doubts:
         return "resolve", causes.ADVICE[StopReason.UNKNOWN_OUTCOME]
+    if stopped.divergence:
+        return "resolve", causes.ADVICE[StopReason.DIVERGED]
     if replay_blocker and replay_blocker.code == Code.NO_SOURCE:
         return "replay", "Deal with it in the system that it came from, then discard it here."
     if stopped.undoing:
         return "compensate", "Finish the compensation. Nothing is undone twice."
-    if letter.reason == StopReason.UNKNOWN_OUTCOME:
+    if letter.reason in (StopReason.UNKNOWN_OUTCOME, StopReason.DIVERGED):
         return "replay", causes.DOUBT_SETTLED
     return "replay", causes.advice(letter.cause, letter.created_at, providers.states())
 
@@ -88,13 +92,34 @@ def _edit_form(stopped: StoppedRun, typed: QueryDict) -> dict[str, Any]:
     return {"editable": step, "payload": typed.get("payload", payload)}
 
 
-def _verdict_form(stopped: StoppedRun, step: Step) -> dict[str, Any]:
+def _divergence_form(stopped: StoppedRun) -> dict[str, Any] | None:
+    divergence = stopped.divergence
+    if divergence is None:
+        return None
+    likeliest_first = [step.pk for step in divergences.candidates(stopped)[:DOUBTS_OFFERED]]
+    earlier = sequence.rows(Step.objects.filter(pk__in=likeliest_first))
+    blocker = divergences.go_on_blocker(stopped, DivergenceVerdict.SAME)
+    return {
+        "tool": divergence.tool,
+        "asked": values.shown(divergence.payload),
+        "earlier": sorted(earlier, key=lambda row: likeliest_first.index(row.step.pk)),
+        "cannot_continue": blocker and wording.cannot_go_on(blocker),
+    }
+
+
+def _verdict_form(stopped: StoppedRun, step: Step, typed: QueryDict) -> dict[str, Any]:
+    if typed.get("step_id") not in (step.step_id, None):  # that was typed for another step
+        typed = QueryDict()
     tool = catalog().tool_of(step)
     go_on_blocker = stopped.go_on_blocker(step)
     return {
         "step": step,
+        "typed": typed,
+        "is_last": len(stopped.doubts) == 1 and not stopped.divergence,
+        "tried_again": stopped.left_behind_by(step),
         "terms": _search_terms(step, tool) | stopped.search_terms(),
         "goes_on": stopped.verdict_can_resume(step),
+        "may_be_cut_off": step.guarded and step.live_until is not None,
         "can_ask": lookups.can_ask(step),
         "safe_until": plans.resend_safe_until(step),
         "too_early": doubts.rejection_blocker(step),

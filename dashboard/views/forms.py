@@ -53,13 +53,14 @@ class Planned(Act):
 
 
 class Resolve(Act):
-    """A person's verdict on a step in doubt."""
+    """A person's verdict on a step in doubt, or on a call that diverged."""
 
     outcome = forms.ChoiceField(
-        choices=[("accepted", ""), ("rejected", "")],
+        choices=[(name, "") for name in ("accepted", "rejected", "same", "new")],
         error_messages={"required": "choose whether the step happened"},
     )
     then = forms.ChoiceField(choices=[("continue", ""), ("hold", "")], required=False)
+    step_id = forms.CharField(required=False)
     provider_message_id = forms.CharField(required=False, max_length=256)
     result = JsonField(required=False)
 

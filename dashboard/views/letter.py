@@ -13,14 +13,16 @@ from dashboard.views import choices, forms, sequence
 from dashboard.views.acting import operator
 from dashboard.views.forms import read
 from dashboard.views.paging import filters_of, history_of
-from deadletters import actions, doubts, stopped_runs, wording
+from deadletters import actions, doubts, stopped_runs, verdicts, wording
 from deadletters.batches import single
 from deadletters.filters import LetterFilter
 from deadletters.kinds import StoppedRun
 from deadletters.models import Batch, BatchAction, Letter, LetterStatus
 from evidence.errors import Invalid, Refusal
+from evidence.guard import agents
 from evidence.models import Step
 from evidence.receipts import Outcome
+from evidence.reconciliation import lookups
 
 EFFECTS_SHOWN = 8
 
@@ -71,9 +73,12 @@ def act(request: HttpRequest, pk: int, action: str) -> HttpResponse:
 def ask_provider(request: HttpRequest, pk: int) -> HttpResponse:
     """Look the step in doubt up now."""
     stopped = stopped_runs.get(pk)
-    receipt = doubts.ask_provider(stopped, actor=operator(request))
+    step_id = request.POST.get("step_id", "")
+    receipt = doubts.ask_provider(stopped, actor=operator(request), step_id=step_id)
     if receipt.outcome == Outcome.ACCEPTED:
         messages.success(request, "The provider has it: the step did happen.")
+    elif receipt.code == lookups.ASKED:
+        messages.info(request, receipt.message)
     else:
         messages.info(request, f"{receipt.message} That proves nothing: the step stays in doubt.")
     return redirect(stopped.letter)
@@ -85,7 +90,7 @@ def _carry_out(request: HttpRequest, pk: int, action: str) -> Batch | None:
         verdict = read(forms.Resolve, request.POST)
         verdict["then"] = verdict["then"] or "continue"
         with stopped_runs.locked(pk, verdict.pop("version")) as stopped:
-            doubts.resolve(stopped, actor=actor, **verdict)
+            verdicts.give(stopped, actor=actor, **verdict)
         return None
     if action == "restore":
         signed = read(forms.Act, request.POST)
@@ -109,7 +114,9 @@ def _refused(request: HttpRequest, pk: int, action: str, refusal: Refusal) -> Ht
 def _stay(request: HttpRequest, letter: Letter, action: str) -> HttpResponse:
     """There is more to do on this letter."""
     done = DONE[action]
-    if action == "resolve":
+    if action == "resolve" and letter.doubt:
+        done = "has your verdict, and another step is still in doubt"
+    elif action == "resolve":
         done = "is no longer in doubt, and waits for you"
     messages.success(request, format_html("{} {}.", _link(letter), done))
     return redirect(f"{letter.get_absolute_url()}?{urlencode({'list': _list_filter(request)})}")
@@ -173,6 +180,8 @@ def _page(
         "successor": Letter.objects.filter(previous=letter).only("pk").first(),
         "input": sequence.input_of(stopped.run),
     }
+    if stopped.has_agent:
+        context["agents"] = agents.presence(stopped.run.workflow)
     if letter.pending and not request.headers.get("HX-Request"):  # a refresh leaves forms alone
         context |= choices.offered(stopped, typed, tried=tried)
     return render(request, "letters/letter.html", context)

@@ -13,7 +13,7 @@ from deadletters import providers
 from deadletters.models import Letter, LetterStatus
 from evidence.catalog import catalog
 from evidence.models import Run, Step, StepStatus
-from evidence.providers import states
+from evidence.providers import UNDECLARED, states
 
 
 @require_safe
@@ -35,7 +35,7 @@ def index(request: HttpRequest) -> HttpResponse:
         }
         for name, state in states().items()
     ]
-    return render(request, "providers.html", {"providers": rows})
+    return render(request, "providers.html", {"providers": rows, "undeclared": UNDECLARED})
 
 
 @require_POST

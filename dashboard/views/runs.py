@@ -15,6 +15,7 @@ from deadletters import doubts
 from deadletters.filters import MAX_FILTER, RunFilter, runs_about
 from deadletters.models import OPEN, Letter
 from evidence.errors import Invalid
+from evidence.guard import agents
 from evidence.models import Event, Run, RunStatus, Step
 from evidence.submissions import find_run
 from evidence.values import storable_text
@@ -45,6 +46,8 @@ def show(request: HttpRequest, run_id: str) -> HttpResponse:
         "contradictions": Event.objects.filter(step__run=run, needs_review=True).defer("result"),
         "input": sequence.input_of(run),
     }
+    if run.wanted_since:
+        context["agents"] = agents.presence(run.workflow)
     return render(request, "runs/run.html", context)
 
 

@@ -66,6 +66,8 @@ class Row:
         step = self.step
         if step.doubt:
             return _STATES[StepStatus.UNKNOWN]
+        if step.guarded and step.status == StepStatus.RETRYABLE:  # no worker will try it again
+            return State("quiet", "No result")
         if step.undone_at:
             return State("quiet", "Undone")
         if step.step_id == REPLAY and step.accepted:

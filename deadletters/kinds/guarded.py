@@ -17,7 +17,7 @@ class GuardedRun(PythonWorkflow):
     has_agent = True
 
     @cached_property
-    def divergence(self) -> Divergence | None:  # type: ignore[override]
+    def divergence(self) -> Divergence | None:
         """Looked up only for a run that has been resumed."""
         if not any(step.unmet for step in self.steps) and not self.letter.diverged:
             return None

@@ -112,7 +112,7 @@ def _begin(run: Run, step: Step, request: CallRequest) -> Instruction | Failure:
     if step.status == StepStatus.REJECTED:
         steps.try_again(step)
         step = run.steps.current().get(step_id=step.step_id)
-    step.declared = request.settings
+    step.declared = request.settings or {}
     tool = catalog().guarded_tool(step.tool, step.declared)
     step.provider = tool.provider
     if not step.doubt:  # what an earlier call may have done does not change with the code

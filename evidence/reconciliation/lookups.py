@@ -16,6 +16,7 @@ from evidence.receipts import Outcome, Receipt
 from evidence.reconciliation import deliveries, events
 from evidence.signals import announce_agent_work
 
+ASKED = "asked"  # the code of a look-up that an agent has yet to answer
 LOOK_UP_FOR = timedelta(days=7)
 SHORTEST_PAUSE = timedelta(seconds=2)
 LONGEST_PAUSE = timedelta(hours=1)
@@ -57,8 +58,8 @@ def _ask_its_agent(step: Step) -> Receipt:
     """Only the agent has the look-up's code. Its answer comes later, as an event."""
     Step.objects.filter(pk=step.pk).update(look_up_wanted=True)
     announce_agent_work()
-    asked = "Its agent has been asked to look, and has not answered yet."
-    return Receipt(Outcome.UNKNOWN, "asked", asked)
+    asked = "Its agent has been asked to look. The answer will show in the sequence."
+    return Receipt(Outcome.UNKNOWN, ASKED, asked)
 
 
 def _due_doubts() -> QuerySet[Step]:

@@ -1,0 +1,59 @@
+"""A guarded run's letter says what is known, and settles it on one page."""
+
+from tests.guard.agent import Agent, pass_the_time_limits
+from tests.support import act, drain, letter_of, status_of, step_of, text
+
+
+def page(browser):
+    return text(browser.get(letter_of("r").get_absolute_url()))
+
+
+def resolve(browser, **fields):
+    letter = letter_of("r")
+    form = {"reason": "checked", "version": letter.version, **fields}
+    return browser.post(f"{letter.get_absolute_url()}resolve/", form, follow=True)
+
+
+def test_several_doubts_are_settled_on_one_page_and_then_the_run_waits_for_its_agent(
+    agent, signed_in
+):
+    browser = signed_in()
+    agent.ask("charge")
+    agent.ask("mail")
+    agent.go_silent()
+    pass_the_time_limits()
+    said = page(browser)
+    for words in ("Did charge happen?", "Did mail happen?", "may only be cut off", "shop:1"):
+        assert words in said
+    assert "No process is serving support" in said
+    first = resolve(browser, step_id="mail", outcome="rejected")
+    assert "another step is still in doubt" in text(first)
+    assert "If it goes on, mail is called again." in text(first)
+    assert resolve(browser, step_id="mail", outcome="rejected").status_code == 409
+    assert step_of("r", "charge").doubt
+    resolve(browser, step_id="charge", outcome="accepted", then="continue")
+    drain()
+    assert "has been waiting for its agent" in page(browser)
+    assert "waiting for its agent since" in text(browser.get("/runs/r/"))
+    Agent(agent.api).jobs()
+    assert "1 process is serving support" in page(browser)
+
+
+def test_a_letter_without_effects_does_not_say_that_nothing_happened(agent, signed_in):
+    agent.leave("failed", error={"code": "KeyError"})
+    said = page(signed_in())
+    assert "has not changed the world" not in said
+    assert "what any other tool did is not known" in said
+
+
+def test_a_diverged_letter_shows_both_calls_and_takes_the_verdict(agent, signed_in):
+    browser = signed_in()
+    agent.do("mail-1", {"body": "Thank you", "password": "hunter2hunter2"})
+    agent.leave("paused")
+    agent.restarted().ask("mail-2", {"body": "Many thanks", "password": "hunter2hunter2"})
+    said = page(browser)
+    assert ("Thank you" in said, "Many thanks" in said, "hunter2" in said) == (True, True, False)
+    resolve(browser, outcome="same", then="hold")
+    assert status_of("r") == "dead"
+    act("replay", "r")
+    assert agent.restarted().do("mail-3") == "reuse"
