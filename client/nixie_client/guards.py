@@ -112,7 +112,7 @@ class Guard:
     def _outer_run(self) -> GuardedRun | None:
         """The run, if this code is inside its guard already, as it is when `serve` calls it."""
         scope = find_scope()
-        if scope is None or scope.run.is_left:
+        if scope is None or scope.run.is_left or self._fields.get("offered"):
             return None
         if scope.run.is_named(self._run_id, self._agent().transport):
             self._outer = scope.run

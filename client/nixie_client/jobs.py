@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from nixie_client.agent import Agent
-from nixie_client.context import Call, entered, is_async
+from nixie_client.context import Call, is_async
 from nixie_client.effects import Effect, declared_effects
 from nixie_client.errors import NixieError, Refused, Stopped
 from nixie_client.guards import Guard
@@ -55,28 +55,17 @@ class Jobs:
         if work is None:  # from a newer Nixie
             return False
         guard = Guard(lambda: self._agent, job["run_id"], job["workflow"], {"offered": True})
+        run = None
         try:
-            run = guard.hold()
-        except NixieError as error:
-            if error.code in TAKEN_BY_ANOTHER:
-                return False
-            raise
-        try:
-            self._inside(guard, run, lambda: work(run, job))
-        except Stopped as stopped:
-            logger.warning("%s", stopped)
-        except Exception:
-            logger.exception("Run %s raised an exception, and waits for an operator.", run.run_id)
+            with guard as run:
+                self._result_of(work(run, job))
+        except Exception as error:
+            if run is None:  # the guard was not entered
+                if isinstance(error, NixieError) and error.code in TAKEN_BY_ANOTHER:
+                    return False
+                raise
+            _log(run, error)
         return True
-
-    def _inside(self, guard: Guard, run: GuardedRun, work: Callable[[], Any]) -> None:
-        try:
-            with entered(run.scope):
-                self._result_of(work())
-        except BaseException as error:
-            guard.leave(error)
-            raise
-        guard.leave()
 
     def _result_of(self, value: Any) -> Any:
         if inspect.isawaitable(value):
@@ -130,3 +119,10 @@ class Jobs:
             return {"found": False}
         receipt, _value = effect.accepted(value)
         return {"found": True, "result": receipt.get("result")}
+
+
+def _log(run: GuardedRun, error: Exception) -> None:
+    if isinstance(error, Stopped):
+        logger.warning("%s", error)
+    elif not isinstance(error, run.pauses):
+        logger.error("Run %s raised an exception.", run.run_id, exc_info=error)
