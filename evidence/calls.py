@@ -11,10 +11,11 @@ from django.db import connections
 
 from evidence import logs, threads
 from evidence.masking import mask, safe_text, secrets_in
-from evidence.models import Step
+from evidence.models import Run, Step
 from evidence.receipts import Outcome, Receipt, ToolError
 from evidence.tools import exceptions
 from evidence.tools.base import Call, Tool
+from evidence.tools.sources import Source
 from evidence.values import MAX_RESULT_BYTES, storable_json
 
 GRACE = 1.0  # lets a tool report its own timeout, which says more than ours can
@@ -52,6 +53,17 @@ def look_up(tool: Tool, step: Step) -> Receipt:
     """Ask the provider about a step. Any receipt but an accepted one proves nothing."""
     call = context(step, tool)
     answer = _start(tool, step.payload, lambda: tool.look_up(step.payload, call) or MISS)
+    return _in_time(tool, answer)
+
+
+def wake(source: Source, run: Run, *, key: str) -> Receipt:
+    """Tell a source that a run waits for its agent."""
+    deadline = time.monotonic() + source.timeout
+    call = Call(key=key, attempt=1, run_id=run.run_id, step_id="", reference=key, deadline=deadline)
+    return _in_time(source, _start(source, None, lambda: source.wake(run.workflow, call)))
+
+
+def _in_time(tool: Tool, answer: SimpleQueue[Receipt]) -> Receipt:
     try:
         return answer.get(timeout=tool.timeout + GRACE)
     except Empty:

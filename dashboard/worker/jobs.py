@@ -16,6 +16,7 @@ from deadletters.models import Rule
 from deadletters.outside import handback
 from deadletters.rules import running
 from evidence import lanes
+from evidence.guard import waking
 from evidence.reconciliation import lookups
 
 logger = logging.getLogger(__name__)
@@ -35,6 +36,7 @@ class PeriodicJob:
 FOR_WORKERS = {
     "batches": PeriodicJob(waves.advance, every=1, wanted=waves.active),
     "doubts": PeriodicJob(lookups.sweep, every=2, wanted=lookups.has_work),
+    "wakes": PeriodicJob(waking.sweep, every=2, wanted=waking.has_work),
     "deadlines": PeriodicJob(lanes.release_expired, every=5, wanted=lanes.occupied),
     "sources": PeriodicJob(handback.sweep, every=10, wanted=lambda: handback.overdue().exists()),
     "rules": PeriodicJob(running.apply, every=5, wanted=Rule.objects.filter(enabled=True).exists),

@@ -66,6 +66,8 @@ def take_jobs(request: WorkRequest) -> list[dict[str, Any]]:
     with transaction.atomic():
         jobs = [_job_for(run) for run in _take_runs(request)]
         look_ups = _take_look_ups(request, limit=request.limit - len(jobs))
+    # The next look-up may wake the app at once. A run is never locked after its steps.
+    Run.objects.filter(pk__in=[step.run_id for step in look_ups]).update(woken_at=None)
     return jobs + [_job("lookup", step.run, step) for step in look_ups]
 
 

@@ -93,6 +93,8 @@ class Run(models.Model):
     lapses = models.PositiveSmallIntegerField(default=0, db_default=0)  # since the last acceptance
     wanted_since = models.DateTimeField(null=True)  # it waits for an agent to take it up
     offered_until = models.DateTimeField(null=True)  # one agent has been told of that
+    woken_at = models.DateTimeField(null=True)  # its source was last told of that
+    wake_pause = models.DurationField(null=True)  # until it is told again
 
     class Meta:
         indexes = [

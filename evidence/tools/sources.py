@@ -1,12 +1,12 @@
 """The systems that work goes back to. Only nixie.toml says where they are; a record never does."""
 
 from fnmatch import fnmatchcase
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import kombu
 from celery import Celery
 from django.utils import timezone
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 from standardwebhooks import Webhook
 
 from evidence.errors import problems
@@ -30,6 +30,7 @@ class Source(Tool):
     compensate_with: None = None
     report_within: Seconds | None = None  # it promises to report how a replay ended
     safe_to_repeat: bool = False
+    wakes: list[str] = []  # the workflows whose agent it is told to wake
 
     def normalise(self, payload: Any) -> Any:
         """The envelope unchanged, or a ValueError if this source cannot take what is in it."""
@@ -40,6 +41,10 @@ class Source(Tool):
     def problem(self, original: Any) -> str:
         """Why it cannot take this payload back, if it cannot."""
         return ""
+
+    def wake(self, workflow: str, call: Call) -> Receipt:
+        """Tell the system that the run `call.run_id` waits for its agent."""
+        raise NotImplementedError
 
     def search_terms(self, payload: Any, call: Call) -> dict[str, str]:
         """The key under which the source received the replay."""
@@ -67,6 +72,10 @@ class WebhookSource(Source, HttpTool):
         }
         return self._post(body, headers=headers, call=call)
 
+    def wake(self, workflow: str, call: Call) -> Receipt:
+        """POST a message of the type `wake`, signed like any other."""
+        return self.call({"type": "wake", "run_id": call.run_id, "workflow": workflow}, call)
+
     def secret_problem(self) -> str:
         """Why the secret cannot sign, if it cannot."""
         try:
@@ -76,13 +85,16 @@ class WebhookSource(Source, HttpTool):
         return ""
 
 
+Queue = Annotated[str, Field(pattern=r"^[\w.:{}-]{1,200}$")]
+
+
 class _Task(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
     task: str
     args: list[Any] = []
     kwargs: dict[str, Any] = {}
-    queue: str = Field("celery", pattern=r"^[\w.:{}-]{1,200}$")
+    queue: Queue = "celery"
     exchange: str = Field("", pattern=r"^[\w.:-]{0,200}$")
 
 
@@ -94,7 +106,17 @@ class CelerySource(Source):
     timeout: Seconds = 20
     broker_env: Variable
     transport_options: dict[str, Any] = {}
-    tasks: list[str] = Field(min_length=1)  # the names that may be sent, with * for any text
+    tasks: list[str] = []  # the names that may be sent, with * for any text
+    wake_task: str = ""  # is given the id of a run that waits for its agent
+    wake_queue: Queue = "celery"
+
+    @model_validator(mode="after")
+    def _has_something_to_send(self) -> Self:
+        if bool(self.wakes) != bool(self.wake_task):
+            raise ValueError("wakes and wake_task: give both or neither")
+        if not self.tasks and not self.wakes:
+            raise ValueError("tasks: name at least one task that may be sent")
+        return self
 
     def problem(self, original: Any) -> str:
         """Why the payload is no task that may be sent, if it is none."""
@@ -111,30 +133,40 @@ class CelerySource(Source):
     def call(self, payload: Any, call: Call) -> Receipt:
         """Queue the task again, with a header that names the replay and the completed steps."""
         task = _Task.model_validate(payload["originalPayload"])
-        headers, properties, body, _ = _PROTOCOL.amqp.as_task_v2(
-            task_id=payload["taskId"], name=task.task, args=task.args, kwargs=task.kwargs
-        )
         done = payload["executionTrace"].get("completedSteps")
-        headers["nixie"] = dumps({"key": call.reference, "done": done})
-        with self._connection() as broker:
-            producer = _producer(broker)
-            call.check_deadline()
-            producer.publish(
-                body,
-                serializer="json",
-                headers=headers,
-                exchange=task.exchange,
-                routing_key=task.queue,
-                delivery_mode=kombu.Exchange.PERSISTENT_DELIVERY_MODE,
-                **properties,
-            )
-        return Receipt(Outcome.ACCEPTED, code="queued", reply=f"Queued in {task.queue}")
+        replay = {"nixie": dumps({"key": call.reference, "done": done})}
+        return self._queue(task, task_id=payload["taskId"], more_headers=replay, call=call)
+
+    def wake(self, workflow: str, call: Call) -> Receipt:
+        """Queue `wake_task` with the run's id."""
+        task = _Task(task=self.wake_task, args=[call.run_id], queue=self.wake_queue)
+        return self._queue(task, task_id=call.reference, more_headers={}, call=call)
 
     def secret_problem(self) -> str:
         """Why the broker's URL cannot be used, if it cannot."""
         if secret(self.broker_env).startswith(("redis://", "rediss://", "amqp://", "amqps://")):
             return ""
         return f"broker_env: {self.broker_env} must hold a redis:// or amqp:// URL"
+
+    def _queue(
+        self, task: _Task, *, task_id: str, more_headers: dict[str, str], call: Call
+    ) -> Receipt:
+        headers, properties, body, _ = _PROTOCOL.amqp.as_task_v2(
+            task_id=task_id, name=task.task, args=task.args, kwargs=task.kwargs
+        )
+        with self._connection() as broker:
+            producer = _producer(broker)
+            call.check_deadline()
+            producer.publish(
+                body,
+                serializer="json",
+                headers=headers | more_headers,
+                exchange=task.exchange,
+                routing_key=task.queue,
+                delivery_mode=kombu.Exchange.PERSISTENT_DELIVERY_MODE,
+                **properties,
+            )
+        return Receipt(Outcome.ACCEPTED, code="queued", reply=f"Queued in {task.queue}")
 
     def _connection(self) -> kombu.Connection:
         options = {
