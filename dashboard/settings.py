@@ -68,6 +68,7 @@ MIDDLEWARE = [
     "django_htmx.middleware.HtmxMiddleware",
     "dashboard.web.middleware.SignInRequired",
     "dashboard.web.middleware.Pages",
+    "dashboard.web.middleware.Forms",
     "axes.middleware.AxesMiddleware",
 ]
 

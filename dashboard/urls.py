@@ -1,4 +1,3 @@
-from django.contrib.auth.views import LogoutView
 from django.urls import include, path, re_path
 
 from dashboard.views import (
@@ -17,7 +16,7 @@ from dashboard.views import (
     runs,
     upload,
 )
-from dashboard.views.signin import SignIn
+from dashboard.views.signin import SignIn, SignOut
 from dashboard.web.admin import site
 from dashboard.web.api import api
 from deadletters.models import Cause, Letter
@@ -76,7 +75,7 @@ urlpatterns = [
         r"^(?P<what>dead-letters|audit)/export\.(?P<form>csv|jsonl)$", records.export, name="export"
     ),
     path("accounts/login/", SignIn.as_view(), name="login"),
-    path("accounts/logout/", LogoutView.as_view(), name="logout"),
+    path("accounts/logout/", SignOut.as_view(), name="logout"),
     path("admin/", site.urls),
     path("api/v1/", api.urls),
     path("webhooks/<name>/", webhooks.receive),

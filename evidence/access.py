@@ -35,15 +35,22 @@ class Actor:
     role: str
     via: str  # the route: "page", "admin", "token deploy", "batch 7"
     user_id: int | None = None  # None unless a person answers for the action
+    users_role: str | None = None  # of a token's user, which limits the token's own
 
     def may(self, right: Right) -> bool:
         """Whether the actor's role has this right."""
-        return right in RIGHTS[self.role]
+        return self._role_without(right) is None
 
     def require(self, right: Right) -> None:
         """Raise Forbidden unless the actor's role has this right."""
-        if not self.may(right):
-            raise Forbidden(f"The {self.role} role may not {right}.")
+        if role := self._role_without(right):
+            raise Forbidden(f"The {role} role may not {right}.")
+
+    def _role_without(self, right: Right) -> str | None:
+        for role in (self.role, self.users_role):
+            if role and right not in RIGHTS[role]:
+                return role
+        return None
 
 
 def nixie(via: str) -> Actor:

@@ -58,17 +58,23 @@ def save_user(*, actor: Actor, user: User, password: str | None = None) -> None:
 def add_token(*, actor: Actor, token: Token) -> str:
     """Store a new token and return its secret, which cannot be read again."""
     actor.require("manage accounts")
-    if token.user and not token.user.is_operator and token.role != Role.VIEWER:
-        raise Invalid("role", f"{token.user} is a viewer, so their token can only be a viewer")
+    check_token(token)
     secret = "nixie_" + secrets.token_urlsafe(32)
     token.digest = Token.digest_of(secret)
     with _naming("token"):
         token.full_clean(exclude=["revoked_at"])
-        token.validate_constraints()
     token.save()
     user = token.user.username if token.user else None
     audit.record(actor, "token.add", target=f"token {token.name}", role=token.role, user=user)
     return secret
+
+
+def check_token(token: Token) -> None:
+    """Raise Invalid if a new token's name is in use, or its role is beyond its user's."""
+    if token.user and not token.user.is_operator and token.role != Role.VIEWER:
+        raise Invalid("role", f"{token.user} is a viewer, so their token can only be a viewer")
+    if Token.objects.filter(name=storable_text(token.name), revoked_at=None).exists():
+        raise Invalid("name", "A token with this name is in use.")
 
 
 @transaction.atomic

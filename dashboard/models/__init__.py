@@ -1,6 +1,6 @@
 """The dashboard's tables: accounts, notices and rollups."""
 
-from dashboard.models.accounts import TOKEN_ROLES, USER_ROLES, Token, User
+from dashboard.models.accounts import TOKEN_ROLES, USER_ROLES, SentForm, Token, User
 from dashboard.models.notices import Alert, Delivery, Report, Schedule
 from dashboard.models.rollups import Rollup, Watermark
 
@@ -12,6 +12,7 @@ __all__ = [
     "Report",
     "Rollup",
     "Schedule",
+    "SentForm",
     "Token",
     "User",
     "Watermark",

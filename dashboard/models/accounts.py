@@ -1,4 +1,4 @@
-"""Accounts and API tokens."""
+"""Accounts, API tokens, and each account's latest form."""
 
 import hashlib
 from typing import Any
@@ -10,6 +10,7 @@ from django.db.models import CheckConstraint, Q, UniqueConstraint
 from django.utils import timezone
 
 from evidence.access import Actor, Role
+from evidence.fields import ExactJSONField
 
 USER_ROLES = [Role.VIEWER, Role.OPERATOR, Role.ADMIN]  # from the least trusted
 TOKEN_ROLES = [Role.AGENT, Role.VIEWER, Role.OPERATOR]
@@ -84,10 +85,23 @@ class Token(models.Model):
         return hashlib.sha256(secret.encode()).hexdigest()
 
     def actor(self) -> Actor:
-        """A token acts as its user, and never with more rights than that user has now."""
+        """A token acts as its user, with the rights that both it and that user have now."""
         if self.user is None:
             return Actor(name=f"{self.name} (token)", role=self.role, via="api")
-        role = self.role if self.user.is_operator else Role.VIEWER
         return Actor(
-            name=self.user.username, role=role, via=f"token {self.name}", user_id=self.user.pk
+            name=self.user.username,
+            role=self.role,
+            via=f"token {self.name}",
+            user_id=self.user.pk,
+            users_role=self.user.role,
         )
+
+
+class SentForm(models.Model):
+    """The latest form of an account that went through, and its answer. See `web.repeats`."""
+
+    user = models.OneToOneField(User, models.CASCADE, primary_key=True, related_name="+")
+    fingerprint = models.CharField(max_length=64)
+    at = models.DateTimeField()
+    location = models.TextField()
+    messages = ExactJSONField(default=list)

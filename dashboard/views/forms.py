@@ -135,7 +135,10 @@ def read(form: type[forms.Form], data: QueryDict) -> dict[str, Any]:
 def options(data: QueryDict) -> Options:
     """The replay options that a form sent."""
     if "payload" in data and not str(data["payload"]).strip():
-        raise Invalid("payload", "is empty; reload the page to get the original back")
+        raise Invalid(
+            "payload",
+            "is empty; undo that, or reload the page and clear it, to get the original back",
+        )
     try:
         return Options(**read(Replay, data))
     except ValidationError as error:

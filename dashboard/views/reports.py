@@ -63,7 +63,7 @@ def preview(request: HttpRequest, pk: int | None = None) -> HttpResponse:
 @require_http_methods(["GET", "HEAD", "POST"])
 def edit(request: HttpRequest, pk: int | None = None) -> HttpResponse:
     """Shows and saves a schedule, or without `pk` a new one."""
-    if pk:
+    if pk is not None:
         schedule = get_object_or_404(Schedule, pk=pk)
         # The form changes its instance even if it is refused, and the page shows what is stored.
         draft = Schedule.objects.get(pk=pk)

@@ -67,7 +67,7 @@ def edit(request: HttpRequest, pk: int | None = None) -> HttpResponse:
     """A new rule, or an existing one with what it would do."""
     rule = None
     edited = None  # a second copy, which a form that is refused may change
-    if pk:
+    if pk is not None:
         rule = get_object_or_404(Rule, pk=pk)
         edited = copy(rule)
     form = RuleForm(request.POST or None, instance=edited)

@@ -1,9 +1,11 @@
-"""The sign-in page."""
+"""Signing in and out."""
 
 from typing import Any
 
-from django.contrib.auth.views import LoginView
+from django.contrib.auth.decorators import login_not_required
+from django.contrib.auth.views import LoginView, LogoutView
 from django.http import HttpRequest, HttpResponse, QueryDict
+from django.utils.decorators import method_decorator
 
 from dashboard.models import User
 from evidence.values import storable_text
@@ -24,3 +26,8 @@ class SignIn(LoginView):
     def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
         """Adds `no_accounts`, so that the page can say how to make the first."""
         return super().get_context_data(**kwargs, no_accounts=not User.objects.exists())
+
+
+@method_decorator(login_not_required, name="dispatch")
+class SignOut(LogoutView):
+    """Django's sign-out, which also works once the session has ended by itself."""

@@ -25,9 +25,8 @@ def upload(request: HttpRequest) -> HttpResponseBase:
     actor = operator(request)
     file = request.FILES.get("file")
     dry_run = "dry_run" in request.POST
-    if file is None or (file.size or 0) > MAX_UPLOAD:
-        raise Invalid("file", "choose one of at most 1 GiB; nixie import takes any size")
-    page = render_to_string("letters/import.html", {"name": file.name}, request)
+    name = file.name if file else "No file"
+    page = render_to_string("letters/import.html", {"name": name}, request)
     top, bottom = page.split("<!-- progress -->")
 
     def parts() -> Iterator[str]:
@@ -36,6 +35,8 @@ def upload(request: HttpRequest) -> HttpResponseBase:
         refusals: list[str] = []
         stopped = ""
         try:
+            if file is None or (file.size or 0) > MAX_UPLOAD:
+                raise Invalid("file", "choose one of at most 1 GiB; nixie import takes any size")
             for progress in imports.run(file, file.name or "", actor=actor, dry_run=dry_run):
                 room = MOST_REFUSALS - len(refusals)
                 refusals += progress.refusals[:room]

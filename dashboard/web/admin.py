@@ -6,6 +6,7 @@ from typing import Any, cast
 from django import forms
 from django.contrib import admin
 from django.contrib.auth.password_validation import validate_password
+from django.contrib.auth.views import redirect_to_login
 from django.core.paginator import Paginator
 from django.db.models import Model, QuerySet
 from django.http import HttpRequest, HttpResponse
@@ -20,7 +21,7 @@ from deadletters.batches import previews
 from deadletters.models import AuditEntry, BatchAction, Letter
 from deadletters.plans import Options
 from evidence.access import Actor
-from evidence.errors import Forbidden
+from evidence.errors import Forbidden, Invalid
 from evidence.fields import ExactJSONField
 from evidence.models import Run, Step
 
@@ -34,7 +35,7 @@ class Site(admin.AdminSite):
     def login(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         """Sends a visitor to Nixie's sign-in page, and refuses anyone who is no admin."""
         if not request.user.is_authenticated:
-            return redirect("/accounts/login/?next=/admin/")
+            return redirect_to_login(request.GET.get("next", "/admin/"))
         if not self.has_permission(request):
             raise Forbidden("Only an admin may use the admin pages.")
         return redirect("/admin/")
@@ -221,10 +222,28 @@ class UserAdmin(Undeletable):
         )
 
 
+class TokenForm(forms.ModelForm):
+    """A new token. What the service would refuse is said beside the field."""
+
+    class Meta:
+        model = Token
+        fields = ["name", "role", "user"]
+
+    def clean(self) -> None:
+        """Asks the service, once each field is in order."""
+        if self.errors:
+            return
+        try:
+            accounts.check_token(Token(**self.cleaned_data))
+        except Invalid as error:
+            self.add_error(error.field, error.problem)
+
+
 @admin.register(Token, site=site)
 class TokenAdmin(Undeletable):
     """Tokens. They are made and revoked, never changed."""
 
+    form = TokenForm
     list_display = ["name", "role", "user", "created_at", "revoked_at"]
     actions = ["revoke"]
 

@@ -9,7 +9,10 @@ function countTicks() {
 addEventListener("pageshow", countTicks);
 
 document.addEventListener("change", ({ target }) => {
-  if (target.matches("[data-tick-all]")) ticks().forEach((tick) => (tick.checked = target.checked));
+  if (target.matches("[data-tick-all]")) {
+    ticks().forEach((tick) => (tick.checked = target.checked));
+    ticks()[0]?.dispatchEvent(new Event("input", { bubbles: true }));
+  }
   countTicks();
 });
 
@@ -33,7 +36,7 @@ const KEYS = {
   "/": () => {
     const search = document.querySelector("[type=search]");
     if (search) search.focus();
-    else if (![...document.querySelectorAll("[name=reason], [name=text]")].some((field) => field.value)) location.assign("/search/");
+    else if (!document.querySelector("[data-edited]")) location.assign("/search/");
   },
   "?": () => document.getElementById("keys").showModal(),
 };

@@ -61,6 +61,10 @@ function target(element) {
   return element.getAttribute("href") ?? element.getAttribute("value");
 }
 
+document.addEventListener("htmx:beforeSwap", ({ detail }) => {
+  if (pressed && detail.target.querySelector("button:active") && !detail.elt.matches("[data-poll]")) detail.shouldSwap = false;
+});
+
 document.addEventListener("htmx:oobBeforeSwap", (event) => {
   const old = event.detail.target;
   const fresh = event.detail.fragment.firstElementChild;
@@ -77,16 +81,4 @@ document.addEventListener("htmx:oobBeforeSwap", (event) => {
   held.hidden = !heldParts.size;
   event.detail.shouldSwap = !inUse && performance.now() - pressedAt > LONGEST_PRESS;
   if (event.detail.shouldSwap) keepFocus(old, fresh);
-});
-
-// Signing in again in another tab changes the CSRF token; forms here must follow it.
-function token() {
-  return document.cookie.match(/(?:^|; )csrftoken=([^;]+)/)?.[1];
-}
-document.addEventListener("submit", (event) => {
-  const field = event.target.elements.csrfmiddlewaretoken;
-  if (field) field.value = token() ?? field.value;
-});
-document.addEventListener("htmx:configRequest", ({ detail }) => {
-  if (detail.verb === "post" && token()) detail.parameters.csrfmiddlewaretoken = token();
 });
