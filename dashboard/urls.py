@@ -41,6 +41,7 @@ urlpatterns = [
     path("causes/<int:pk>/work/", inbox.work_on, {"model": Cause}),
     path("batches/", batches.index, name="batches"),
     path("batches/preview/", batches.preview, name="preview"),
+    path("batches/resolve/", batches.settle, name="settle"),
     path("batches/<int:pk>/", batches.show, name="batch"),
     path("batches/<int:pk>/control/", batches.control, name="control"),
     path("runs/", runs.index, name="runs"),

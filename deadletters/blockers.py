@@ -42,6 +42,16 @@ class Code(StrEnum):
     MAY_STILL_SEND = "may_still_send"  # until
     COMPENSATION_BEGUN = "compensation_begun"
 
+    # A verdict from a provider's list
+    NOT_LISTED = "not_listed"
+    LISTED_AS = "listed_as"  # listed
+    LISTED_TWICE = "listed_twice"
+    OTHER_PROVIDER = "other_provider"
+    NO_KEY = "no_key"
+    MAY_HAVE_HAPPENED = "may_have_happened"
+    NEEDS_RESULT = "needs_result"
+    ID_OF_ANOTHER = "id_of_another"
+
     # A rule
     DECIDED_BY_A_PERSON = "decided_by_a_person"
     LEAVES_EFFECTS = "leaves_effects"

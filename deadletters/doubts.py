@@ -28,6 +28,7 @@ def resolve(
     provider_message_id: str = "",
     result: Any = None,
     then: Literal["continue", "hold"] = "continue",
+    approved_by: str = "",
 ) -> None:
     """Say whether a step in doubt happened: the first, unless named. The run must be locked."""
     letter = stopped.letter
@@ -42,7 +43,9 @@ def resolve(
         raise Blocked(blocker)
     goes_on = happened and then == "continue"
     if goes_on and (blocker := stopped.go_on_blocker(step)):
-        raise Blocked(blocker, wording.cannot_go_on(blocker))
+        approved = approved_by and blocker.code in wording.APPROVAL_BECAUSE
+        if not approved:
+            raise Blocked(blocker, wording.cannot_go_on(blocker))
 
     verdict = verdicts.record(
         step,
@@ -57,6 +60,7 @@ def resolve(
         "provider_message_id": verdict.provider_message_id,
         "step": step.step_id,
         "outcome": outcome,
+        "approved_by": approved_by,
     }
     if happened:
         facts["then"] = then

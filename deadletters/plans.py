@@ -3,8 +3,9 @@
 Each kind of run, in `deadletters.kinds`, makes its own plans out of these parts.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
+from typing import Literal, NamedTuple
 
 from django.db.models import TextChoices
 from pydantic import BaseModel, ConfigDict
@@ -33,6 +34,8 @@ class Treatment(TextChoices):
     MAY_HAVE_RUN = "may_have_run", "May have run since the backup"
     UNDOES = "undoes", "Is undone"
     STANDS = "stands", "Cannot be undone"
+    HAPPENED = "happened", "Happened"
+    DID_NOT_HAPPEN = "did_not_happen", "Did not happen"
 
 
 class Options(BaseModel):
@@ -76,6 +79,15 @@ class Line:
         return catalog().tools.get(self.tool)
 
 
+class Verdict(NamedTuple):
+    """What a batch is to say of one step in doubt."""
+
+    step_id: str
+    outcome: Literal["accepted", "rejected"]
+    provider_message_id: str = ""
+    then: Literal["continue", "hold"] = "hold"
+
+
 @dataclass(frozen=True)
 class Plan:
     """One action on one letter, step by step."""
@@ -85,6 +97,12 @@ class Plan:
     lines: list[Line]
     blocker: Blocker | None = None  # why it may not be carried out
     options: Options = field(default_factory=Options)
+    verdicts: list[Verdict] = field(default_factory=list)  # of a batch that settles doubt
+
+    @property
+    def goes_on(self) -> bool:
+        """Whether its verdicts let the run go on."""
+        return any(verdict.then == "continue" for verdict in self.verdicts)
 
     def treated(self, *treatments: Treatment) -> list[Line]:
         """The lines with one of these treatments."""
@@ -97,11 +115,13 @@ class Plan:
 
     @property
     def sensitive(self) -> list[str]:
-        """The tools marked `sensitive` that it would call or undo."""
+        """The tools marked `sensitive` that it would call, undo or give a verdict on."""
         tools = []
         for line in self.lines:
             if line.tool:
                 tools += [line.called, catalog().tool_of(line.step)]
+        for line in self.treated(Treatment.HAPPENED, Treatment.DID_NOT_HAPPEN):
+            tools.append(catalog().tool_of(line.step))
         return sorted({tool.name for tool in tools if tool and tool.sensitive})
 
     @property
@@ -116,6 +136,11 @@ class Plan:
         return digest(
             [self.action, self.letter.pk, self.letter.version, lines, self.options.payload]
         )
+
+    @property
+    def steps_hash(self) -> str:
+        """As `hash`, but for any edit: a person who types one needs no page to show it to them."""
+        return replace(self, options=Options()).hash
 
 
 def approval_needed(*, repeats: int, sensitive: list[str], letters: int = 1) -> Blocker | None:

@@ -7,6 +7,7 @@ from django.utils import timezone
 
 from deadletters.blockers import Blocker, Code
 from deadletters.models import AuditEntry, Letter
+from deadletters.plans import Verdict
 from evidence.errors import Conflict
 
 SENTENCES = {
@@ -63,6 +64,16 @@ HELD_BACK = {
     Code.DIVERGED: "as a call may be a repeat",
     Code.RESULT_LOST: "by a result that was not kept",
     Code.UNTRACED: "as the trace is not known",
+    Code.NO_DOUBT: "with no step in doubt",
+    Code.MAY_STILL_SEND: "as a silent worker could still send it",
+    Code.NOT_LISTED: "as the list does not name it",
+    Code.LISTED_AS: "as its status in the list is “{listed}”",
+    Code.LISTED_TWICE: "as the list has it under two ids",
+    Code.OTHER_PROVIDER: "as its doubt is at another provider",
+    Code.NO_KEY: "as it ran elsewhere, under a key that Nixie does not know",
+    Code.MAY_HAVE_HAPPENED: "by a sign that it did happen",
+    Code.NEEDS_RESULT: "as its tool needs more of the provider's answer than the list has",
+    Code.ID_OF_ANOTHER: "as its id in the list is that of another step",
     Code.DECIDED_BY_A_PERSON: "by a person's decision",
     Code.LEAVES_EFFECTS: "as effects would be left standing",
     Code.CAP_REACHED: "by the cap",
@@ -116,6 +127,18 @@ def held_back(blocker: Blocker) -> str:
     if blocker.code == Code.CLAIMED and not blocker.facts:  # a rule counts all claims together
         return "by a claim"
     return HELD_BACK[blocker.code].format(**blocker.facts)
+
+
+def verdict(given: Verdict) -> str:
+    """What a batch says of one step."""
+    if given.outcome == "rejected":
+        return f"Step {given.step_id} did not happen."
+    words = f"Step {given.step_id} happened"
+    if given.provider_message_id:
+        words += f", as {given.provider_message_id}"
+    if given.then == "continue":
+        return f"{words}. The run goes on."
+    return f"{words}."
 
 
 def because(blocker: Blocker) -> str:

@@ -40,7 +40,8 @@ def admit(tool: Tool, step: Step) -> Failure | Wait | None:
     """None lets the call go now. Needs the transaction that then commits the attempt."""
     provider, now = _lock(tool.provider)
     if provider.open_until and provider.open_until > now and not provider.paused:
-        if step.doubt:  # only another call can settle it, so it waits for one
+        # Only another call can settle a doubt, and a pause has promised that its steps wait.
+        if step.doubt or _waited_through_a_pause(step, provider):
             return Wait((provider.open_until - now).total_seconds())
         down = f"{provider.name} is down and its breaker is open, so no call was made."
         return Failure(StopReason.CIRCUIT_OPEN, "circuit_open", down, step)
@@ -97,8 +98,21 @@ def set_paused(name: str, paused: bool) -> bool:
         return _set_undeclared_paused(paused)
     _ensure_row(name)
     if not paused:
+        _allow_a_trial(name)
         announce_work()
     return bool(Provider.objects.filter(name=name, paused=not paused).update(paused=paused))
+
+
+def _allow_a_trial(name: str) -> None:
+    """Whoever resumes a provider takes it to be back, so an open breaker tests that at once."""
+    resumed = Provider.objects.filter(name=name, paused=True)
+    if not resumed.exclude(open_until=None).update(open_until=Now(), resumed_at=Now()):
+        resumed.update(resumed_at=None)
+
+
+def _waited_through_a_pause(step: Step, provider: Provider) -> bool:
+    waiting_since = step.run.waiting_since or step.created_at
+    return provider.resumed_at is not None and waiting_since < provider.resumed_at
 
 
 def _set_undeclared_paused(paused: bool) -> bool:

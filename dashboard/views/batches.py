@@ -5,17 +5,18 @@ from typing import Any
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import redirect, render
-from django.views.decorators.http import require_POST, require_safe
+from django.urls import reverse
+from django.views.decorators.http import require_http_methods, require_POST, require_safe
 
 from dashboard.views import forms
 from dashboard.views.acting import actor, operator
 from dashboard.views.forms import read
 from dashboard.views.paging import history_of, page_of
 from deadletters import edits
-from deadletters.batches import controls, previews, waits
+from deadletters.batches import controls, listings, previews, settling, waits
 from deadletters.batches.totals import Totals
 from deadletters.blockers import Blocker, Code
-from deadletters.models import Batch, BatchItem, BatchStatus, ItemState, Letter
+from deadletters.models import Batch, BatchAction, BatchItem, BatchStatus, ItemState, Letter
 from deadletters.plans import Options
 from evidence import providers
 from evidence.catalog import catalog
@@ -35,10 +36,35 @@ def preview(request: HttpRequest) -> HttpResponse:
     """Freeze the chosen letters in a new batch, and lead to its page."""
     person = operator(request)
     chosen = read(forms.Preview, request.POST)
-    letters, scope = _chosen_letters(chosen, request.POST.getlist("ids"))
+    if chosen["action"] == BatchAction.RESOLVE:  # which first needs the provider's list
+        letters_only = request.POST.copy()
+        for name in ("action", "csrfmiddlewaretoken"):
+            letters_only.pop(name, None)
+        return redirect(f"{reverse('settle')}?{letters_only.urlencode()}")
+    letters, scope = _chosen_letters(request.POST)
     options = forms.options(request.POST)
     batch = previews.preview(chosen["action"], letters, actor=person, scope=scope, options=options)
     return redirect(batch)
+
+
+@require_http_methods(["GET", "HEAD", "POST"])
+def settle(request: HttpRequest) -> HttpResponse:
+    """Asks for a provider's list, and previews the verdicts that it bears out."""
+    if request.GET:
+        letters, scope = _chosen_letters(request.GET)
+    else:
+        letters, scope = previews.by_filter({})
+    if request.method != "POST":
+        letters = previews.in_doubt(letters)
+        context = {
+            "scope": scope,
+            "count": letters.count(),
+            "providers": settling.providers_in_doubt(letters),
+        }
+        return render(request, "batches/settle.html", context)
+    person = operator(request)
+    evidence = settling.Evidence(_listing(request), **read(forms.Settle, request.POST))
+    return redirect(previews.preview_verdicts(letters, evidence, actor=person, scope=scope))
 
 
 @require_safe
@@ -66,14 +92,26 @@ def control(request: HttpRequest, pk: int) -> HttpResponse:
     return redirect(batch)
 
 
-def _chosen_letters(chosen: dict[str, Any], ticked: list[str]) -> tuple[QuerySet[Letter], str]:
+def _listing(request: HttpRequest) -> listings.Listing:
+    pasted = request.POST.get("list", "")
+    file = request.FILES.get("file")
+    if file is None:
+        return listings.from_text(pasted)
+    if pasted.strip():
+        raise Invalid("list", "either paste it or choose a file, not both")
+    return listings.from_file(file)
+
+
+def _chosen_letters(given: QueryDict) -> tuple[QuerySet[Letter], str]:
+    chosen = read(forms.Chosen, given)
+    ticked = given.getlist("ids")
     if chosen["of"] == "batch":  # the same frozen set, with other options
         earlier = controls.find(chosen["batch"] or 0)
         return Letter.objects.filter(batch_items__batch=earlier), earlier.scope
     if chosen["of"] == "selected":
         return previews.by_ids([int(pk) for pk in ticked if pk.isdecimal() and len(pk) < 19])
-    if given := QueryDict(chosen["filter"]).dict():
-        return previews.by_filter(given)
+    if filters := QueryDict(chosen["filter"]).dict():
+        return previews.by_filter(filters)
     raise Invalid("filter", "is missing")
 
 
@@ -119,6 +157,7 @@ def _items(batch: Batch, state: str) -> QuerySet[BatchItem]:
         "wave",
         "blocker",
         "refusal",
+        "verdicts",
         "letter__status",
         "letter__doubt",
         "letter__next__previous",

@@ -29,12 +29,12 @@ _FINAL = (Code.DOUBT, Code.DIVERGED, Code.EMPTIED, Code.NO_SOURCE)
 def offered(stopped: StoppedRun, typed: QueryDict, *, tried: str) -> dict[str, Any]:
     """The context of the forms. `tried` is the action that was just refused, if one was."""
     replay_blocker = _final_replay_blocker(stopped)
-    suggested, advice = _suggestion(stopped, replay_blocker)
+    suggested, words = _suggestion(stopped, replay_blocker)
     requests = stopped.letter.batch_items.filter(
         batch__status=BatchStatus.AWAITING_APPROVAL, state=ItemState.WAITING
     )
     return {
-        "advice": advice,
+        "advice": words,
         "opened": tried or suggested,
         "requests": [item.batch for item in requests.select_related("batch")],
         "doubts": [_verdict_form(stopped, step, typed) for step in stopped.doubts[:DOUBTS_OFFERED]],
@@ -47,6 +47,12 @@ def offered(stopped: StoppedRun, typed: QueryDict, *, tried: str) -> dict[str, A
         **_edit_form(stopped, typed),
         **replay_plan(stopped, typed),
     }
+
+
+def advice(stopped: StoppedRun) -> str:
+    """What to do now. It follows the provider, so an open page asks for it again."""
+    _action, words = _suggestion(stopped, _final_replay_blocker(stopped))
+    return words
 
 
 def replay_plan(stopped: StoppedRun, typed: QueryDict) -> dict[str, Any]:

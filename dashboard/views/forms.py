@@ -50,6 +50,7 @@ class Planned(Act):
     """An action on a letter, with the hash of the plan that the page showed."""
 
     plan_hash = forms.CharField(required=False, empty_value=None)
+    steps_hash = forms.CharField(required=False, empty_value=None)
 
 
 class Resolve(Act):
@@ -76,13 +77,26 @@ class Replay(forms.Form):
     close = forms.BooleanField(required=False)
 
 
-class Preview(forms.Form):
-    """The action and the letters of a new batch."""
+class Chosen(forms.Form):
+    """The letters of a new batch."""
 
-    action = forms.ChoiceField(choices=BatchAction.choices)
     of = forms.ChoiceField(choices=[("selected", ""), ("matching", ""), ("batch", "")])
     filter = forms.CharField(required=False)  # a query string
     batch = forms.IntegerField(required=False)
+
+
+class Preview(Chosen):
+    """The action and the letters of a new batch."""
+
+    action = forms.ChoiceField(choices=BatchAction.choices)
+
+
+class Settle(forms.Form):
+    """What an operator says of a provider's list."""
+
+    provider = forms.CharField(required=False)
+    complete = forms.BooleanField(required=False)
+    then = forms.ChoiceField(choices=[("continue", ""), ("hold", "")])
 
 
 class Confirm(Why):
@@ -130,6 +144,16 @@ def read(form: type[forms.Form], data: QueryDict) -> dict[str, Any]:
         name, errors = next(iter(bound.errors.items()))
         raise Invalid(name, str(errors[0]))
     return bound.cleaned_data
+
+
+def verdict(data: QueryDict) -> dict[str, Any]:
+    """The verdict that a form sent. After "no", the page hides the fields that are for "yes"."""
+    shown = data.copy()
+    if data.get("outcome") == "rejected":
+        for name in ("provider_message_id", "result"):
+            shown.pop(name, None)
+    given = read(Resolve, shown)
+    return given | {"then": given["then"] or "continue"}
 
 
 def options(data: QueryDict) -> Options:

@@ -87,8 +87,7 @@ def ask_provider(request: HttpRequest, pk: int) -> HttpResponse:
 def _carry_out(request: HttpRequest, pk: int, action: str) -> Batch | None:
     actor = operator(request)
     if action == "resolve":
-        verdict = read(forms.Resolve, request.POST)
-        verdict["then"] = verdict["then"] or "continue"
+        verdict = forms.verdict(request.POST)
         with stopped_runs.locked(pk, verdict.pop("version")) as stopped:
             verdicts.give(stopped, actor=actor, **verdict)
         return None
@@ -182,7 +181,9 @@ def _page(
     }
     if stopped.has_agent:
         context["agents"] = agents.presence(stopped.run.workflow)
-    if letter.pending and not request.headers.get("HX-Request"):  # a refresh leaves forms alone
+    if letter.pending and request.headers.get("HX-Request"):  # a refresh leaves forms alone
+        context["advice"] = choices.advice(stopped)
+    elif letter.pending:
         context |= choices.offered(stopped, typed, tried=tried)
     return render(request, "letters/letter.html", context)
 

@@ -148,7 +148,7 @@ class LetterAdmin(ReadOnly):
     ]
     list_filter = ["status", "reason", "stage", "doubt"]
     search_fields = ["run__run_id__exact", "run__task_id__exact"]
-    actions = [_batch_action(action) for action in BatchAction]
+    actions = [_batch_action(action) for action in BatchAction if action != BatchAction.RESOLVE]
 
 
 @admin.register(Run, site=site)

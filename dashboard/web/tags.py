@@ -22,7 +22,7 @@ register = template.Library()
 LONGEST_UNFOLDED_PLAN = 12
 
 _TONES = {
-    "ok": "accepted succeeded done delivered sent resolved replayed compensated",
+    "ok": "accepted succeeded done delivered sent resolved replayed compensated happened",
     "bad": "rejected dead failed failures halted bounced complained repeats_effect may_repeat",
     "doubt": "unknown doubt blocked_by_doubt awaiting_approval paused stands deferred may_have_run",
     "busy": "running retryable compensating started pending_review handed_back runs undoes resends",

@@ -7,7 +7,7 @@ from ninja import Query, Router, Schema, Status
 from pydantic import Field
 
 from deadletters import wording
-from deadletters.batches import controls, previews, waits
+from deadletters.batches import controls, listings, previews, settling, waits
 from deadletters.batches.totals import Totals
 from deadletters.filters import Page, page
 from deadletters.models import Batch, BatchAction, BatchItem, ItemState
@@ -113,6 +113,7 @@ class ItemOut(Schema):
     wave: int
     note: str
     blocker: BlockerOut | None
+    verdicts: list[dict[str, str]] | None
 
     @staticmethod
     def resolve_note(item: BatchItem) -> str:
@@ -134,7 +135,10 @@ class Why(Request):
 
 
 class Preview(Request):
-    """An action, and the letters by `ids` or by `filter`."""
+    """An action, and the letters by `ids` or by `filter`.
+
+    `resolve` takes the provider's `list`: CSV, or one id a line. A step that it does not name stays
+    in doubt, unless `absent` is `rejected`."""
 
     action: BatchAction
     ids: list[int] | None = Field(None, max_length=previews.MAX_LETTERS)
@@ -142,6 +146,10 @@ class Preview(Request):
     resend: bool = False
     may_repeat: bool = False
     expires_at: Moment | None = None
+    listed: str | None = Field(None, alias="list")
+    provider: str = ""
+    absent: Literal["unknown", "rejected"] = "unknown"
+    then: Literal["continue", "hold"] = "continue"
 
 
 class Confirm(Why):
@@ -159,6 +167,17 @@ def preview_batch(request: ApiRequest, body: Preview) -> Status:
         letters, scope = previews.by_filter(body.filter)
     else:
         raise Invalid("filter", "give either ids or a filter")
+    if body.action == BatchAction.RESOLVE:
+        evidence = settling.Evidence(
+            listings.from_text(body.listed or ""),
+            provider=body.provider,
+            complete=body.absent == "rejected",
+            then=body.then,
+        )
+        batch = previews.preview_verdicts(letters, evidence, actor=request.auth, scope=scope)
+        return Status(201, batch)
+    if body.listed is not None:
+        raise Invalid("list", "is only for the action resolve")
     options = Options(resend=body.resend, may_repeat=body.may_repeat, expires_at=body.expires_at)
     batch = previews.preview(body.action, letters, actor=request.auth, scope=scope, options=options)
     return Status(201, batch)

@@ -119,7 +119,7 @@ def get_plan(
     id: int,
     from_step: str = "",
     resend: bool = False,
-    action: BatchAction = BatchAction.REPLAY,
+    action: Literal["replay", "compensate", "discard"] = "replay",
 ) -> dict[str, Any]:
     """What an action would do now, and its `plan_hash`."""
     request.auth.require("read letters")

@@ -60,21 +60,23 @@ def progress(batch: Batch) -> dict[str, int]:
 
 def only_plan(batch: Batch) -> Planned | None:
     """For a batch of one letter, that letter's plan as it is now."""
-    letter_ids = list(batch.items.values_list("letter", flat=True)[:2])
-    if len(letter_ids) != 1:
+    items = list(batch.items.all()[:2])
+    if len(items) != 1:
         return None
-    stopped = stopped_runs.get(letter_ids[0])
+    stopped = stopped_runs.get(items[0].letter_id)
     try:
-        return Planned(stopped, planning.in_batch(stopped, batch, Options(**batch.options)))
+        return Planned(
+            stopped, planning.in_batch(stopped, batch, items[0], Options(**batch.options))
+        )
     except Invalid:  # the step that it was to start from is gone
         return Planned(stopped, stopped.plan(BatchAction.DISCARD))
 
 
 def note_of(item: BatchItem) -> str:
-    """Why the batch left this letter alone, in words, if it did."""
+    """In words: why the batch left this letter alone if it did, and else its verdicts."""
     if item.state == ItemState.HELD:
         return wording.held_back(Blocker.from_json(item.blocker))
-    return item.refusal
+    return item.refusal or " ".join(map(wording.verdict, planning.verdicts_of(item)))
 
 
 def confirm(batch_id: int, *, actor: Actor, reason: str, rate: float | None = None) -> Batch:

@@ -1,7 +1,8 @@
 """Chooses a batch's letters, and freezes them with their plans."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 from django.db import transaction
@@ -10,11 +11,21 @@ from django.utils import timezone
 
 from deadletters import stopped_runs
 from deadletters.actions import Planned
-from deadletters.batches import planning
+from deadletters.batches import planning, settling
 from deadletters.batches.totals import Totals
 from deadletters.blockers import Blocker, Code
 from deadletters.filters import LetterFilter
-from deadletters.models import Batch, BatchItem, BatchStatus, Cause, ItemState, Letter, LetterStatus
+from deadletters.kinds import StoppedRun
+from deadletters.models import (
+    Batch,
+    BatchAction,
+    BatchItem,
+    BatchStatus,
+    Cause,
+    ItemState,
+    Letter,
+    LetterStatus,
+)
 from deadletters.plans import Options, Plan, Treatment
 from evidence import bulk
 from evidence.access import Actor
@@ -55,22 +66,55 @@ def preview(
     actor.require("settle letters")
     if options.from_step or options.edits:
         raise Invalid("options", "from_step and payload are for one letter at a time")
+    judged = judge(action, _ids_of(letters), actor=actor, options=options)
+    _forget_stale_previews()
+    return freeze(action, judged, actor=actor, scope=scope, options=options)
+
+
+def preview_verdicts(
+    letters: QuerySet[Letter], evidence: settling.Evidence, *, actor: Actor, scope: str
+) -> Batch:
+    """As `preview`, for settling those that are in doubt. The list itself is not kept."""
+    actor.require("settle letters")
+    letters = in_doubt(letters)
+    ids = _ids_of(letters)
+    evidence = settling.checked(evidence, letters)
+    judged = _judge(ids, partial(settling.plan_from, evidence=evidence), actor)
+    _forget_stale_previews()
+    scope += f", by a list from {evidence.provider or 'the provider'}"
+    return freeze(BatchAction.RESOLVE, judged, actor=actor, scope=scope, options=Options())
+
+
+def in_doubt(letters: QuerySet[Letter]) -> QuerySet[Letter]:
+    """Those of these letters that wait for a verdict."""
+    return letters.filter(status=LetterStatus.PENDING_REVIEW, doubt=True)
+
+
+def _ids_of(letters: QuerySet[Letter]) -> list[int]:
     ids = list(letters.order_by("pk").values_list("pk", flat=True)[: MAX_LETTERS + 1])
     if not ids:
         raise Invalid("letters", "no letter matches")
     if len(ids) > MAX_LETTERS:
         raise Invalid("letters", f"a batch takes at most {MAX_LETTERS:,}; narrow the filter")
+    return ids
+
+
+def _forget_stale_previews() -> None:
     stale = timezone.now() - PREVIEW_LASTS
     Batch.objects.filter(status=BatchStatus.PREVIEW, created_at__lt=stale).delete()
-    judged = judge(action, ids, actor=actor, options=options)
-    return freeze(action, judged, actor=actor, scope=scope, options=options)
 
 
 def judge(action: str, ids: list[int], *, actor: Actor, options: Options) -> Iterator[Judged]:
     """Each letter's plan, and why a batch would hold it back, if it would."""
+    return _judge(ids, partial(planning.among_many, action=action, options=options), actor)
+
+
+def _judge(
+    ids: list[int], plan_for: Callable[[StoppedRun], Plan], actor: Actor
+) -> Iterator[Judged]:
     for start in range(0, len(ids), LOADED_AT_ONCE):
         for stopped in stopped_runs.load(ids[start : start + LOADED_AT_ONCE]):
-            plan = planning.among_many(stopped, action, options)
+            plan = plan_for(stopped)
             yield Planned(stopped, plan), _held_back_by(plan, actor)
 
 
@@ -110,6 +154,8 @@ def freeze(
 
 def _item(plan: Plan, held_by: Blocker | None) -> BatchItem:
     item = BatchItem(letter_id=plan.letter.pk, plan_hash=plan.hash, state=ItemState.WAITING)
+    if plan.verdicts:
+        item.verdicts = [verdict._asdict() for verdict in plan.verdicts]
     if held_by:
         item.state = ItemState.HELD
         item.blocker = held_by.as_json()
@@ -122,6 +168,8 @@ def _held_back_by(plan: Plan, actor: Actor) -> Blocker | None:
         return plan.blocker
     if letter.claimant not in ("", actor.name):
         return Blocker(Code.CLAIMED, {"claimant": letter.claimant})
+    if plan.blocker and plan.blocker.code == Code.LISTED_AS:  # counted by the status
+        return plan.blocker
     if plan.blocker:
         return Blocker(plan.blocker.code)  # without this letter's facts, to be counted with others
     if not plan.repeats:

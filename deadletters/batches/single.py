@@ -17,13 +17,19 @@ def act(
     reason: str,
     options: Options | None = None,
     plan_hash: str | None = None,
+    steps_hash: str | None = None,
     version: int | None = None,
 ) -> Batch | None:
-    """Act now or, where that needs a second operator, return the request."""
+    """Act now or, where that needs a second operator, return the request.
+
+    `steps_hash` stands in for a `plan_hash` that was shown before the last change to an edit.
+    """
     actor.require("settle letters")
     with stopped_runs.locked(letter_id, version) as stopped:
         options = edits.checked(stopped, options or Options())
         planned = Planned(stopped, stopped.plan(action, options))
+        if steps_hash and steps_hash == planned.plan.steps_hash:
+            plan_hash = planned.plan.hash
         recorded = actions.check(planned.plan, actor=actor, reason=reason, plan_hash=plan_hash)
         if planned.plan.needs_approval:
             return _request_approval(planned, actor=actor, reason=reason)

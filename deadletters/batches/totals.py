@@ -22,6 +22,9 @@ class Totals:
     open_ended: int = 0  # runs whose code may ask for further steps
     left_standing: dict[str, int] = field(default_factory=dict)  # by tool
     left_in_doubt: int = 0
+    happened: int = 0  # steps in doubt, by their verdicts
+    did_not_happen: int = 0
+    going_on: int = 0  # runs, after those verdicts
     new_deadlines: int = 0  # runs that get one
     held: Counter[Blocker] = field(default_factory=Counter)  # the letters that it leaves alone
     sensitive: list[str] = field(default_factory=list)
@@ -67,7 +70,11 @@ class Totals:
                 self.reused += 1
             if line.treatment == Treatment.STANDS:
                 _count(self.left_standing, line.step.tool)
-        if plan.action == BatchAction.REPLAY and stopped.open_ended:
+        self.happened += len(plan.treated(Treatment.HAPPENED))
+        self.did_not_happen += len(plan.treated(Treatment.DID_NOT_HAPPEN))
+        if plan.goes_on:
+            self.going_on += 1
+        if (plan.action == BatchAction.REPLAY or plan.goes_on) and stopped.open_ended:
             self.open_ended += 1
         if plan.options.expires_at:
             self.new_deadlines += 1

@@ -10,8 +10,7 @@ from django.utils import timezone
 
 from deadletters.batches import retries
 from deadletters.models import Batch, BatchStatus, ItemState
-from evidence import heartbeats
-from evidence.catalog import catalog
+from evidence import heartbeats, providers
 from evidence.models import Attempt, Provider, Run, Step, StepStatus
 
 SLOW = timedelta(seconds=10)  # a shorter wait is the ordinary course of things
@@ -83,7 +82,7 @@ def _in_lanes(runs: QuerySet[Run]) -> Iterator[Wait]:
     for lane, count in runs.exclude(lane="").values_list("lane").annotate(Count("pk")):
         if lane in paused:
             yield Wait(Awaited.PAUSED, count, lane)
-        elif lane in catalog().providers:
+        elif lane in providers.names():
             yield Wait(Awaited.ROOM, count, lane)
         else:
             yield Wait(Awaited.WORKER, count)

@@ -13,7 +13,7 @@ from django.utils import timezone
 
 from deadletters import actions, audit, stopped_runs
 from deadletters.actions import Planned
-from deadletters.batches import controls, planning, retries
+from deadletters.batches import controls, planning, retries, settling
 from deadletters.blockers import Blocker, Code
 from deadletters.kinds import StoppedRun
 from deadletters.models import (
@@ -90,10 +90,10 @@ def tolerated(wave_size: int) -> int:
 
 
 def _collect_outcomes(batch: Batch) -> None:
-    if batch.action == BatchAction.REPLAY:
-        done, failed, doubt = _outcomes_of_a_replay()
-    else:
+    if batch.action == BatchAction.COMPENSATE:
         done, failed, doubt = _outcomes_of_a_compensation()
+    else:
+        done, failed, doubt = _outcomes_of_a_replay()
     ended = batch.items.filter(failed | done, state=ItemState.STARTED)
     judged = ended.annotate(has_failed=failed, in_doubt=doubt)
     by_state = defaultdict(list)
@@ -193,7 +193,11 @@ def _take_up(batch: Batch, items: list[BatchItem]) -> None:
     for item in items:
         stopped = by_letter[item.letter_id]
         try:
-            checked[item.pk] = _checked(batch, item, stopped, options)
+            planned = _checked(batch, item, stopped, options)
+            if batch.action == BatchAction.RESOLVE:  # one by one, as a verdict may yet be refused
+                _resolve(batch, item, planned)
+            else:
+                checked[item.pk] = planned
         except Refusal as refusal:
             _skip(batch, item, stopped, refusal)
     if checked:
@@ -205,7 +209,7 @@ def _checked(batch: Batch, item: BatchItem, stopped: StoppedRun, options: Option
     claimant = stopped.letter.claimant
     if claimant not in ("", batch.owner, batch.approved_by):
         raise Blocked(Blocker(Code.CLAIMED, {"claimant": claimant}))
-    plan = planning.in_batch(stopped, batch, options)
+    plan = planning.in_batch(stopped, batch, item, options)
     actions.check(plan, actor=batch.actor(), reason=batch.reason, plan_hash=item.plan_hash)
     if not batch.approved_by and (approval := plan.needs_approval):
         raise Blocked(approval)
@@ -221,6 +225,20 @@ def _skip(batch: Batch, item: BatchItem, stopped: StoppedRun, refusal: Refusal) 
     controls.record_skip(
         batch, batch.actor(), letter_id=item.letter_id, run_id=stopped.run.run_id, why=item.refusal
     )
+
+
+def _resolve(batch: Batch, item: BatchItem, planned: Planned) -> None:
+    """Only a run that goes on has an outcome to wait for, and so a place in the wave."""
+    settling.perform(
+        planned, actor=batch.actor(), reason=batch.reason, approved_by=batch.approved_by
+    )
+    if planned.plan.goes_on:
+        item.state = ItemState.STARTED
+        item.wave = batch.wave
+    else:
+        item.state = ItemState.SUCCEEDED
+    item.save(update_fields=["state", "wave"])
+    batch.next_at += timedelta(seconds=1 / batch.rate)
 
 
 def _start(batch: Batch, checked: dict[int, Planned]) -> None:

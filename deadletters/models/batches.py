@@ -12,11 +12,12 @@ from evidence.models import StopReason
 
 
 class BatchAction(models.TextChoices):
-    """What can be done to a letter by plan, singly or in a batch."""
+    """What can be done to a letter by plan."""
 
     REPLAY = "replay"
     COMPENSATE = "compensate"
     DISCARD = "discard"
+    RESOLVE = "resolve"  # only in a batch, whose plans come from a provider's list
 
 
 class BatchStatus(models.TextChoices):
@@ -135,6 +136,7 @@ class BatchItem(models.Model):
     state = models.CharField(max_length=20, choices=ItemState)
     wave = models.PositiveIntegerField(default=0)
     blocker = ExactJSONField(null=True)  # why it was held back or skipped
+    verdicts = ExactJSONField(null=True)  # in a batch that settles doubt; see `plans.Verdict`
     refusal = models.TextField(blank=True)  # of a skipped one, as it was worded then
 
     class Meta:

@@ -13,6 +13,7 @@ class Provider(models.Model):
     trial_until = models.DateTimeField(null=True)
     next_call_at = models.DateTimeField(null=True)  # under a rate limit
     paused = models.BooleanField(default=False)
+    resumed_at = models.DateTimeField(null=True)  # if its breaker was open at the last resume
     declared = models.BooleanField(default=False, db_default=False)  # by an agent, for its tool
 
     def __str__(self) -> str:

@@ -62,7 +62,7 @@ function target(element) {
 }
 
 document.addEventListener("htmx:beforeSwap", ({ detail }) => {
-  if (pressed && detail.target.querySelector("button:active") && !detail.elt.matches("[data-poll]")) detail.shouldSwap = false;
+  if (detail.target.querySelector("button:active")) detail.shouldSwap = false; // the click is about to send the form
 });
 
 document.addEventListener("htmx:oobBeforeSwap", (event) => {

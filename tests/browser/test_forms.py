@@ -6,8 +6,9 @@ from playwright.sync_api import expect
 from deadletters import providers
 from deadletters.models import AuditEntry, Batch, Letter, Note
 from evidence import Rejected
+from tests.browser.checks import assert_presentable
 from tests.deadletters.test_batches import outage, start
-from tests.support import BEN, PASSWORD
+from tests.support import BEN, PASSWORD, drain
 from tests.world import LOST
 
 NO = Rejected("No.")
@@ -25,6 +26,10 @@ def alert(page):
     return page.get_by_role("alert").filter(visible=True)
 
 
+def status(page):
+    return page.get_by_role("status").filter(visible=True)
+
+
 def sign_in(page):
     page.get_by_label("Username").fill("ana")
     page.get_by_label("Password").fill(PASSWORD)
@@ -38,9 +43,13 @@ def test_a_double_click_acts_once_and_a_form_that_went_through_is_empty(world, p
     expect(page.locator("#notes")).to_contain_text("Looking")
     expect(page.get_by_label("Note", exact=True)).to_be_empty()
     form(page, "Replay").get_by_label("Reason").fill("Mended")
+    page.get_by_text("Edit the payload").click()
+    page.route("**/plan/", lambda route: None)  # the click comes before the edit's plan
+    page.get_by_label("Payload").fill('{"to": "ben"}')
     button(page, "Replay").dblclick(delay=40)
-    expect(page.get_by_role("status")).to_contain_text("r is being replayed")
-    assert (Note.objects.count(), alert(page).count()) == (1, 0)
+    expect(status(page)).to_contain_text("r is being replayed")
+    drain()
+    assert (Note.objects.count(), world.effects("mail")) == (1, [{"to": "ben"}])
 
 
 def test_what_was_entered_outlasts_a_claim_a_key_a_refresh_and_a_sign_in(world, page):
@@ -66,7 +75,7 @@ def test_what_was_entered_outlasts_a_claim_a_key_a_refresh_and_a_sign_in(world, 
     expect(alert(page)).to_contain_text("Your sign-in had ended")
     still_there()
     button(page, "Resolve").click()
-    expect(page.get_by_role("status")).to_contain_text("r was resolved")
+    expect(status(page)).to_contain_text("r was resolved")
 
     Session.objects.all().delete()
     button(page, "Sign out").click()
@@ -123,3 +132,20 @@ def test_a_dry_run_leaves_the_file_chosen(db, page):
     button(page, "Import").click()
     expect(page.get_by_role("link", name="To the letters")).to_be_visible()
     assert Letter.objects.count() == 1
+
+
+def test_doubt_is_settled_in_bulk_and_a_refusal_keeps_the_list(world, page):
+    world.outage(3, "charge", how=LOST)
+    page.goto("/dead-letters/")
+    form(page, "All matching letters").get_by_role("button", name="Resolve…").click()
+    assert_presentable(page)
+    pasted = page.get_by_label("Paste its export")
+    pasted.fill('id,key\nch_0,r0:charge\nch_1,"r1:charge')
+    page.get_by_label("The list is complete").check()
+    button(page, "Preview").click()
+    expect(alert(page)).to_contain_text("line 3 is not valid CSV")
+    expect(page.get_by_label("The list is complete")).to_be_checked()
+    pasted.fill(pasted.input_value() + '"')
+    button(page, "Preview").click()
+    expect(page.locator("#totals")).to_contain_text("2 steps happened 1 did not happen")
+    expect(page.locator("#items")).to_contain_text("Step charge happened, as ch_1")

@@ -13,7 +13,8 @@ from deadletters import providers
 from deadletters.models import AuditEntry, Note
 from evidence import Rejected
 from tests.dashboard.test_access import actions
-from tests.support import BEN, PASSWORD, text
+from tests.support import BEN, PASSWORD, letter_of, plan_of, resolve, text
+from tests.world import LOST
 
 SHOWN_ONCE = {"csrfmiddlewaretoken": "of one showing of the page", "reason": "checked"}
 BROWSER = {"Accept": "text/html"}
@@ -139,3 +140,22 @@ def test_demoting_a_user_only_takes_rights_from_their_tokens(letter, api):
         return [answer.status_code for answer in answers]
 
     assert (may(agent), may(operator)) == ([200, 403, 403], [200, 200, 403])
+
+
+def test_what_a_verdicts_form_hides_after_no_cannot_block_it(world, signed_in):
+    letter = world.fail("r", "charge", how=LOST)
+    form = {"outcome": "rejected", "result": "{half", "reason": "not in their console"}
+    assert signed_in().post(f"{letter.get_absolute_url()}resolve/", form).status_code == 302
+    assert not letter_of("r").doubt
+
+
+def test_an_edit_needs_no_new_plan_unless_it_changes_what_the_steps_do(world, signed_in):
+    world.setup(pay={"max_attempts": 1})
+    world.fail("plain", "mail", how=Rejected("no"))
+    world.fail("risky", "pay", how=LOST)
+    resolve("risky", "rejected")
+    for run_id, status in [("plain", 302), ("risky", 409)]:
+        shown = plan_of(run_id)
+        form = {"plan_hash": shown.hash, "steps_hash": shown.steps_hash, "payload": '{"n": 2}'}
+        address = f"{shown.letter.get_absolute_url()}replay/"
+        assert signed_in().post(address, form | {"reason": "mended"}).status_code == status

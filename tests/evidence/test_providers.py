@@ -154,3 +154,23 @@ def test_providers_that_hang_do_not_starve_the_others(world):
         assert world.effects() == ["charge"] * 10
         gate.set()
         until(lambda: succeeded() == 50)
+
+
+def test_steps_that_waited_through_a_pause_also_wait_out_an_open_breaker(world):
+    trip(world)
+    providers.set_paused("mail", True)
+    start(world, 4, "mail")
+    drain()
+    world.script("mail", Retryable())  # it is still down for the trial
+    providers.set_paused("mail", False)
+    Run.objects.update(lane="")  # as a worker takes them out of the lane
+    drain(skip_backoff=False)
+    assert (len(world.calls), Letter.objects.count()) == (4, 1)
+
+    world.start("fresh", "mail")
+    drain(skip_backoff=False)
+    assert letter_of("fresh").reason == "circuit_open"
+    cool_down()
+    Run.objects.exclude(due_at=None).update(due_at=Now())
+    drain()
+    assert succeeded() == 4
