@@ -13,6 +13,8 @@ from evidence.models import Run
 from tests.support import drain, letter_of, status_of
 from tests.world import LOST
 
+UUID = "8f14e45f-ceea-467f-a0e6-2a5c1b7d9e10"
+AGENT = {"id": UUID, "name": "shop:1"}
 STEP = {"step_id": "s", "tool": "mail", "payload": {"id": 9007199254740993}}
 RUN = {"run_id": "r", "workflow": "shop", "steps": [STEP]}
 
@@ -176,6 +178,13 @@ def test_every_route_enforces_its_role(world, api):
             "steps": STEP,
             "batches": {"action": "replay", "ids": [1]},
             "plan": "{}",
+            "hold": {"hold": UUID, "agent": AGENT, "workflow": "shop"},
+            "calls": STEP | {"hold": UUID, "ticket": UUID},
+            "receipts": {"ticket": UUID, "outcome": "accepted"},
+            "leave": {"hold": UUID, "outcome": "paused"},
+            "lookups": {"key": "k", "found": False},
+            "heartbeat": {"agent": AGENT, "holds": []},
+            "work": {"agent": AGENT, "workflows": ["shop"]},
         }
         verdict = {"outcome": "rejected"} if path.endswith("resolve") else {}
         return by_end.get(path.rpartition("/")[2], {"reason": "x"} | verdict)
@@ -188,7 +197,7 @@ def test_every_route_enforces_its_role(world, api):
         ]
         assert send(nobody, path).status_code == 401, path
         assert (send(viewer, path).status_code == 403) == (method == "post"), path
-        for_agents = path.startswith(("/runs", "/replays")) or (method, path) == (
+        for_agents = path.startswith(("/runs", "/replays", "/agents")) or (method, path) == (
             "post",
             "/dead-letters",
         )

@@ -149,7 +149,8 @@ def test_a_worker_commits_its_hot_writes_in_the_group(world, monkeypatch):
     execute = statements.execute
 
     def counted(sql, **parameters):
-        alone.append(sql)
+        if "rows" in parameters:
+            alone.append(sql)
         return execute(sql, **parameters)
 
     monkeypatch.setattr(statements, "execute", counted)
