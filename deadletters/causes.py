@@ -34,10 +34,19 @@ RECENT_FAILURE = timedelta(seconds=30)
 # Reasons that end when the provider recovers.
 OUTAGE = (StopReason.EXHAUSTED, StopReason.CIRCUIT_OPEN)
 # The codes of doubt that does not come from a provider's failure to answer.
-_OTHER_DOUBT = ("worker_lost", "restored", "verdict_contradicted", "no_report", "expired")
+_OTHER_DOUBT = (
+    "worker_lost",
+    "agent_lost",
+    "not_resent",
+    "restored",
+    "verdict_contradicted",
+    "no_report",
+    "expired",
+)
 # The letters that a failing provider leaves behind, in doubt or not.
 OF_AN_OUTAGE = Q(cause__reason__in=OUTAGE) | (
-    Q(cause__reason=StopReason.UNKNOWN_OUTCOME) & ~Q(cause__error_code__in=_OTHER_DOUBT)
+    Q(cause__reason=StopReason.UNKNOWN_OUTCOME, step__isnull=False)
+    & ~Q(cause__error_code__in=_OTHER_DOUBT)
 )
 
 _VARYING = {

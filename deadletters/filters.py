@@ -155,10 +155,15 @@ class RunFilter(StrictFilterSet):
     status = filters.ChoiceFilter(choices=RunStatus.choices)
     q = filters.CharFilter(method="search")
     workflow = filters.CharFilter()
+    wants_agent = filters.ChoiceFilter(choices=YES_NO, method="wanting_an_agent")
 
     class Meta:
         model = Run
         fields: list[str] = []
+
+    def wanting_an_agent(self, runs: QuerySet, _: str, answer: str) -> QuerySet:
+        """The runs that wait for an agent to take them up, or the others."""
+        return runs.filter(wanted_since__isnull=answer == "no")
 
     def search(self, runs: QuerySet, _: str, text: str) -> QuerySet:
         """Runs by a whole value, by the start of their id, or by their workflow."""

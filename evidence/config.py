@@ -67,6 +67,7 @@ class Alerts(Section):
     letter_age: Seconds = 4 * 3600
     queue_age: Seconds = 1800
     worker_silence: Seconds = 60
+    agent_wait: Seconds = 60
 
 
 class Retention(Section):

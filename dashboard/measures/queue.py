@@ -3,7 +3,7 @@ alerts and the measures. Test runs are left out."""
 
 from typing import Any
 
-from django.db.models import Case, F, OuterRef, Q, Subquery, Value, When
+from django.db.models import Case, Exists, F, OuterRef, Q, Subquery, Value, When
 from django.db.models.functions import Coalesce, Now
 
 from evidence.lanes import TOOL_PREFIX
@@ -17,8 +17,11 @@ def waiting() -> Any:
 
 
 def waiting_or_being_tried() -> Any:
-    """Runs that have something to do. `its_provider` is that of the next step, if it is known."""
+    """Runs with work for a worker. `its_provider` is that of the next step, if it is known."""
     runs = Run.objects.filter(due_at__isnull=False, waiting_since__isnull=False, test=False)
+    without_an_agent = Q(wanted_since=None, held_until=None)
+    steps_for_a_worker = Step.objects.filter(run=OuterRef("pk"), declared=None).unfinished()
+    runs = runs.filter(without_an_agent | Exists(steps_for_a_worker))
     return runs.annotate(its_provider=_provider())
 
 

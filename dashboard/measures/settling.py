@@ -18,8 +18,9 @@ _PAST_THE_FAILED_STEP = Exists(
         closed_at__gte=OuterRef("created_at"),
     )
 )
-# An open run that is idle has done its part.
-_AT_WORK = Q(run__status=RunStatus.RUNNING, run__waiting_since__isnull=False)
+# An open run has done its part when it waits for no worker, and neither wants nor has an agent.
+_IDLE = Q(run__waiting_since=None, run__wanted_since=None, run__held_until=None)
+_AT_WORK = Q(run__status=RunStatus.RUNNING) & ~_IDLE
 _OWES_A_REPORT = Q(run__report_due_at__isnull=False)
 
 FAILED_AGAIN = _REPLAYED & _HAS_A_NEXT_LETTER

@@ -51,7 +51,7 @@ def forget(name: str, *, actor: Actor) -> None:
 def _unserved(workers: list[Heartbeat]) -> list[Unserved]:
     if any(worker.tools is None and worker.workflows is None for worker in workers):
         return []
-    tools = catalog().tools
+    tools = {name: tool for name, tool in catalog().tools.items() if catalog().workers_call(name)}
     tool_of_lane = {lanes.of_tool(tool): name for name, tool in tools.items()}
     by_tool = Counter({name: 0 for name in tools if not any(w.calls(name) for w in workers)})
     by_workflow: Counter[str] = Counter()

@@ -28,7 +28,7 @@ MOST_CSV_ROWS = 20_000
 # By a settled letter's status, the actions of the audit log that can have led to it.
 SETTLED_BY = {
     LetterStatus.REPLAYED: ["letter.replay"],
-    LetterStatus.RESOLVED: ["letter.resolve", "letter.evidence"],
+    LetterStatus.RESOLVED: ["letter.resolve", "letter.match", "letter.evidence"],
     LetterStatus.COMPENSATED: ["letter.compensate"],
     LetterStatus.DISCARDED: ["letter.discard"],
 }

@@ -8,8 +8,10 @@ from django.http import HttpRequest
 
 from dashboard.views.acting import operator
 from deadletters.models import Cause
+from evidence import providers
 from evidence.catalog import catalog
 from evidence.errors import Invalid
+from evidence.guard import agents
 
 
 def saved(request: HttpRequest, form: ModelForm, save: Callable[..., None]) -> bool:
@@ -26,11 +28,13 @@ def saved(request: HttpRequest, form: ModelForm, save: Callable[..., None]) -> b
 
 
 def unheard_of(rule_or_schedule: Any) -> dict[str, str]:
-    """The names in a rule or a schedule that neither nixie.toml nor any letter has, by field."""
+    """By field, the names in a rule or a schedule that no configuration, agent or letter has."""
+    # Such a tool is its own provider.
+    declared_by_agents = set(providers.names()) - catalog().providers.keys()
     configured: dict[str, Any] = {
-        "workflow": catalog().workflows,
-        "tool": catalog().tools,
-        "provider": catalog().providers,
+        "workflow": {*catalog().workflows, *agents.presences()},
+        "tool": {*catalog().tools, *declared_by_agents},
+        "provider": providers.names(),
     }
     unknown = {}
     for field, known_names in configured.items():

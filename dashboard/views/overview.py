@@ -16,7 +16,8 @@ from dashboard.views import forms
 from dashboard.views.acting import operator
 from deadletters import causes
 from deadletters.models import Batch, BatchStatus, Letter, LetterStatus
-from evidence.catalog import catalog
+from evidence import providers
+from evidence.guard import agents
 from evidence.heartbeats import presence
 from evidence.models import Event, Provider, Run
 
@@ -37,6 +38,7 @@ def show(request: HttpRequest) -> HttpResponse:
         ),
         "causes": causes.open_causes(limit=3),
         "workers": staffing.current(),
+        "agents": agents.presences(),
         "schedulers": presence("scheduler"),
         "queue": queue.waiting().aggregate(count=Count("pk"), oldest=Min("waiting_since")),
         "no_runs": not Run.objects.exists(),
@@ -69,12 +71,12 @@ def _notices(pending: QuerySet[Letter]) -> dict[str, Any]:
         .only("step__step_id", "step__run__run_id", "step__run__task_id")
     )
     standing_still = [BatchStatus.AWAITING_APPROVAL, BatchStatus.HALTED, BatchStatus.PAUSED]
-    providers = Provider.objects.filter(name__in=catalog().providers).order_by("name")
+    known = Provider.objects.filter(name__in=providers.names()).order_by("name")
     return {
         "failed_compensations": failed_compensations[:5],
         "contradictions": contradictions[:5],
         "batches": Batch.objects.filter(status__in=standing_still).defer("options")[:10],
-        "troubled": providers.filter(Q(paused=True) | Q(open_until__isnull=False)),
+        "troubled": known.filter(Q(paused=True) | Q(open_until__isnull=False)),
         "channels": outbox.channels(),
         "failing": channels.failing(),
     }

@@ -24,6 +24,7 @@ class Awaited(TextChoices):
     ROOM = "room", "a turn at {name}, under its limits"
     ANSWER = "answer", "an answer from {name}"
     REPORT = "report", "a report from {name}"
+    AGENT = "agent", "an agent that serves {name}"
     WORKER = "worker", "a worker that may do the work"
     SCHEDULER = "scheduler", "the scheduler, which is not running"
 
@@ -34,7 +35,7 @@ class Wait:
 
     code: Awaited
     letters: int
-    name: str = ""  # of a provider or a source
+    name: str = ""  # of a provider, a source or a workflow
     error: str = ""  # of the last call
     next_at: datetime | None = None  # the next try, or when a report is due
 
@@ -55,6 +56,7 @@ def of(batch: Batch) -> list[Wait]:
         *_in_lanes(runs),
         *_for_answers(runs),
         *_for_reports(runs),
+        *_for_agents(runs),
         *_for_the_engine(batch, runs),
     ]
 
@@ -104,6 +106,12 @@ def _for_reports(runs: QuerySet[Run]) -> Iterator[Wait]:
     by_source = runs.exclude(report_due_at=None).values_list("source")
     for name, count, due_at in by_source.annotate(Count("pk"), Min("report_due_at")):
         yield Wait(Awaited.REPORT, count, name, next_at=due_at)
+
+
+def _for_agents(runs: QuerySet[Run]) -> Iterator[Wait]:
+    wanted = runs.filter(guarded=True, wanted_since__lt=timezone.now() - SLOW)
+    for workflow, count in wanted.values_list("workflow").annotate(Count("pk")):
+        yield Wait(Awaited.AGENT, count, workflow)
 
 
 def _for_the_engine(batch: Batch, runs: QuerySet[Run]) -> Iterator[Wait]:

@@ -108,6 +108,9 @@ def _outcomes_of_a_replay() -> tuple[Q, Q, Q]:
     succeeded = Q(letter__run__status=RunStatus.SUCCEEDED)
     # An open run has done its part when it is idle again, waiting for its agent.
     idle = Q(letter__run__status=RunStatus.RUNNING, letter__run__waiting_since=None)
+    # A guarded one has not, while its agent holds it or has yet to take it up.
+    unwanted = Q(letter__run__wanted_since=None, letter__run__held_until=None)
+    idle &= Q(letter__run__guarded=False) | unwanted
     owes_no_report = Q(letter__run__status=RunStatus.HANDED_BACK, letter__run__report_due_at=None)
     failed = Q(letter__next__isnull=False)
     doubt = Q(letter__next__reason=StopReason.UNKNOWN_OUTCOME) | Q(letter__next__doubt=True)

@@ -70,7 +70,7 @@ def _blockers(rule: Rule) -> dict[Code, Q]:
     now = timezone.now()
     decisions = AuditEntry.objects.filter(
         target=Concat(Value(Letter.AUDIT_PREFIX), OuterRef("pk"), output_field=TextField()),
-        action__in=["letter.restore", "letter.resolve", "letter.compensate"],
+        action__in=["letter.restore", "letter.resolve", "letter.match", "letter.compensate"],
     )
     blockers: dict[Code, Q] = {
         Code.UNTRACED: Q(trace_known=False) & ~Q(run__source__in=_sources_safe_to_repeat()),
@@ -115,8 +115,20 @@ def _needs_a_trial(state: providers.State) -> bool:
         return False
     if state.row.trial_until and state.row.trial_until > now:
         return False
-    cooldown = timedelta(seconds=state.limits.breaker_cooldown)
-    return state.last_failed is None or state.last_failed <= now - cooldown
+    # A trial that ends in doubt costs a person a verdict, so each makes the next one wait longer.
+    in_doubt = Letter.objects.filter(
+        status=LetterStatus.PENDING_REVIEW,
+        doubt=True,
+        rule_trials__gt=0,
+        cause__provider=state.row.name,
+    )
+    pause = _trial_pause(state, min(in_doubt.count(), GROWING_PAUSES))
+    return state.last_failed is None or state.last_failed <= now - pause
+
+
+def _trial_pause(state: providers.State, trials: int) -> timedelta:
+    seconds = state.limits.breaker_cooldown * TRIAL_BACKOFF**trials
+    return timedelta(seconds=min(seconds, LONGEST_TRIAL_PAUSE))
 
 
 def _rested(letters: Any, state: providers.State) -> int | None:
@@ -124,7 +136,6 @@ def _rested(letters: Any, state: providers.State) -> int | None:
     now = timezone.now()
     rested = Q(created_at__lte=now - timedelta(seconds=LONGEST_TRIAL_PAUSE))
     for trials in range(GROWING_PAUSES):
-        pause = min(state.limits.breaker_cooldown * TRIAL_BACKOFF**trials, LONGEST_TRIAL_PAUSE)
-        rested |= Q(rule_trials=trials, created_at__lte=now - timedelta(seconds=pause))
+        rested |= Q(rule_trials=trials, created_at__lte=now - _trial_pause(state, trials))
     least_tried_first = letters.filter(rested).order_by("rule_trials", "pk")
     return least_tried_first.values_list("pk", flat=True).first()

@@ -9,7 +9,7 @@ from deadletters import actions, audit, claims, stopped_runs
 from deadletters.batches import controls, waves
 from deadletters.models import AuditEntry, Batch, Cause, Letter, Rule
 from deadletters.rules import editing, matching, running
-from evidence import Rejected, Retryable
+from evidence import Rejected, Retryable, Unknown
 from evidence.errors import Conflict, Forbidden
 from evidence.models import Provider, Run
 from tests.support import ANA, BEN, act, drain, letter_of, resolve, status_of, text
@@ -93,6 +93,17 @@ def test_trials_do_not_use_up_the_cap_however_long_the_outage(world, clock):
         clock(minutes=16)
         let_them_work()
     assert len(world.effects("mail")) == 2
+
+
+def test_trials_that_end_in_doubt_become_rarer(world, clock):
+    world.setup(mail={"breaker_threshold": 0, "breaker_cooldown": 60, "max_attempts": 1})
+    world.outage(6, "mail", how=BUSY)
+    switched_on()
+    world.down["mail"] = Unknown("HTTP 503")
+    for _ in range(6):
+        clock(seconds=61)
+        let_them_work()
+    assert Letter.objects.filter(doubt=True).count() == 2
 
 
 def test_trials_that_an_earlier_release_counted_are_given_back(world, clock):

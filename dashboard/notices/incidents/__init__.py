@@ -22,4 +22,5 @@ def current_incidents(open_keys: set[str]) -> list[Incident]:
         *letters.old_letters(),
         *engine.late_steps(open_keys, failing_providers=list(failing)),
         *engine.missing_workers(open_keys),
+        *engine.missing_agents(),
     ]

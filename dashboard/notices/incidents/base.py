@@ -22,6 +22,7 @@ class Kind(StrEnum):
     QUEUE = "queue"
     WORKERS = "workers"
     SOME_WORKERS = "some workers"
+    AGENT = "agent"
 
     def key(self, name: int | str | None = None) -> str:
         """What ties an incident of this kind to its alert."""

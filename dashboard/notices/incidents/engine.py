@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import timedelta
+from urllib.parse import urlencode
 
 from django.db.models import Count, Min
 from django.utils import timezone
@@ -10,6 +11,8 @@ from dashboard.durations import age, exactly
 from dashboard.measures import queue, staffing
 from dashboard.notices.incidents.base import Incident, Kind
 from evidence.config import config
+from evidence.guard import agents
+from evidence.models import Run
 
 MOST_NAMED = 10
 
@@ -54,6 +57,24 @@ def missing_workers(open_keys: set[str]) -> Iterator[Incident]:
             path="/",
             newest=len(workers.silent) + len(workers.unserved),
             patience=patience,
+        )
+
+
+def missing_agents() -> Iterator[Incident]:
+    """One for each workflow with replays, undos or interrupted runs that no agent takes up."""
+    limit = config().alerts.agent_wait
+    since = timezone.now() - timedelta(seconds=limit)
+    by_workflow = Run.objects.filter(wanted_since__lt=since, test=False).values_list("workflow")
+    for workflow, count, oldest in by_workflow.annotate(Count("pk"), Min("wanted_since")):
+        served = "No process serves this workflow."
+        if agents.presence(workflow).serving:
+            served = "A process serves this workflow, but has not taken them up."
+        yield Incident(
+            key=Kind.AGENT.key(workflow),
+            title=f"Runs of {workflow} wait for an agent",
+            text=f"For over {exactly(limit)}: {count:,}. The oldest: {age(oldest)}. {served}",
+            path=f"/runs/?{urlencode({'workflow': workflow, 'wants_agent': 'yes'})}",
+            newest=count,
         )
 
 

@@ -8,8 +8,11 @@ from django.db.models import Q
 from dashboard.measures import queue, settling
 from dashboard.notices.incidents.base import Incident, Kind, Tally, real_letters, to_review
 from deadletters.causes import OF_AN_OUTAGE
+from evidence import providers
 from evidence.catalog import catalog
 from evidence.models import Provider, Step, StepStatus
+from evidence.providers import State
+from evidence.tools.base import Limits
 
 
 def by_provider(open_keys: set[str]) -> dict[str, Incident]:
@@ -20,35 +23,39 @@ def by_provider(open_keys: set[str]) -> dict[str, Incident]:
     for row in rows.annotate(**Tally.columns()):
         name = row.pop("cause__provider")
         tallies[name] = Tally(**row)
-    failing = Provider.objects.filter(failures__gt=0).in_bulk()
-    down = [name for name, provider in failing.items() if _is_down(provider)]
+    begun = {*tallies, *Kind.PROVIDER.names_in(open_keys)}
+    if not begun and not Provider.objects.exclude(open_until=None).exists():
+        return {}
+    # A provider that has left nixie.toml has no state: nothing would ever close its breaker.
+    states = providers.states()
+    down = [name for name, state in states.items() if state.row.open_until]
 
     incidents = {}
-    for name in sorted({*tallies, *down, *Kind.PROVIDER.names_in(open_keys)}):
-        provider = failing.get(name) or Provider(name)
-        if incident := _outage(provider, tallies.get(name, Tally())):
+    for name in sorted({*begun, *down}):
+        state = states.get(name) or State(Provider(name), Limits())
+        if incident := _outage(state, tallies.get(name, Tally())):
             incidents[name] = incident
     return incidents
 
 
-def _is_down(provider: Provider) -> bool:
-    """A provider that has left nixie.toml keeps its row, and nothing will close its breaker."""
-    return provider.open_until is not None and provider.name in catalog().providers
-
-
-def _outage(provider: Provider, tally: Tally) -> Incident | None:
+def _outage(state: State, tally: Tally) -> Incident | None:
     """None if there is evidence that it is over."""
-    name = provider.name
+    name = state.row.name
+    failing = _latest_call_failed(state)
     its_letters = real_letters().filter(OF_AN_OUTAGE, cause__provider=name)
     replays = its_letters.filter(settling.UNDER_WAY).count()
-    if not (tally.size or replays or provider.failures):
+    if not (tally.size or replays or failing):
         return None
     waiting = 0
-    if provider.failures:
+    if failing:
         waiting = queue.waiting().filter(its_provider=name).count()
     quiet = not (tally.size or replays or _is_retried(name))
 
-    sentences = [_standing(provider)]
+    sentences = []
+    if state.row.open_until:
+        sentences.append("Its breaker is open.")
+    elif failing:
+        sentences.append("Its latest call failed.")
     if tally.size:
         sentences.append(tally.words)
     if waiting:
@@ -64,22 +71,21 @@ def _outage(provider: Provider, tally: Tally) -> Incident | None:
         path=_path(name, letters=tally.size, waiting=waiting),
         newest=tally.newest,
         quiet=quiet,
-        lapses=quiet and not _is_down(provider),
+        lapses=quiet and not state.row.open_until,
     )
+
+
+def _latest_call_failed(state: State) -> bool:
+    """A tool that only its agent declares has no breaker to count its failures."""
+    if state.row.name in catalog().providers or state.last_failed is None:
+        return state.row.failures > 0
+    return state.last_accepted is None or state.last_accepted < state.last_failed
 
 
 def _is_retried(provider: str) -> bool:
     """Whether any step that it has failed is still being tried. A first try shows nothing yet."""
     retried = Q(status=StepStatus.RETRYABLE) | Q(status=StepStatus.RUNNING, tries__gt=1)
     return Step.objects.filter(retried, provider=provider, run__due_at__isnull=False).exists()
-
-
-def _standing(provider: Provider) -> str:
-    if provider.open_until:
-        return "Its breaker is open."
-    if provider.failures:
-        return "Its latest call failed."
-    return "Its latest call was answered."
 
 
 def _path(name: str, *, letters: int, waiting: int) -> str:
