@@ -13,7 +13,7 @@ from evidence import logs, threads
 from evidence.masking import mask, safe_text, secrets_in
 from evidence.models import Run, Step
 from evidence.receipts import Outcome, Receipt, ToolError
-from evidence.tools import exceptions
+from evidence.tools import exceptions, traffic
 from evidence.tools.base import Call, Tool
 from evidence.tools.sources import Source
 from evidence.values import MAX_RESULT_BYTES, storable_json
@@ -31,6 +31,7 @@ def context(step: Step, tool: Tool) -> Call:
         step_id=step.step_id,
         reference=step.reference,
         deadline=time.monotonic() + tool.timeout,
+        so_far=step.result if step.partly_done else None,
     )
 
 
@@ -81,6 +82,7 @@ def _start(tool: Tool, payload: Any, ask: Callable[[], Receipt]) -> SimpleQueue[
 
     def work() -> None:
         logs.about.set(about)
+        traffic.watch(key="")  # so that no other tool's call takes these requests for its own
         try:
             receipt = ask()
         except ToolError as error:
@@ -124,6 +126,8 @@ def _checked(tool: Tool, receipt: Receipt) -> Receipt:
         receipt = replace(receipt, result=storable_json(receipt.result, MAX_RESULT_BYTES))
     except ValueError as error:
         receipt = replace(receipt, result=None, message=f"The result {error}, and was not kept.")
+        if tool.effect == "none" and not tool.caller_has_result:  # null must not pass for it
+            return replace(receipt, outcome=Outcome.RETRYABLE, code="unreadable", bad_output=True)
     try:
         tool.check_result(receipt.result)
     except Exception as error:  # a user's own validator may raise anything

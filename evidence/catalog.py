@@ -158,6 +158,8 @@ class Catalog:
         for tool in self.tools.values():
             variables += tool.secret_variables()
         values = [os.environ.get(variable, "") for variable in variables]
+        for tool in self.tools.values():
+            values += tool.encoded_secrets()
         for variable in ("DATABASE_URL", "NIXIE_BROKER_URL"):
             password = unquote(urlsplit(os.environ.get(variable, "")).password or "")
             # A development database is often called after its password, and so is much else.

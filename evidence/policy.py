@@ -41,7 +41,9 @@ def apply(step: Step, receipt: Receipt, tool: Tool | None, crashes: int) -> Next
     """
     _note_model(step, receipt)
     if receipt.outcome == Outcome.ACCEPTED:
-        return _accepted(step, receipt)
+        return _accepted(step, receipt, tool)
+    if receipt.result and step.partly_done:  # the latest word on the rest
+        step.result = receipt.result
     # Doubt persists: a later error says nothing about an earlier attempt.
     if receipt.outcome == Outcome.UNKNOWN and step.effect != "none":
         step.doubt = True
@@ -94,10 +96,13 @@ def _note_model(step: Step, receipt: Receipt) -> None:
             setattr(step, name, storable_text(str(receipt.detail[name]), 128))
 
 
-def _accepted(step: Step, receipt: Receipt) -> Next:
-    steps.accept(step)
+def _accepted(step: Step, receipt: Receipt, tool: Tool | None) -> Next:
     step.result = receipt.result
     step.provider_message_id = receipt.provider_message_id
+    if receipt.unfinished and tool and step.tries < tool.max_attempts:
+        steps.await_retry(step)
+        return Next(retry_in=backoff(tool, step.tries, receipt.retry_after))
+    steps.accept(step)
     if receipt.bad_output:
         return Next(stop=StopReason.INVALID_OUTPUT)
     return GO_ON
@@ -112,6 +117,9 @@ def _has_tries(step: Step, receipt: Receipt, tool: Tool, crashes: int) -> bool:
 def _give_up(step: Step, reason: StopReason) -> Next:
     if step.doubt:
         steps.put_in_doubt(step)
+    elif step.partly_done:  # its result names what is left out
+        steps.accept(step)
+        return GO_ON
     else:
         steps.reject(step)
     return Next(stop=reason)

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 from django.db.models import TextChoices
 
 MAX_RETRY_AFTER = 86400  # seconds
+REPEAT = "already_applied"  # in a receipt's detail: the provider answered from its store of keys
 
 
 class Outcome(TextChoices):
@@ -32,6 +33,12 @@ class Receipt:
     config: bool = False  # a refusal over credentials, billing or quota, not over the payload
     final: bool = False  # an unknown outcome that sending again cannot settle
     bad_output: bool = False  # the reply breaks the declared output schema
+    unfinished: bool = False  # accepted in part; a further call, told the result, may do the rest
+
+    @property
+    def is_repeat(self) -> bool:
+        """Whether it is accepted because an earlier call under the same key was applied."""
+        return self.outcome == Outcome.ACCEPTED and bool(self.detail.get(REPEAT))
 
 
 class ToolError(Exception):

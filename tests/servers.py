@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import socket
 import subprocess
 import threading
 import time
@@ -171,7 +172,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.end_headers()
             self.wfile.write(content)
 
-    do_GET = do_POST
+    do_GET = do_PUT = do_PATCH = do_DELETE = do_POST
 
     def log_message(self, *_):
         pass
@@ -193,6 +194,35 @@ class RedisServer:
     def __exit__(self, *_):
         self._process.kill()
         self._process.communicate()
+
+
+class Mailpit:
+    """A mail server of other people's making, whose API shows what it made of each mail."""
+
+    def __init__(self, folder, *options):
+        smtp, web = closed_port(), closed_port()
+        self.url = f"smtp://{smtp}"
+        self.api = f"http://{web}/api/v1"
+        self._ports = [int(address.partition(":")[2]) for address in (smtp, web)]
+        self._command = ["mailpit", "--smtp", smtp, "--listen", web, *options]
+        self._command += ["--database", str(folder / "mailpit.db"), "--quiet"]
+        self._command += ["--disable-version-check", "--smtp-disable-rdns"]
+
+    def __enter__(self):
+        self._process = subprocess.Popen(self._command)
+        while not all(map(_listens, self._ports)):
+            assert self._process.poll() is None
+            time.sleep(0.05)
+        return self
+
+    def __exit__(self, *_):
+        self._process.kill()
+        self._process.wait()
+
+
+def _listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def closed_port():

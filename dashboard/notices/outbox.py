@@ -16,6 +16,7 @@ from evidence.config import config
 from evidence.errors import ConfigError
 from evidence.masking import mask_text, safe_text
 from evidence.receipts import Outcome, Receipt, ToolError
+from evidence.tools.attachments import Attachment
 from evidence.tools.base import Call
 from evidence.tools.mail import Mail
 from evidence.tools.remote import secret
@@ -129,13 +130,19 @@ def _by_mail(delivery: Delivery) -> Receipt:
         return Receipt(Outcome.RETRYABLE, message="nixie.toml has no [mail] table.")
     text = delivery.text
     html = None
-    tables = None
+    tables: dict[str, str] = {}
     recipients = delivery.recipients
     if delivery.report:
         text, html, tables = reports.as_mail(delivery.report)
     elif config().alerts.mail_to:  # which may have been corrected since an earlier try
         recipients = config().alerts.mail_to
-    mail = Mail(to=recipients, subject=_subject(delivery), body=mask_text(text), html=html)
+    mail = Mail(
+        to=recipients,
+        subject=_subject(delivery),
+        body=mask_text(text),
+        html=html,
+        attachments=[Attachment(filename=name, text=table) for name, table in tables.items()],
+    )
     key = f"nixie-{digest([delivery.pk, delivery.created_at.timestamp()])[:24]}"
     call = Call(
         key=key,
@@ -145,7 +152,7 @@ def _by_mail(delivery: Delivery) -> Receipt:
         reference=key,
         deadline=time.monotonic() + server.timeout,
     )
-    return server.send(mail, call, tables)
+    return server.send(mail, call)
 
 
 def _subject(delivery: Delivery) -> str:

@@ -68,6 +68,8 @@ class Row:
             return _STATES[StepStatus.UNKNOWN]
         if step.guarded and step.status == StepStatus.RETRYABLE:  # no worker will try it again
             return State("quiet", "No result")
+        if step.partly_done:
+            return State(_STATES[step.status].tone, "Partly done")
         if step.undone_at:
             return State("quiet", "Undone")
         if step.step_id == REPLAY and step.accepted:

@@ -19,7 +19,7 @@ from evidence.engine.slots import Slots
 from evidence.letters import Failure, expiry
 from evidence.models import IN_PROGRESS, Run, RunKind, Step, StepStatus, StopReason
 from evidence.receipts import Outcome, Receipt, Rejected
-from evidence.reconciliation import events, late_results
+from evidence.reconciliation import events, late_results, repeats
 from evidence.tools.base import Call, Tool
 from evidence.transitions import attempts, runs, steps
 
@@ -226,8 +226,8 @@ class Executor:
         try:
             if not then.goes_on:
                 self.commit(partial(self._record_and_let_go, step, receipt, then))
-            elif step.undoes_id:  # which marks its step as undone, in one transaction
-                self.commit(record)
+            elif step.undoes_id or receipt.is_repeat:  # these write more, in one transaction
+                self.commit(partial(self._store_receipt, step, receipt))
             elif not self._write(record):
                 raise Halt
         except Halt:  # the lease is lost, but the receipt is still evidence
@@ -236,8 +236,12 @@ class Executor:
         if not then.goes_on:
             raise Halt
 
-    def _record_and_let_go(self, step: Step, receipt: Receipt, then: policy.Next) -> None:
+    def _store_receipt(self, step: Step, receipt: Receipt) -> None:
         attempts.record_receipt(self.run, step, receipt)
+        repeats.record(step, receipt)
+
+    def _record_and_let_go(self, step: Step, receipt: Receipt, then: policy.Next) -> None:
+        self._store_receipt(step, receipt)
         tool = catalog().tool_of(step)
         if tool and attempts.shows_outage(receipt):
             providers.count_failure(tool)

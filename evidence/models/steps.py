@@ -167,6 +167,11 @@ class Step(models.Model):
         return self.refusal is not None
 
     @property
+    def partly_done(self) -> bool:
+        """Whether the provider has taken a part of it, such as a mail for some recipients."""
+        return bool(self.provider_message_id) and not self.accepted
+
+    @property
     def is_forward(self) -> bool:
         """Whether it is a current step of the task itself, and no undo."""
         return not self.superseded and self.undoes_id is None
@@ -229,10 +234,12 @@ class EventKind(models.TextChoices):
     LATE_RESULT = "late_result", "Late result"
     LOOKUP = "lookup", "Look-up"
     REPORT = "report", "Report"
+    REPEAT = "repeat", "Stored reply"
     SENT = "sent", "Taken by the provider"
     DELIVERED = "delivered", "Delivered"
     DEFERRED = "deferred", "Deferred"
     BOUNCED = "bounced", "Bounced"
+    FAILED = "failed", "Not sent"
     COMPLAINED = "complained", "Complained"
 
 

@@ -21,6 +21,7 @@ def record(
     provider: str,
     kind: EventKind,
     external_id: str,
+    outcome: Outcome = Outcome.ACCEPTED,
     reference: str = "",
     provider_message_id: str = "",
     message: str = "",
@@ -29,14 +30,14 @@ def record(
 ) -> None:
     """Store an event with its step: by `reference` if that came back, or by the provider's id.
 
-    Even a bounce proves that the provider took the message; `result` is then the step's result.
+    `outcome` is what it shows. If that the mail was sent, `result` becomes the step's result.
     """
     event = Event(
         kind=kind,
         source=provider,
         external_id=storable_text(external_id, 256),
         at=at or timezone.now(),
-        outcome=Outcome.ACCEPTED,
+        outcome=outcome,
         message=safe_text(message, 2000),
         provider_message_id=storable_text(provider_message_id, 256),
         result=result,

@@ -57,6 +57,8 @@ def settle(step: Step, event: Event) -> None:
         step.provider_message_id = event.provider_message_id
     else:
         steps.reject(step)
+        if event.kind == EventKind.FAILED:  # under this key, the provider would only say "sent"
+            step.key_spent = True
     step.save()
     steps.mark_undone(step)
 
@@ -107,14 +109,20 @@ def _weigh(step: Step) -> None:
 
 
 def _proof_that_it_happened(events: list[Event]) -> Event | None:
+    no_proof = [EventKind.VERDICT]
+    if any(event.kind == EventKind.FAILED for event in events):
+        no_proof.append(EventKind.SENT)  # it was taken, but may have got no further
     for event in events:
-        if event.outcome == Outcome.ACCEPTED and event.kind != EventKind.VERDICT:
+        if event.outcome == Outcome.ACCEPTED and event.kind not in no_proof:
             return event
     return None
 
 
 def _proof_that_it_did_not(step: Step, events: list[Event]) -> Event | None:
-    """Every attempt in doubt needs a late result of its own that says so."""
+    """Every attempt in doubt needs a late result that says so, unless one event covers them."""
+    for event in events:
+        if event.kind == EventKind.FAILED and _denies_every_call(step, event):
+            return event
     refusals = {event.external_id: event for event in events if event.outcome in NOT_APPLIED}
     proof = None
     for number in step.evidence.filter(outcome=Outcome.UNKNOWN).values_list("number", flat=True):
@@ -122,6 +130,15 @@ def _proof_that_it_did_not(step: Step, events: list[Event]) -> Event | None:
         if proof is None:
             return None
     return proof
+
+
+def _denies_every_call(step: Step, event: Event) -> bool:
+    """Calls under a key that the provider honours are one mail, which fails as one."""
+    if event.outcome not in NOT_APPLIED:
+        return False
+    if event.kind == EventKind.FAILED and step.effect == "idempotent":
+        return True
+    return step.evidence.filter(outcome=Outcome.UNKNOWN).count() == 1
 
 
 def _fits_schema(step: Step) -> bool:
@@ -137,8 +154,7 @@ def _contradicts_verdict(step: Step, event: Event) -> bool:
     if verdict is None or step.events.filter(needs_review=True).exists():
         return False
     if verdict.outcome == Outcome.ACCEPTED:
-        only_one_call_in_doubt = step.evidence.filter(outcome=Outcome.UNKNOWN).count() == 1
-        return only_one_call_in_doubt and event.outcome in NOT_APPLIED
+        return _denies_every_call(step, event)
     return event.outcome == Outcome.ACCEPTED and _predates(verdict, step, event)
 
 
@@ -147,6 +163,8 @@ def _predates(verdict: Event, step: Step, event: Event) -> bool:
     resends = step.evidence.filter(started_at__gt=verdict.at).exclude(outcome__in=NOT_APPLIED)
     if event.kind == EventKind.LATE_RESULT:
         return event.external_id not in {attempt_id(step, resend.number) for resend in resends}
+    if event.kind == EventKind.REPEAT:  # an earlier resend may be what the provider stored
+        return not resends.filter(number__lt=step.attempts).exists()
     if not resends.exists():
         return True
     if not (event.provider_message_id and step.provider_message_id):

@@ -8,7 +8,8 @@ from evidence.masking import mask
 from evidence.models import Event, EventKind, Step
 from evidence.receipts import Outcome
 from evidence.reconciliation import events
-from evidence.tools.base import Tool
+from evidence.tools.base import Tool, id_in
+from evidence.tools.paths import with_value
 from evidence.values import storable_text
 
 
@@ -39,7 +40,7 @@ def checked_receipt(step: Step, message_id: str, result: Any) -> tuple[str, Any]
         return message_id, result
     if id_field := getattr(tool, "id_field", None):
         if message_id and result is None:
-            result = {id_field: message_id}
+            result = with_value({}, id_field, message_id)
         message_id = _id_in(result, id_field, given=message_id)
     if tool.compensate_with and message_id:
         _refuse_id_of_another_step(step, message_id)
@@ -48,9 +49,9 @@ def checked_receipt(step: Step, message_id: str, result: Any) -> tuple[str, Any]
 
 
 def _id_in(result: Any, id_field: str, *, given: str) -> str:
-    if not isinstance(result, dict) or not isinstance(result.get(id_field), str | int):
+    message_id = id_in(result, id_field)
+    if not message_id:
         return given
-    message_id = str(result[id_field])
     if given and given != message_id:
         raise Invalid("result", f"its {id_field} differs from the provider's id that you gave")
     return message_id

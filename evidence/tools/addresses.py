@@ -13,6 +13,7 @@ MAX_HEADER = 998
 _CONTROL_CHARACTER = re.compile("[\x00-\x08\x0a-\x1f\x7f\x85\u2028\u2029]")
 _ENCODED_WORD = re.compile(r"=\?[^?]*\?[bq]\?", re.IGNORECASE)
 _NAME_AND_ADDRESS = re.compile(r"""("(?:[^"\\]|\\.)*" *|[^"<>@]*)<([^<>]*)>""")
+_MESSAGE_ID = re.compile(r"[!-;=?-~]{1,900}")  # visible ASCII, without angle brackets
 _BEFORE_LABEL = re.compile("[@.\u3002\uff0e\uff61]")  # IDNA reads the last three as dots
 
 
@@ -43,6 +44,14 @@ def on_the_wire(text: str) -> Address:
     """The address with its domain in ASCII."""
     name, parts = _parse(text)
     return Address(display_name=name, username=parts.local, domain=parts.ascii_domain)
+
+
+def message_id(text: str) -> str:
+    """A Message-ID with its angle brackets, which many APIs leave off."""
+    bare = text.strip().removeprefix("<").removesuffix(">")
+    if not _MESSAGE_ID.fullmatch(bare):
+        raise ValueError("must be one Message-ID, such as <id@example.com>")
+    return f"<{header_text(bare)}>"
 
 
 def ascii_domain(text: str) -> str:

@@ -13,6 +13,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from referencing import Registry
 
 from evidence.receipts import Receipt, Retryable
+from evidence.tools.paths import value_at
 
 YEAR = 365 * 86400
 Seconds = Annotated[float, Field(gt=0, le=YEAR)]
@@ -46,9 +47,10 @@ def conform(value: Any, schema: dict[str, Any]) -> None:
 
 
 def id_in(result: Any, field: str = "id") -> str:
-    """The provider's id for what it did, if the result has one under this name."""
-    if isinstance(result, dict) and isinstance(result.get(field), str | int):
-        return str(result[field])
+    """The provider's id for what it did, if the result has one at this path."""
+    value = value_at(result, field)
+    if isinstance(value, str | int):
+        return str(value)
     return ""
 
 
@@ -62,6 +64,7 @@ class Call:
     step_id: str
     reference: str  # stands for the key where a provider takes only short, plain tags
     deadline: float  # on the clock of time.monotonic()
+    so_far: Any = None  # the result of earlier attempts, if they were accepted in part
 
     @property
     def seconds_left(self) -> float:
@@ -99,6 +102,7 @@ class Limits(BaseModel):
 class Tool(Limits):
     """A kind of tool subclasses this; its fields are the keys of a `[tools.NAME]` table."""
 
+    caller_has_result: ClassVar[bool] = False  # so it can go on though the result was not kept
     stage: ClassVar[str] = "tool_call"
 
     name: Name
@@ -162,6 +166,10 @@ class Tool(Limits):
     def secret_variables(self) -> list[str]:
         """The environment variables that this tool's `*_env` settings name."""
         return [value for name, value in self if name.endswith("_env") and isinstance(value, str)]
+
+    def encoded_secrets(self) -> list[str]:
+        """The forms in which it sends a secret that do not follow from the secret alone."""
+        return []
 
     def secret_problem(self) -> str:
         """Where a variable is set, but to something that cannot work: the setting, and why."""

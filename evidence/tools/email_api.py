@@ -1,10 +1,11 @@
 """The `email_api` kind: mail through a provider's HTTP API, on django-anymail."""
 
+import re
 from dataclasses import replace
 from importlib import import_module
 from typing import Any, Literal, Self
+from urllib.parse import urlencode
 
-import httpx
 from anymail.exceptions import (
     AnymailAPIError,
     AnymailConfigurationError,
@@ -12,27 +13,20 @@ from anymail.exceptions import (
     AnymailRecipientsRefused,
     AnymailUnsupportedFeature,
 )
-from anymail.message import AnymailMessage
+from anymail.message import AnymailMessage, AnymailStatus
 from pydantic import Field, model_validator
-from requests import RequestException, Response
 
 from evidence.receipts import Outcome, Receipt
-from evidence.tools import exceptions, statuses
+from evidence.tools import email_transport, exceptions, statuses
 from evidence.tools.addresses import on_the_wire
 from evidence.tools.base import Call
 from evidence.tools.mail import Mail, MailTool, sent
-from evidence.tools.remote import HttpUrl, Variable, secret, tls
-from evidence.values import dumps
+from evidence.tools.remote import HttpUrl, Reply, Variable, exchange, secret
 
 TAG = "nixie"  # the name under which a step's reference travels with its mail
 TOKEN_OPTIONS = {"postmark": "server_token", "mailersend": "api_token", "mailtrap": "api_token"}
-SES_ACCOUNT_ERRORS = (
-    "AccountSuspended",
-    "SendingPaused",
-    "MailFromDomainNotVerified",
-    "LimitExceeded",
-    "NotFound",
-)
+WEBHOOK_OPTION = re.compile("webhook_|signing_secret|tracking_secret")  # no backend takes these
+MAILGUN_WRONG_ADDRESS = "Mailgun Magnificent API"  # its whole answer, under a 200
 RESEND_KEY_WINDOW = 86400
 RESEND_DEFAULTS = {"effect": "idempotent", "key_window": RESEND_KEY_WINDOW, "stores_refusals": True}
 
@@ -73,32 +67,51 @@ class EmailApiTool(MailTool):
         """Those of `options_env`, too."""
         return [*super().secret_variables(), *self.options_env.values()]
 
+    def secret_problem(self) -> str:
+        """Amazon SES needs a region, from the options or from wherever else AWS looks."""
+        if self.backend != "amazon_ses":
+            return ""
+        from boto3.session import Session  # slow to import
+        from botocore.exceptions import BotoCoreError
+
+        try:
+            region = Session(**self.settings()["session_params"]).region_name
+        except (BotoCoreError, TypeError) as error:
+            return f"options: {error}"
+        if not region:
+            return "options: Amazon SES needs region_name, or AWS_DEFAULT_REGION to be set"
+        return ""
+
     def call(self, payload: Any, call: Call) -> Receipt:
         """Send the payload as one mail, tagged with the step's reference."""
         mail = Mail.model_validate(payload)
         backend = self._backend(call.seconds_left)
-        responses: list[Response] = []  # stays empty at Amazon SES, which is not on requests
+        key = {"Idempotency-Key": call.key} if self.keyed else {}
+        replies: list[Reply] = []
         try:
             message = self._message(mail, call, backend)
             with backend:
-                self._prepare_session(backend, call, responses)
+                replies = email_transport.listen(backend, call, headers=key)
                 call.check_deadline()
                 backend.send_messages([message])
         except AnymailRecipientsRefused as error:
-            words = f"The provider refused every recipient. {_reply(responses)}"
+            if replies and not message.anymail_status.recipients:  # it says so of an empty list too
+                return self._answered(replies[0])
+            words = f"The provider refused every recipient. {_text(replies)}"
             return Receipt(
                 Outcome.REJECTED, code="recipients_refused", message=words, reply=str(error)
             )
         except AnymailAPIError as error:
-            if responses:
-                return self._answered(responses[0], mail)
-            return self._unanswered(error.__cause__ or error)
+            if replies and not self._is_ses_refusal(replies[0]):
+                return self._answered(replies[0])
+            unknown = Receipt(Outcome.UNKNOWN, code=type(error).__name__, message=str(error))
+            return exceptions.classify(error.__cause__ or error) or unknown
         except AnymailError as error:  # it could not make a request of this mail
             words = f"Nothing was sent: {error}"
             return Receipt(Outcome.REJECTED, code=type(error).__name__, message=words)
-        if responses and not message.anymail_status.status & {"sent", "queued"}:
-            return self._answered(responses[0], mail)  # a refusal that Anymail could not read
-        return _taken(mail, fates=message.anymail_status.recipients, reply=_reply(responses))
+        if replies and not self._shows_a_mail(message.anymail_status, replies[0]):
+            return self._answered(replies[0])
+        return _taken(mail, fates=message.anymail_status.recipients, reply=_text(replies))
 
     @property
     def can_look_up(self) -> bool:
@@ -111,14 +124,12 @@ class EmailApiTool(MailTool):
         query = {"count": "10", "offset": "0", f"metadata_{TAG}": call.reference}
         if backend.message_stream:
             query["messagestream"] = backend.message_stream
-        answer = httpx.get(
-            f"{backend.api_url}messages/outbound",
-            params=query,
-            headers={"X-Postmark-Server-Token": backend.server_token, "Accept": "application/json"},
-            timeout=call.seconds_left,
-            verify=tls(None),
-        )
-        for message in answer.raise_for_status().json()["Messages"]:
+        token = {"X-Postmark-Server-Token": backend.server_token, "Accept": "application/json"}
+        url = f"{backend.api_url}messages/outbound?{urlencode(query)}"
+        reply = exchange("GET", url, call, headers=[token])
+        if reply.status != 200:
+            return self._answered(reply)
+        for message in reply.json()["Messages"]:
             if message.get("Metadata", {}).get(TAG) == call.reference:
                 message_id = message["MessageID"]
                 result = {"message_id": message_id}
@@ -154,7 +165,7 @@ class EmailApiTool(MailTool):
         settings = {
             name: value
             for name, value in self.settings().items()
-            if not name.startswith("webhook_")
+            if not WEBHOOK_OPTION.search(name)
         }
         if self.backend == "amazon_ses":
             settings["client_params"]["config"] = {
@@ -167,16 +178,6 @@ class EmailApiTool(MailTool):
             settings["timeout"] = seconds
         return import_module(f"anymail.backends.{self.backend}").EmailBackend(**settings)
 
-    def _prepare_session(self, backend: Any, call: Call, responses: list[Response]) -> None:
-        """Have the backend follow no redirect, send the key, and add its answer to `responses`."""
-        session = getattr(backend, "session", None)
-        if not session:
-            return
-        session.max_redirects = 0
-        session.hooks["response"].append(lambda response, **_: responses.append(response))
-        if self.keyed:
-            session.headers["Idempotency-Key"] = call.key
-
     def _message(self, mail: Mail, call: Call, backend: Any) -> AnymailMessage:
         message = AnymailMessage(
             subject=mail.subject,
@@ -185,9 +186,13 @@ class EmailApiTool(MailTool):
             to=mail.to,
             cc=mail.cc,
             bcc=mail.bcc,
+            reply_to=mail.reply_to,
+            headers={name: " ".join(ids) for name, ids in mail.thread.items()},
         )
         if mail.html:
             message.attach_alternative(mail.html, "text/html")
+        for attachment in mail.attachments:
+            message.attach(attachment.filename, attachment.content, attachment.media_type)
         message.metadata = {TAG: call.reference}
         if self.backend == "resend":
             message.esp_extra = {"tags": [{"name": TAG, "value": call.reference}]}
@@ -199,31 +204,31 @@ class EmailApiTool(MailTool):
             del message.metadata
         return message
 
-    def _answered(self, response: Response, mail: Mail) -> Receipt:
-        """An answer in which Anymail saw no sent mail."""
-        status = response.status_code
-        body = _reply([response])
-        if 200 <= status < 300:
-            if _is_json(response):  # some providers refuse under a 200
-                words = "The reply names no message."
-                return Receipt(Outcome.UNKNOWN, code="odd_reply", message=words, reply=body)
-            receipt = sent(message_id="", everyone=mail.recipients, refused={}, reply=body)
-            return replace(receipt, message="The reply is unreadable.")
-        receipt = statuses.of_effect(status, response.headers, body, keyed=self.keyed)
+    def _shows_a_mail(self, status: AnymailStatus, reply: Reply) -> bool:
+        """Any server may answer 200. Only the provider gives the mail an id."""
+        if self.backend == "sendgrid":  # it gives none, but answers 202; Anymail makes the id up
+            return reply.status == 202
+        return bool(status.message_id and status.status & {"sent", "queued"})
+
+    def _is_ses_refusal(self, reply: Reply) -> bool:
+        """botocore's exception says more of one than its reply does."""
+        return self.backend == "amazon_ses" and reply.status >= 400
+
+    def _answered(self, reply: Reply) -> Receipt:
+        """An answer that shows no sent mail."""
+        body = reply.body.excerpt
+        if self.backend == "mailgun" and body.startswith(MAILGUN_WRONG_ADDRESS):
+            words = "Mailgun knows no such address. Check url, and sender_domain in options."
+            return Receipt(Outcome.REJECTED, "wrong_address", words, reply=body, config=True)
+        if 200 <= reply.status < 300:
+            words = f"The reply {reply.body.flaw or 'names no message'}."
+            return Receipt(Outcome.UNKNOWN, code="odd_reply", message=words, reply=body)
+        receipt = statuses.of_effect(reply.status, reply.headers, body, keyed=self.keyed)
         if receipt.code in ("daily_quota_exceeded", "monthly_quota_exceeded"):
             return replace(receipt, outcome=Outcome.REJECTED, config=True)
         if receipt.code == "resource_locked":
             return replace(receipt, outcome=Outcome.RETRYABLE)
         return receipt
-
-    def _unanswered(self, error: BaseException) -> Receipt:
-        """A failure of the connection, or of any kind at Amazon SES."""
-        answer = getattr(error, "response", None)
-        if isinstance(answer, dict) and "Error" in answer:
-            return _ses_refusal(answer)
-        if receipt := exceptions.classify(error):
-            return receipt
-        return Receipt(Outcome.UNKNOWN, code=type(error).__name__, message=str(error))
 
 
 def _taken(mail: Mail, *, fates: dict[str, Any], reply: str) -> Receipt:
@@ -238,29 +243,7 @@ def _taken(mail: Mail, *, fates: dict[str, Any], reply: str) -> Receipt:
     return sent(message_id, mail.recipients, refused=refused, reply=reply or message_id)
 
 
-def _ses_refusal(answer: dict[str, Any]) -> Receipt:
-    metadata = answer["ResponseMetadata"]
-    code = answer["Error"].get("Code") or ""
-    body = dumps({"code": code, "message": answer["Error"].get("Message")})
-    status = 429 if code.startswith("Throttling") else metadata["HTTPStatusCode"]
-    receipt = statuses.of_effect(status, metadata["HTTPHeaders"], body, keyed=False)
-    if code.removesuffix("Exception") in SES_ACCOUNT_ERRORS:
-        return replace(receipt, config=True)
-    return receipt
-
-
-def _is_json(response: Response) -> bool:
-    try:
-        response.json()
-    except (ValueError, RequestException, RuntimeError):
-        return False
-    return True
-
-
-def _reply(responses: list[Response]) -> str:
-    if not responses:
+def _text(replies: list[Reply]) -> str:
+    if not replies:  # Anymail's console and test backends make no request
         return ""
-    try:
-        return responses[0].text
-    except (RequestException, RuntimeError):  # it broke off
-        return ""
+    return replies[0].body.excerpt

@@ -1,17 +1,12 @@
-"""How far a request got, judged by the exception of an HTTP client or a model's SDK.
+"""How far a call got, judged by the exception of an HTTP client or an SDK."""
 
-Classes are matched by package and name, so none of these libraries has to be imported, and httpx2
-counts as httpx.
-"""
-
-import json
-import traceback
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from evidence.receipts import Outcome, Receipt
-from evidence.tools import statuses
+from evidence.tools import statuses, traffic
+from evidence.tools.sdk_errors import answer_in, class_names
 
 _NOT_SENT = {
     "httpx.ConnectError",
@@ -23,6 +18,7 @@ _NOT_SENT = {
     "botocore.EndpointConnectionError",
     "botocore.ConnectTimeoutError",
 }
+_URLLIB_NOT_SENT = {"builtins.ConnectionRefusedError", "socket.gaierror"}
 _UNSENDABLE = {
     "httpx.InvalidURL",
     "httpx.UnsupportedProtocol",
@@ -31,93 +27,106 @@ _UNSENDABLE = {
     "requests.MissingSchema",
     "requests.InvalidSchema",
     "botocore.NoCredentialsError",
+    "botocore.PartialCredentialsError",
+    "botocore.NoRegionError",
+    "botocore.ProfileNotFound",
     "botocore.ParamValidationError",
+    "stripe.AuthenticationError",  # without a status: no key is set
 }
-_UNFINISHED = {"openai.LengthFinishReasonError", "openai.ContentFilterFinishReasonError"}
-_TRANSPORT = {"httpx.RequestError", "requests.RequestException", "botocore.BotoCoreError"}
-_MODEL_STATUS = {"openai.APIStatusError", "anthropic.APIStatusError"}
-_HTTP_STATUS = {"httpx.HTTPStatusError", "requests.RequestException"}
-
-# The functions in which requests and httpx follow redirects, and the variable that a hop sets.
-_REDIRECT_VARIABLES = {"resolve_redirects": "url", "_send_handling_redirects": "history"}
+_TRANSPORT = {
+    "httpx.RequestError",
+    "requests.RequestException",
+    "urllib.URLError",
+    "urllib3.HTTPError",
+    "botocore.BotoCoreError",
+}
 _LONGEST_CHAIN = 20  # a chain of exceptions may be a loop
 
 
+class _Finding(NamedTuple):
+    receipt: Receipt
+    status: int | None = None  # of the answer that it is about, if one came
+    unsendable: bool = False
+
+
 def classify(error: BaseException, *, keyed: bool = False) -> Receipt | None:
-    """The receipt that an exception amounts to, or None if it says nothing about a request."""
-    for cause in _chain(error, "__cause__"):
-        if receipt := _verdict(cause, keyed=keyed):
-            if _may_have_arrived(error, keyed=keyed):
-                return replace(receipt, outcome=Outcome.UNKNOWN, config=False)
-            return receipt
+    """The receipt for the one request that an exception is about, or None if it is about none."""
+    if finding := _first_finding(error, keyed=keyed):
+        return finding.receipt
     return None
 
 
-def _may_have_arrived(error: BaseException, *, keyed: bool) -> bool:
-    """A failure after a redirect, or while handling a timeout, is about a second request."""
-    for earlier in _chain(error, "__context__"):
-        verdict = _verdict(earlier, keyed=keyed)
-        if verdict and verdict.outcome == Outcome.UNKNOWN:
-            return True
-        if _redirected(earlier):
+def classify_watched(error: BaseException, watch: traffic.Watch, *, keyed: bool) -> Receipt | None:
+    """The receipt for a whole call, in which a library may have made other requests as well."""
+    finding = _first_finding(error, keyed=keyed)
+    if finding is None:
+        return None
+    receipt = finding.receipt
+    if receipt.outcome == Outcome.UNKNOWN:
+        return receipt
+    if why := _reason_to_doubt(error, finding, watch):
+        words = f"{receipt.message.rstrip('.')}. {why}"
+        return replace(receipt, outcome=Outcome.UNKNOWN, message=words, config=False)
+    return receipt
+
+
+def _reason_to_doubt(error: BaseException, finding: _Finding, watch: traffic.Watch) -> str:
+    others = list(watch.requests)
+    if finding.status and others and others[-1].status == finding.status:
+        last = others.pop()
+        if _speaks_for_its_key(last):
+            others = [sent for sent in others if not sent.has_key or sent.succeeded]
+    elif watch.may_have_missed_one() or not (finding.unsendable or _is_of_seen_client(error)):
+        return "Nixie could not see whether its library had tried before."
+    if any(sent.may_have_acted for sent in others):
+        return "But another request of this call may have been applied."
+    return ""
+
+
+def _speaks_for_its_key(sent: traffic.Sent) -> bool:
+    """A stored refusal, or a payment declined under the key, is how every try under it ended."""
+    return sent.has_key and (sent.status == 402 or statuses.is_repeat(sent.headers))
+
+
+def _is_of_seen_client(error: BaseException) -> bool:
+    for link in [*_chain(error, "__cause__"), *_chain(error, "__context__")]:
+        if any(name.partition(".")[0] in traffic.SEEN_CLIENTS for name in class_names(link)):
             return True
     return False
 
 
-def _verdict(error: Any, *, keyed: bool) -> Receipt | None:
-    names = _names(error)
-    response = getattr(error, "response", None)
-    if names & _MODEL_STATUS:
-        return statuses.of_model(error.status_code, error.response.headers, json.dumps(error.body))
-    if names & _HTTP_STATUS and response is not None:
-        return statuses.of_effect(
-            response.status_code, response.headers, _text(response), keyed=keyed
-        )
+def _first_finding(error: BaseException, *, keyed: bool) -> _Finding | None:
+    for cause in _chain(error, "__cause__"):
+        if answer := answer_in(cause, keyed=keyed):
+            return _Finding(answer.receipt, answer.status)
+        if finding := _without_answer(cause):
+            return finding
+    return None
 
+
+def _without_answer(error: Any) -> _Finding | None:
+    names = set(class_names(error))
     summary = f"{type(error).__name__}: {error}"
     receipt = Receipt(Outcome.REJECTED, code=type(error).__name__, message=summary)
-    in_transport = bool(names & _TRANSPORT)
-    bad_certificate = in_transport and "CERTIFICATE_VERIFY_FAILED" in summary
-    if names & _UNFINISHED:
-        return receipt
-    if names & _UNSENDABLE or bad_certificate:
-        return replace(receipt, config=True)
-    if in_transport and error.args:
-        # requests raises one class for a refused connection and a dropped one; the reason differs.
-        names |= _names(getattr(error.args[0], "reason", None))
-    if names & _NOT_SENT:
-        return replace(receipt, outcome=Outcome.RETRYABLE)
-    if in_transport:
-        return replace(receipt, outcome=Outcome.UNKNOWN)
-    return None
+    if names & _UNSENDABLE:
+        return _Finding(replace(receipt, config=True), unsendable=True)
+    if not names & _TRANSPORT:
+        return None
+    if "CERTIFICATE_VERIFY_FAILED" in summary:
+        return _Finding(replace(receipt, config=True))
+    if _never_connected(error, names):
+        return _Finding(replace(receipt, outcome=Outcome.RETRYABLE))
+    return _Finding(replace(receipt, outcome=Outcome.UNKNOWN))
 
 
-def _names(thing: object) -> set[str]:
-    """Its class and all that class's bases, each as `package.Name`."""
-    names = set()
-    for kind in type(thing).__mro__:
-        package = kind.__module__.partition(".")[0].replace("httpx2", "httpx")
-        names.add(f"{package}.{kind.__name__}")
-    return names
-
-
-def _text(response: Any) -> str:
-    try:
-        return response.text
-    except Exception:  # it was streamed and not read, or broke off
-        return ""
-
-
-def _redirected(error: BaseException) -> bool:
-    response = getattr(error, "response", None)
-    if getattr(response, "history", None):
-        return True
-    # Neither library marks a connection that failed on a later hop, but its traceback shows it.
-    for frame, _ in traceback.walk_tb(error.__traceback__):
-        variable = _REDIRECT_VARIABLES.get(frame.f_code.co_name)
-        if variable and frame.f_locals.get(variable):
-            return True
-    return False
+def _never_connected(error: Any, names: set[str]) -> bool:
+    """Some clients raise one class for a refused connection and a dropped one, with a reason."""
+    reason = getattr(error, "reason", None)
+    if "urllib.URLError" in names:
+        return not _URLLIB_NOT_SENT.isdisjoint(class_names(reason))
+    if reason is None and error.args:  # requests holds urllib3's exception
+        reason = getattr(error.args[0], "reason", None)
+    return not _NOT_SENT.isdisjoint([*names, *class_names(reason)])
 
 
 def _chain(error: BaseException | None, link: str) -> Iterator[BaseException]:

@@ -8,6 +8,7 @@ from evidence.tools.base import Tool
 class GuardedTool(Tool):
     """What an agent declares of a tool, or a `kind = "guarded"` table, or both."""
 
+    caller_has_result: ClassVar[bool] = True
     id_field: ClassVar[str] = "id"
 
     lookup: bool = False

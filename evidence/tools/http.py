@@ -1,35 +1,40 @@
-"""The `http` kind: POSTs the payload as JSON, under its idempotency key."""
+"""The `http` kind: sends the payload to one endpoint, under its idempotency key."""
 
-from collections.abc import Iterator
+from base64 import b64encode
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 from urllib.parse import quote
 
-import httpx
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from evidence.receipts import Outcome, Receipt
-from evidence.tools import statuses
+from evidence.tools import http_records, paths, statuses
 from evidence.tools.base import Call, Tool, id_in
-from evidence.tools.remote import CaFile, HttpUrl, Variable, secret, tls
-from evidence.values import MAX_RESULT_BYTES, dumps, loads, walk
+from evidence.tools.http_request import Request, RequestShape, UrlTemplate, fill_url
+from evidence.tools.remote import CaFile, Reply, Variable, exchange, secret
+from evidence.values import digest
 
-_TOO_LARGE = f"The reply is larger than {MAX_RESULT_BYTES // 2**20} MiB, and was not kept."
+Pattern = Annotated[dict[str, Any], Field(min_length=1)]  # see `paths.fits`
 
 
-class HttpTool(Tool):
-    """An endpoint that takes JSON."""
+class HttpTool(Tool, RequestShape):
+    """An endpoint that answers in JSON."""
 
-    url: HttpUrl
     token_env: Variable | None = None
     token_header: str | None = None  # sends the bare token in this header, not as a Bearer
+    username: str | None = None  # for basic authentication
+    password_env: Variable | None = None
     headers: dict[str, str] = {}
     ca_file: CaFile | None = None
     id_field: str = "id"  # where the reply has the provider's id
-    quote_key: bool = False  # as the IETF's draft wants it
     # Statuses by which this provider promises that nothing was applied.
     retry_statuses: list[Annotated[int, Field(ge=400, le=599)]] = []
-    lookup_url: HttpUrl | None = None
+    # For a provider that also fails under a 2xx: what the body looks like in each case.
+    success: Pattern | None = None
+    refusal: Pattern | None = None
+    retry: Pattern | None = None
+    doubt: Pattern | None = None
+    lookup_url: UrlTemplate | None = None
     lookup_match: dict[str, Any] = {}  # what a record must hold to count as applied
     # A new key after a certain refusal is harmless, and the old one may only repeat the refusal.
     stores_refusals: bool = Field(default_factory=lambda given: given.get("effect") == "idempotent")
@@ -41,10 +46,31 @@ class HttpTool(Tool):
             raise ValueError("must hold {key}, where the idempotency key goes")
         return url
 
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if bool(self.username) != bool(self.password_env):
+            raise ValueError("give both username and password_env, or neither")
+        if self.password_env and self.token_env and not self.token_header:
+            raise ValueError("token_env and password_env both want the Authorization header")
+        if (self.refusal or self.retry or self.doubt) and not self.success:
+            raise ValueError("success: is needed beside refusal, retry or doubt")
+        return self
+
+    def encoded_secrets(self) -> list[str]:
+        """The name and password of basic authentication, which an error may quote."""
+        if not secret(self.password_env):
+            return []
+        return [self._basic_credentials()]
+
+    def normalise(self, payload: Any) -> Any:
+        """The payload unchanged, or a ValueError if no request can be made of it."""
+        payload = super().normalise(payload)
+        self.request(payload, key="key")
+        return payload
+
     def call(self, payload: Any, call: Call) -> Receipt:
-        """POST the payload. Any 2xx is accepted, even with a reply that cannot be read."""
-        key = f'"{call.key}"' if self.quote_key else call.key
-        return self._post(dumps(payload), headers={"Idempotency-Key": key}, call=call)
+        """Send the payload as the settings lay it out."""
+        return self._send(self.request(payload, call.key), call)
 
     @property
     def can_look_up(self) -> bool:
@@ -53,108 +79,125 @@ class HttpTool(Tool):
 
     def look_up(self, payload: Any, call: Call) -> Receipt | None:
         """Ask `lookup_url` for a record under the key that fits `lookup_match`."""
-        url = str(self.lookup_url).replace("{key}", quote(call.key, safe=""))
-        response, body = self._exchange("GET", url, call, headers={})
-        if response.status_code == 404:
+        reply = self._ask(payload, call.key, call)
+        if reply.status == 404:
             return None
-        if response.status_code != 200:
-            return self._failure(response, body)
-        for record in self._records(loads(body), call.key):
-            if self.lookup_match.items() <= record.items():
-                return self._accepted(record, response)
+        if reply.status != 200:
+            return self._failure(reply)
+        answer = reply.json()
+        if self._may_be_record(answer, call.key) and self._tells_keys_apart(payload, call):
+            return self._proof(answer, reply)
+        for record in http_records.listed(answer, call.key):
+            if proof := self._proof(self._as_result(record), reply):
+                return proof
         return None
 
-    def _post(self, content: str, *, headers: dict[str, str], call: Call) -> Receipt:
-        headers = headers | {"Content-Type": "application/json"}
-        response, body = self._exchange("POST", self.url, call, headers=headers, content=content)
-        if not response.is_success:
-            return self._failure(response, body)
+    def _send(self, request: Request, call: Call) -> Receipt:
+        reply = self._exchange(request, call)
+        if not 200 <= reply.status < 300:
+            return self._failure(reply)
         try:
-            result = loads(body) if body else None
+            result = reply.json()
         except ValueError as error:
-            unreadable = _TOO_LARGE if len(body) > MAX_RESULT_BYTES else f"The reply {error}."
-            return replace(self._accepted(None, response), message=unreadable, reply=_text(body))
-        return self._accepted(result, response)
+            return self._unreadable(reply, str(error))
+        outcome = self._outcome_in(result)
+        if outcome != Outcome.ACCEPTED:
+            return statuses.of_body(outcome, reply.status, reply.headers, reply.body.excerpt)
+        return replace(self._accepted(result, reply), detail=statuses.repeat_mark(reply.headers))
 
-    def _records(self, answer: Any, key: str) -> Iterator[dict[str, Any]]:
-        """One record, or those in a list that name the key: a search may have ignored it."""
-        if isinstance(answer, dict) and answer.get(self.id_field):
-            yield answer
-            return
-        lists = (item for _, item in walk(answer) if isinstance(item, list))
-        for records in lists:
-            for record in records:
-                if isinstance(record, dict) and _holds(record, key):
-                    yield record
+    def _outcome_in(self, result: Any) -> Outcome:
+        """What the body of a 2xx says."""
+        if not self.success:
+            return Outcome.ACCEPTED
+        if _fits(result, self.doubt):
+            return Outcome.UNKNOWN
+        if _fits(result, self.success):
+            contradicts_itself = _fits(result, self.refusal) or _fits(result, self.retry)
+            return Outcome.UNKNOWN if contradicts_itself else Outcome.ACCEPTED
+        if _fits(result, self.retry):
+            return Outcome.RETRYABLE
+        if _fits(result, self.refusal):
+            return Outcome.REJECTED
+        return Outcome.UNKNOWN
 
-    def _exchange(
-        self,
-        method: str,
-        url: str,
-        call: Call,
-        *,
-        headers: dict[str, str],
-        content: str | None = None,
-    ) -> tuple[httpx.Response, bytes]:
-        """Each on a fresh connection: a stale one fails just as a lost reply does."""
+    def _unreadable(self, reply: Reply, why: str) -> Receipt:
+        """A 2xx shows an effect even so, unless it is the body that tells. A read has nothing."""
+        receipt = replace(self._accepted(None, reply), message=why, reply=reply.body.excerpt)
+        if self.effect == "none":
+            return replace(receipt, outcome=Outcome.RETRYABLE, code="unreadable", bad_output=True)
+        if self.success:
+            return replace(receipt, outcome=Outcome.UNKNOWN, code="unreadable")
+        return replace(receipt, detail=statuses.repeat_mark(reply.headers))
 
-        def before_sending(event: str, _: object) -> None:
-            if event.endswith("send_request_headers.started"):
-                call.check_deadline()
+    def _ask(self, payload: Any, key: str, call: Call) -> Reply:
+        template = str(self.lookup_url).replace("{key}", quote(key, safe=""))
+        return self._exchange(Request("GET", fill_url(template, payload), headers={}), call)
 
-        with (
-            httpx.Client(verify=tls(self.ca_file), timeout=call.seconds_left) as client,
-            client.stream(
-                method,
-                url,
-                headers=self.headers | headers | self._credentials(),
-                content=content,
-                extensions={"trace": before_sending},
-            ) as response,
-        ):
-            return response, _read(response)
+    def _may_be_record(self, answer: Any, key: str) -> bool:
+        return http_records.may_be_record(
+            answer, key, id_field=self.id_field, key_field=self.key_field
+        )
+
+    def _tells_keys_apart(self, payload: Any, call: Call) -> bool:
+        """An endpoint that also has a record for a key that was never sent proves nothing."""
+        unused = f"unused:{digest(call.key)[:16]}"
+        reply = self._ask(payload, unused, call)
+        if reply.status in (200, 204):
+            return not self._may_be_record(reply.json(), unused)
+        return reply.status in (400, 404, 410, 422)
+
+    def _as_result(self, record: dict[str, Any]) -> dict[str, Any]:
+        """Where a call answers {"ticket": {...}}, a search lists the bare tickets."""
+        wrapper, _, _ = self.id_field.rpartition(".")
+        if wrapper and not id_in(record, self.id_field):
+            return paths.with_value({}, wrapper, record)
+        return record
+
+    def _proof(self, record: dict[str, Any], reply: Reply) -> Receipt | None:
+        if paths.fits(record, self.lookup_match):
+            return self._accepted(record, reply)
+        return None
+
+    def _exchange(self, request: Request, call: Call) -> Reply:
+        return exchange(
+            request.method,
+            request.url,
+            call,
+            headers=[request.headers, self.headers, self._credentials()],
+            content=request.content,
+            ca_file=self.ca_file,
+        )
 
     def _credentials(self) -> dict[str, str]:
+        headers = {}
+        if self.username:
+            headers["Authorization"] = f"Basic {self._basic_credentials()}"
         token = secret(self.token_env)
-        if not token:
-            return {}
-        if self.token_header:
-            return {self.token_header: token}
-        return {"Authorization": f"Bearer {token}"}
+        if token and self.token_header:
+            headers[self.token_header] = token
+        elif token:
+            headers["Authorization"] = f"Bearer {token}"
+        return headers
 
-    def _accepted(self, result: Any, response: httpx.Response) -> Receipt:
+    def _basic_credentials(self) -> str:
+        return b64encode(f"{self.username}:{secret(self.password_env)}".encode()).decode()
+
+    def _accepted(self, result: Any, reply: Reply) -> Receipt:
         return Receipt(
             Outcome.ACCEPTED,
-            code=f"http_{response.status_code}",
-            reply=f"HTTP {response.status_code}",
+            code=f"http_{reply.status}",
+            reply=f"HTTP {reply.status}",
             result=result,
             provider_message_id=id_in(result, self.id_field),
         )
 
-    def _failure(self, response: httpx.Response, body: bytes) -> Receipt:
-        status = response.status_code
-        receipt = statuses.of_effect(status, response.headers, _text(body), keyed=self.keyed)
-        if status in self.retry_statuses:
+    def _failure(self, reply: Reply) -> Receipt:
+        body = reply.body.excerpt
+        receipt = statuses.of_effect(reply.status, reply.headers, body, keyed=self.keyed)
+        if reply.status in self.retry_statuses:
             return replace(receipt, outcome=Outcome.RETRYABLE, final=False)
         return receipt
 
 
-def _read(response: httpx.Response) -> bytes:
-    """The body, or as much of it as came, or enough to show that it is too large."""
-    body = bytearray()
-    try:
-        for chunk in response.iter_bytes():
-            body += chunk
-            if len(body) > MAX_RESULT_BYTES:
-                break
-    except httpx.RequestError:  # the status still counts
-        body += b" (the reply broke off)"
-    return bytes(body)
-
-
-def _holds(record: dict[str, Any], key: str) -> bool:
-    return any(value == key for _, value in walk(record))
-
-
-def _text(body: bytes) -> str:
-    return body[:20_000].decode(errors="replace")
+def _fits(result: Any, pattern: dict[str, Any] | None) -> bool:
+    return pattern is not None and isinstance(result, dict) and paths.fits(result, pattern)

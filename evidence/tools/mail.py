@@ -4,13 +4,15 @@ import re
 from dataclasses import replace
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from evidence.receipts import Outcome, Receipt, Rejected
-from evidence.tools.addresses import ascii_domain, header_text, normal_form, on_the_wire
+from evidence.tools.addresses import ascii_domain, header_text, message_id, normal_form, on_the_wire
+from evidence.tools.attachments import MAX_ATTACHMENTS, Attachment
 from evidence.tools.base import JsonSchema, Tool
 
 MAX_RECIPIENTS = 100  # what every SMTP server must take in one transaction
+MAX_REFERENCES = 200
 
 # Some relays still route user%domain@relay and domain!user@relay.
 _ROUTED_DOMAINS = re.compile(r"(?<=[@%])[^@%]+|[^!]+(?=!)")
@@ -24,6 +26,18 @@ def _as_list(given: Any) -> Any:
     return given
 
 
+def _as_ids(given: Any) -> Any:
+    if isinstance(given, str):  # as the header of a received mail has them
+        return given.replace("><", "> <").split()
+    return given or []
+
+
+MessageId = Annotated[str, AfterValidator(message_id)]
+MessageIds = Annotated[
+    list[MessageId],
+    Field(max_length=MAX_REFERENCES),
+    BeforeValidator(_as_ids, json_schema_input_type=str | list[str]),
+]
 Mailbox = Annotated[str, AfterValidator(normal_form)]
 Mailboxes = Annotated[
     list[Mailbox], BeforeValidator(_as_list, json_schema_input_type=str | list[str])
@@ -41,6 +55,10 @@ class Mail(BaseModel):
     cc: Mailboxes = []
     bcc: Mailboxes = []
     html: str | None = None
+    reply_to: Mailboxes = []
+    in_reply_to: MessageId | None = None
+    references: MessageIds = []
+    attachments: list[Attachment] = Field([], max_length=MAX_ATTACHMENTS)
 
     @model_validator(mode="after")
     def _has_recipients(self) -> Self:
@@ -48,7 +66,22 @@ class Mail(BaseModel):
             raise ValueError("to: give at least one address")
         if len(self.to + self.cc + self.bcc) > MAX_RECIPIENTS:
             raise ValueError(f"to: a mail has at most {MAX_RECIPIENTS} recipients")
+        if len(self.reply_to) > MAX_RECIPIENTS:
+            raise ValueError(f"reply_to: give at most {MAX_RECIPIENTS} addresses")
         return self
+
+    @property
+    def thread(self) -> dict[str, list[str]]:
+        """The headers that put it in a thread, each with its ids. The parent is referenced last."""
+        headers = {}
+        references = self.references
+        if self.in_reply_to:
+            headers["In-Reply-To"] = [self.in_reply_to]
+            if self.in_reply_to not in references:
+                references = [*references, self.in_reply_to]
+        if references:
+            headers["References"] = references
+        return headers
 
     @property
     def recipients(self) -> list[str]:
@@ -60,6 +93,8 @@ class Mail(BaseModel):
 def _mail_schema() -> dict[str, Any]:
     schema = Mail.model_json_schema()
     del schema["description"]  # Mail's docstring is no part of what a model is offered
+    # Not every model's API follows a $ref.
+    schema["properties"]["attachments"]["items"] = schema.pop("$defs")["Attachment"]
     return schema
 
 
@@ -85,7 +120,7 @@ class MailTool(Tool):
         for address in mail.recipients:
             self._refuse_blocked(address)
         fields = mail.model_dump(exclude_defaults=True)
-        for name in ("to", "cc", "bcc"):
+        for name in ("to", "cc", "bcc", "reply_to"):
             if name in fields and isinstance(payload[name], str):
                 fields[name] = fields[name][0]  # a single address stays a string
         if "input_schema" in self.model_fields_set:  # nixie.toml narrows what may be sent

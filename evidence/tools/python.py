@@ -3,12 +3,14 @@
 import asyncio
 import inspect
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Self, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 
 from evidence.errors import ConfigError, problems
-from evidence.receipts import Outcome, Receipt
+from evidence.receipts import Outcome, Receipt, ToolError
+from evidence.tools import exceptions, traffic
 from evidence.tools.base import Call, Tool, id_in
 from evidence.values import dumps
 
@@ -40,6 +42,7 @@ class PythonTool(Tool):
             schemas = {"input_schema": takes.json_schema(), "output_schema": gives.json_schema()}
         except PydanticUserError as error:
             raise ConfigError(f"@tool({options['name']!r}): {error.message}") from None
+        traffic.install()
         options.setdefault("description", inspect.getdoc(function) or "")
         return cls(function=function, takes=takes, gives=gives, **schemas, **options)
 
@@ -67,7 +70,17 @@ class PythonTool(Tool):
 
     def call(self, payload: Any, call: Call) -> Receipt:
         """Call the function. If it returns, the call is accepted."""
-        return self._receipt(self._invoke(self.function, payload, call))
+        watch = traffic.watch(call.key)
+        try:
+            value = self._invoke(self.function, payload, call)
+        except ToolError:
+            raise
+        except Exception as error:
+            receipt = exceptions.classify_watched(error, watch, keyed=self.keyed)
+            if receipt is None or self.effect == "none":  # a read's earlier tries do not matter
+                raise
+            return receipt
+        return replace(self._receipt(value), detail=watch.repeat_mark())
 
     @property
     def can_look_up(self) -> bool:

@@ -7,9 +7,6 @@ import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from email import policy
-from email.message import EmailMessage
-from email.utils import formatdate
 from functools import cache
 from typing import Annotated, Any, Literal, NamedTuple, Self
 from urllib.parse import unquote, urlsplit
@@ -17,6 +14,7 @@ from urllib.parse import unquote, urlsplit
 from pydantic import Field, model_validator
 
 from evidence.receipts import Outcome, Receipt, Rejected
+from evidence.tools import mime
 from evidence.tools.addresses import on_the_wire
 from evidence.tools.base import YEAR, Call, Seconds
 from evidence.tools.mail import Mail, MailTool, sent
@@ -78,13 +76,13 @@ class SmtpTool(MailTool):
         """Send the payload as one mail."""
         return self.send(Mail.model_validate(payload), call)
 
-    def send(self, mail: Mail, call: Call, tables: dict[str, str] | None = None) -> Receipt:
-        """Send one mail on a new connection. `tables` are CSV files to attach, by name."""
+    def send(self, mail: Mail, call: Call) -> Receipt:
+        """Send one mail on a new connection."""
         connected = False
         try:
             with self._session(call) as server:
                 connected = True
-                return self._transact(server, mail, call, tables or {})
+                return self._transact(server, mail, call)
         except smtplib.SMTPResponseException as error:
             if error.smtp_error == "Line too long.":  # smtplib's own 500, not the server's
                 return _broken(Outcome.RETRYABLE, error)
@@ -135,16 +133,17 @@ class SmtpTool(MailTool):
                 server.putcmd("QUIT")
             server.close()
 
-    def _transact(
-        self, server: smtplib.SMTP, mail: Mail, call: Call, tables: dict[str, str]
-    ) -> Receipt:
+    def _transact(self, server: smtplib.SMTP, mail: Mail, call: Call) -> Receipt:
         """MAIL, then RCPT for each recipient, then DATA."""
         sender = on_the_wire(self.sender).addr_spec
-        everyone = mail.recipients
-        utf8 = not all(address.isascii() for address in [sender, *everyone])
+        recipients = _still_to_try(mail, call)
+        named = [sender, *mail.recipients, *(on_the_wire(to).addr_spec for to in mail.reply_to)]
+        utf8 = not all(address.isascii() for address in named)
         if utf8 and not server.has_extn("smtputf8"):
             raise Rejected("This server takes no address outside ASCII.", code="no_smtputf8")
-        content = self._render(mail, call, utf8=utf8, tables=tables)
+        content = mime.render(
+            mail, sender=self.sender, message_id=self._message_id(call), utf8=utf8
+        )
 
         _keep_deadline(server, call)
         extensions = ["SMTPUTF8", "BODY=8BITMIME"] if utf8 else []
@@ -153,7 +152,7 @@ class SmtpTool(MailTool):
             raise smtplib.SMTPResponseException(reply.code, reply.text)
 
         refused: dict[str, _Reply] = {}
-        for address in everyone:
+        for address in recipients:
             _keep_deadline(server, call)
             reply = _Reply(*server.rcpt(address))
             if reply.is_success:
@@ -161,8 +160,9 @@ class SmtpTool(MailTool):
             if reply.code == 421 or not reply.is_refusal:  # it ends for everyone
                 return _refusal(reply)
             refused[address] = reply
-        if len(refused) == len(everyone):
-            return _refused_for_everyone(refused)
+        if len(refused) == len(recipients):
+            so_far = call.so_far and call.so_far | {"refused": _all_refused(call, refused)}
+            return replace(_refused_for_everyone(refused), result=so_far)
 
         _keep_deadline(server, call)
         reply = _Reply(*server.docmd("DATA"))
@@ -177,23 +177,29 @@ class SmtpTool(MailTool):
             return Receipt(Outcome.UNKNOWN, code="no_reply", message=lost)
         if not reply.is_success:
             return _failure_after_content(reply)
-        return sent(self._message_id(call), everyone, refused=_words(refused), reply=reply.words)
+        left_out = _all_refused(call, refused)
+        receipt = sent(self._message_id(call), mail.recipients, refused=left_out, reply=reply.words)
+        return replace(receipt, unfinished=any(map(_may_pass, left_out.values())))
 
-    def _render(self, mail: Mail, call: Call, *, utf8: bool, tables: dict[str, str]) -> bytes:
-        rules = policy.SMTPUTF8 if utf8 else policy.SMTP
-        message = EmailMessage(rules.clone(cte_type="7bit"))
-        for name, addresses in (("From", [self.sender]), ("To", mail.to), ("Cc", mail.cc)):
-            if addresses:
-                message[name] = [on_the_wire(address) for address in addresses]
-        message["Subject"] = mail.subject
-        message["Date"] = formatdate(usegmt=True)
-        message["Message-ID"] = self._message_id(call)
-        message.set_content(mail.body)
-        if mail.html:
-            message.add_alternative(mail.html, subtype="html")
-        for name, text in tables.items():
-            message.add_attachment(text, subtype="csv", filename=name)
-        return message.as_bytes()
+
+def _still_to_try(mail: Mail, call: Call) -> list[str]:
+    """Everyone; or, once some have the mail, those whom the server put off."""
+    if not call.so_far:
+        return mail.recipients
+    return [address for address, words in call.so_far["refused"].items() if _may_pass(words)]
+
+
+def _all_refused(call: Call, refused: dict[str, _Reply]) -> dict[str, str]:
+    """Those whom this attempt left out, and those whom an earlier one did for good."""
+    earlier = call.so_far["refused"] if call.so_far else {}
+    for_good = {address: words for address, words in earlier.items() if not _may_pass(words)}
+    return for_good | _words(refused)
+
+
+def _may_pass(words: str) -> bool:
+    """Whether a recipient who was refused in these words is worth another try."""
+    code, _, text = words.partition(" ")
+    return _refusal(_Reply(int(code), text), to_recipient=True).outcome == Outcome.RETRYABLE
 
 
 def _keep_deadline(server: smtplib.SMTP, call: Call) -> None:

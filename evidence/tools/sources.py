@@ -13,6 +13,7 @@ from evidence.errors import problems
 from evidence.receipts import Outcome, Receipt, Retryable
 from evidence.tools.base import Call, Seconds, Tool
 from evidence.tools.http import HttpTool
+from evidence.tools.http_request import Request
 from evidence.tools.remote import Variable, secret
 from evidence.values import dumps
 
@@ -57,6 +58,12 @@ class WebhookSource(Source, HttpTool):
     can_compensate = True
 
     secret_env: Variable
+    # The request is laid down, so these settings of an `http` tool do not apply.
+    method: Literal["POST"] = "POST"
+    encoding: Literal["json"] = "json"
+    body: None = None
+    key_header: Literal["Idempotency-Key"] = "Idempotency-Key"
+    key_field: None = None
     lookup_url: None = None
 
     def call(self, payload: Any, call: Call) -> Receipt:
@@ -65,12 +72,13 @@ class WebhookSource(Source, HttpTool):
         now = timezone.now()
         body = dumps(payload | {"key": key})
         headers = {
+            "Content-Type": "application/json",
             "Idempotency-Key": key,
             "webhook-id": key,
             "webhook-timestamp": str(int(now.timestamp())),
             "webhook-signature": Webhook(secret(self.secret_env)).sign(key, now, body),
         }
-        return self._post(body, headers=headers, call=call)
+        return self._send(Request("POST", self.url, headers, body), call)
 
     def wake(self, workflow: str, call: Call) -> Receipt:
         """POST a message of the type `wake`, signed like any other."""

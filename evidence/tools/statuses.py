@@ -8,21 +8,25 @@ from typing import Any
 
 from django.utils import timezone
 
-from evidence.receipts import Outcome, Receipt
+from evidence.receipts import REPEAT, Outcome, Receipt
+from evidence.tools import paths
 from evidence.values import loads
 
 _STILL_RUNNING = re.compile(r"concurrent|in.progress|in_use|outstanding", re.IGNORECASE)
 _KEY_REUSED = re.compile(
-    r"idempotency_error|invalid_idempotent_request"
+    r"idempotency_error|invalid_idempotent_request|IdempotentRequestError|duplicate_request_id"
     r"|(idempot|key).{0,80}(already (been )?used|re-?use|mismatch|different|same param)"
-    r"|(re-?use|mismatch|different).{0,80}idempot",
+    r"|(re-?use|mismatch|different|(not|n't) match).{0,80}idempot",
     re.IGNORECASE,
 )
 _NO_MONEY = re.compile(
     r"insufficient_quota|credit.balance|spend.limit|usage.limit|billing_(error|hard_limit)",
     re.IGNORECASE,
 )
+_RATE_LIMIT = re.compile(r"rate.?limit", re.IGNORECASE)
 _NUMBER = re.compile(r"\d{1,12}(\.\d+)?", re.ASCII)
+
+UNSTATED_WAIT = 60  # what GitHub asks for where its rate limit names no time
 
 
 def of_effect(status: int, headers: Mapping[str, str], body: str, *, keyed: bool) -> Receipt:
@@ -34,15 +38,41 @@ def of_effect(status: int, headers: Mapping[str, str], body: str, *, keyed: bool
     if key_reused and not still_running:
         # This payload is refused, but an earlier one went in under the key.
         return replace(receipt, outcome=Outcome.UNKNOWN, final=True)
+    if status == 403 and _is_rate_limit(headers, receipt.message):
+        wait = UNSTATED_WAIT if receipt.retry_after is None else receipt.retry_after
+        return replace(receipt, outcome=Outcome.RETRYABLE, retry_after=wait)
     if status in (401, 403, 307, 308):  # the token or the address is wrong
         return replace(receipt, config=True)
     conflicts_over_key = status == 409 and keyed
     if still_running or conflicts_over_key or not _is_client_error(status):
-        answer_is_stored = should_retry == "false" or headers.get("idempotent-replayed") == "true"
+        answer_is_stored = should_retry == "false" or is_repeat(headers)
         return replace(receipt, outcome=Outcome.UNKNOWN, final=answer_is_stored)
     if status in (408, 421, 425, 429) or should_retry == "true":
         return replace(receipt, outcome=Outcome.RETRYABLE)
     return receipt
+
+
+def of_body(outcome: Outcome, status: int, headers: Mapping[str, str], body: str) -> Receipt:
+    """A 2xx whose body shows no success, but this outcome."""
+    receipt = replace(_refusal(status, headers, body), outcome=outcome)
+    if outcome != Outcome.UNKNOWN:
+        return receipt
+    words = f"The reply shows neither success nor a refusal. {receipt.message}"
+    return replace(receipt, message=words, final=is_repeat(headers))
+
+
+def is_repeat(headers: Mapping[str, str]) -> bool:
+    """Whether this is the stored answer to an earlier request under the same key."""
+    by_stripe = headers.get("idempotent-replayed", "").lower() == "true"
+    by_zendesk = headers.get("x-idempotency-lookup", "").lower() == "hit"
+    return by_stripe or by_zendesk
+
+
+def repeat_mark(headers: Mapping[str, str]) -> dict[str, Any]:
+    """The detail of an accepted receipt: whether an earlier request had the effect."""
+    if is_repeat(headers):
+        return {REPEAT: True}
+    return {}
 
 
 def of_model(status: int, headers: Mapping[str, str], body: str) -> Receipt:
@@ -58,6 +88,11 @@ def of_model(status: int, headers: Mapping[str, str], body: str) -> Receipt:
     return replace(receipt, outcome=Outcome.UNKNOWN)
 
 
+def in_lower_case(headers: Any) -> dict[str, str]:
+    """Any client's headers, as the functions here take them."""
+    return {name.lower(): str(value) for name, value in (headers or {}).items()}
+
+
 def retry_after(headers: Mapping[str, str]) -> float | None:
     """Seconds, or a date; junk counts as nothing. The engine caps it."""
     milliseconds = headers.get("retry-after-ms", "").strip()
@@ -66,11 +101,23 @@ def retry_after(headers: Mapping[str, str]) -> float | None:
     seconds_or_date = headers.get("retry-after", "").strip()
     if _NUMBER.fullmatch(seconds_or_date):
         return float(seconds_or_date)
+    reset_at = headers.get("x-ratelimit-reset", "").strip()
+    if not seconds_or_date and _has_no_calls_left(headers) and _NUMBER.fullmatch(reset_at):
+        return max(float(reset_at) - timezone.now().timestamp(), 0)
     try:
         wait = parsedate_to_datetime(seconds_or_date) - timezone.now()
     except (ValueError, TypeError, OverflowError):
         return None
     return max(wait.total_seconds(), 0)
+
+
+def _is_rate_limit(headers: Mapping[str, str], words: str) -> bool:
+    named = bool(_RATE_LIMIT.search(words))
+    return named or "retry-after" in headers or _has_no_calls_left(headers)
+
+
+def _has_no_calls_left(headers: Mapping[str, str]) -> bool:
+    return headers.get("x-ratelimit-remaining") == "0"
 
 
 def _is_client_error(status: int) -> bool:
@@ -79,11 +126,11 @@ def _is_client_error(status: int) -> bool:
 
 def _refusal(status: int, headers: Mapping[str, str], body: str) -> Receipt:
     error = _error_in(body)
-    code = _first_text(error, "code", "name", "type", "ErrorCode")
+    code = _first_text(error, "code", "name", "type", "ErrorCode", "error")
     if not re.fullmatch(r"[\w.-]{1,100}", code):
         code = f"http_{status}"
     message = f"HTTP {status}"
-    if words := _first_text(error, "message", "Message", "detail", "title", "error"):
+    if words := _first_text(error, "message", "Message", "detail", "title", "description", "error"):
         message += f": {words}"
     return Receipt(
         Outcome.REJECTED,
@@ -104,6 +151,9 @@ def _error_in(body: str) -> dict[str, Any]:
         return {}
     if isinstance(answer.get("error"), dict):
         return answer["error"]
+    first = paths.value_at(answer, "errors.0")  # as in GraphQL
+    if isinstance(first, dict) and "message" not in answer:
+        return first
     return answer
 
 

@@ -170,9 +170,12 @@ def _stop_step(step: Step, reason: StopReason) -> None:
     refused = reason in (StopReason.INVALID_ACTION, StopReason.CIRCUIT_OPEN)
     if step.doubt:
         steps.put_in_doubt(step)
+    elif step.partly_done:
+        steps.accept(step)
     elif step.tries or refused:
         steps.reject(step)
     step.save()
+    steps.mark_undone(step)
 
 
 def _fit_to_store(run: Run, failure: Failure) -> Failure:

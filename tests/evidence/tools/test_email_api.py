@@ -10,12 +10,15 @@ from svix.webhooks import Webhook
 
 from deadletters.models import AuditEntry
 from evidence import start_run
+from evidence.catalog import catalog
 from evidence.errors import ConfigError
 from evidence.models import Event
 from evidence.reconciliation import lookups
-from tests.evidence.tools.conftest import MAIL, call
+from tests.evidence.tools.conftest import MAIL, call, context
+from tests.evidence.tools.mails import BYTES, LONG_NAMES, PARENT, REPLY
+from tests.evidence.tools.test_bodies import bomb, peak_megabytes
 from tests.servers import DROP, HANG, Reply, closed_port
-from tests.support import drain, letter_of, resolve, status_of, step_of
+from tests.support import act, drain, letter_of, resolve, status_of, step_of
 
 SIGNING = "whsec_" + base64.b64encode(b"0123456789abcdef01234567").decode()
 BASIC = {"Authorization": "Basic " + base64.b64encode(b"hook:open-sesame").decode()}
@@ -31,6 +34,7 @@ each_provider = pytest.mark.parametrize("backend", ["resend", "postmark", "amazo
 @pytest.fixture
 def mailer(declare, web_server, monkeypatch):
     def make(backend, **settings):
+        monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         monkeypatch.setenv("TOKEN", "secret-token-1")
         monkeypatch.setenv("HOOK", SIGNING if backend == "resend" else "hook:open-sesame")
         account = {"token_env": "TOKEN"}
@@ -71,8 +75,8 @@ INACTIVE = "Found inactive addresses: {}. Inactive recipients are ones that boun
         (*resend(422, "validation_error"), "rejected"),
         (*resend(403, "validation_error"), "rejected config"),
         (*resend(500, "application_error"), "unknown"),
-        ("resend", Reply(200, b"<html>"), "accepted"),
-        ("resend", Reply(200, {"id": "m1"}, cut=True), "accepted"),
+        ("resend", Reply(200, {"id": "m1"}, cut=True), "unknown"),
+        ("mailgun", Reply(200, b"Mailgun Magnificent API"), "rejected config"),
         ("resend", Reply(303, headers={"Location": "/next"}), "unknown"),
         (*postmark(422, 300), "rejected"),
         (*postmark(422, 406, INACTIVE.format(MAIL["to"])), "rejected"),
@@ -97,6 +101,68 @@ def test_each_answer_has_its_outcome_and_no_hidden_retry(
     receipt = call(tool, MAIL)
     assert receipt.outcome + " config" * receipt.config + " final" * receipt.final == expected
     assert len(web_server.requests) == 1
+
+
+BACKENDS = [
+    *["amazon_ses", "brevo", "mailersend", "mailgun", "mailtrap", "mandrill", "postal"],
+    *["postmark", "resend", "sendgrid", "sparkpost", "unisender_go"],
+]
+
+
+@pytest.mark.filterwarnings("ignore:.*SendGrid")
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_the_200_of_some_other_server_is_no_mail(mailer, web_server, backend):
+    tool = mailer(backend)
+    page = Reply(200, b"<html>Welcome</html>", {"Content-Type": "text/html"})
+    web_server.script(page, Reply(200), Reply(200, {}))
+    assert [call(tool, MAIL).outcome for _ in range(3)] == ["unknown"] * 3
+    assert len(web_server.requests) == 3
+
+
+@each_provider
+def test_a_reply_that_unfolds_to_a_gigabyte_takes_little_memory(mailer, web_server, backend):
+    tool = mailer(backend)
+    call(tool, MAIL)  # loads the libraries
+    web_server.script(bomb())
+    receipt, megabytes = peak_megabytes(lambda: call(tool, MAIL))
+    assert (receipt.outcome, receipt.message) == ("unknown", "The reply is larger than 8 MiB.")
+    assert megabytes < 60
+
+
+def test_postmarks_search_is_bounded_too(mailer, web_server):
+    tool = mailer("postmark")
+    web_server.script(bomb())
+    with pytest.raises(ValueError, match="larger than 8 MiB"):
+        tool.look_up(MAIL, context(tool))
+
+
+def test_a_reply_keeps_its_thread_and_its_files(mailer, web_server):
+    call(mailer("postmark"), REPLY)
+    sent = web_server.requests[0].json
+    headers = {header["Name"]: header["Value"] for header in sent["Headers"]}
+    assert (headers["In-Reply-To"], sent["ReplyTo"]) == (PARENT, REPLY["reply_to"])
+    assert headers["References"] == f"<first@example.com> <second@example.com> {PARENT}"
+    files = {file["Name"]: base64.b64decode(file["Content"]) for file in sent["Attachments"]}
+    assert files == {"Größe.csv": "Größe,5".encode(), "invoice.pdf": BYTES}
+
+
+@pytest.mark.parametrize("backend", ["resend", "postmark"])
+def test_long_names_are_sent(mailer, backend):
+    for name in LONG_NAMES:
+        address = f'"{name}" <{MAIL["to"]}>'
+        assert call(mailer(backend, sender=address), MAIL | {"to": address}).outcome == "accepted"
+
+
+def test_ses_without_a_region_fails_at_start(mailer, monkeypatch, tmp_path):
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "none"))
+    monkeypatch.delenv("AWS_DEFAULT_REGION", raising=False)
+    monkeypatch.delenv("AWS_REGION", raising=False)
+    tool = mailer("amazon_ses", options={"aws_access_key_id": "AKIDEXAMPLE"})
+    with pytest.raises(ConfigError, match="options: Amazon SES needs region_name"):
+        catalog().check_secrets()
+    assert (call(tool, MAIL).outcome, call(tool, MAIL).config) == ("rejected", True)
+    monkeypatch.setenv("AWS_DEFAULT_REGION", "eu-west-1")
+    catalog().check_secrets()
 
 
 @each_provider
@@ -230,7 +296,7 @@ def test_events_may_come_early_and_out_of_order(db, mailer, client):
     step = send()
     notify(client, "resend", "suppressed", at="2099-01-01T10:02:00Z")
     lookups.sweep()
-    assert [event.kind for event in step.events.all()] == ["deferred", "bounced", "complained"]
+    assert [event.kind for event in step.events.all()] == ["deferred", "failed", "complained"]
     assert step_of("r", "mail").status == "accepted"
 
 
@@ -242,3 +308,34 @@ def test_a_webhook_that_contradicts_a_verdict_is_flagged(db, mailer, web_server,
     notify(client, "postmark", "Delivery", step.reference)
     assert step.events.get(kind="delivered").needs_review
     assert step_of("r", "mail").status == "unknown"
+
+
+def test_resends_failure_ends_a_doubt_as_not_sent_and_a_replay_gets_a_new_key(
+    db, mailer, web_server, client
+):
+    mailer("resend", max_attempts=2)
+    web_server.script(DROP, DROP)
+    step = send()
+    notify(client, "resend", "failed", step.reference)
+    notify(client, "resend", "sent", step.reference)
+    drain()
+    assert (status_of("r"), step_of("r", "mail").status) == ("dead", "rejected")
+    act("replay", "r")
+    drain()
+    assert [request.key for request in web_server.requests] == ["r:mail", "r:mail", "r:mail:2"]
+
+
+def test_a_suppression_proves_nothing(db, mailer, web_server, client):
+    mailer("resend", max_attempts=1)
+    web_server.script(DROP)
+    notify(client, "resend", "suppressed", send().reference)
+    assert step_of("r", "mail").status == "unknown"
+
+
+def test_resends_failure_contradicts_a_verdict_that_it_was_sent(db, mailer, web_server, client):
+    mailer("resend", max_attempts=2)
+    web_server.script(DROP, DROP)
+    step = send()
+    resolve("r", "accepted")
+    notify(client, "resend", "failed", step.reference)
+    assert step.events.get(kind="failed").needs_review

@@ -1,14 +1,19 @@
+from datetime import timedelta
+
 import pytest
 from aiosmtpd.smtp import AuthResult
+from django.utils import timezone
 
 from evidence import Rejected, start_run
 from evidence.catalog import catalog
 from evidence.errors import ConfigError
 from tests.evidence.tools.conftest import MAIL, call, context
+from tests.evidence.tools.mails import LONG_NAMES, REPLY, assert_is_the_reply, names_in
 from tests.servers import DROP, HANG, MailServer, closed_port
-from tests.support import drain, letter_of, resolve, status_of, step_of
+from tests.support import act, drain, letter_of, resolve, status_of, step_of, text
 
 ANA, BEN = "ana@example.com", "ben@example.com"
+CY, DAN = "cy@example.com", "dan@example.com"
 
 
 @pytest.fixture
@@ -74,6 +79,60 @@ def test_a_partial_refusal_is_accepted_and_names_each_recipient(smtp, mail_serve
     assert [envelope.rcpt_tos for envelope in mail_server.envelopes] == [[ANA]]
 
 
+def send_to(*recipients, **options):
+    steps = [{"step_id": "mail", "tool": "it", "payload": MAIL | {"to": list(recipients)}}]
+    start_run("r", "shop", steps=steps, **options)
+
+
+def test_only_the_recipients_who_were_put_off_are_tried_again(db, smtp, mail_server):
+    smtp()
+    mail_server.script(BEN, "450 4.2.0 greylisted", "452 later")
+    mail_server.script(CY, "552 too many recipients")
+    mail_server.script(DAN, "550 5.1.1 no such user")
+    send_to(ANA, BEN, CY, DAN)
+    drain()
+    assert [envelope.rcpt_tos for envelope in mail_server.envelopes] == [[ANA], [CY], [BEN]]
+    assert len({(m["Message-ID"], m["To"]) for m in mail_server.messages}) == 1
+    result = step_of("r", "mail").result
+    assert (result["accepted"], list(result["refused"])) == ([ANA, BEN, CY], [DAN])
+    assert status_of("r") == "succeeded"
+
+
+@pytest.mark.parametrize("last", ["550 no such user", "451 still not"])
+def test_a_mail_that_some_got_stands_when_the_rest_never_do(db, smtp, mail_server, last):
+    smtp(max_attempts=3)
+    mail_server.script(BEN, "450 greylisted", DROP, last)
+    send_to(ANA, BEN)
+    drain()
+    assert (status_of("r"), step_of("r", "mail").result["refused"]) == ("succeeded", {BEN: last})
+    assert [envelope.rcpt_tos for envelope in mail_server.envelopes] == [[ANA]]
+
+
+def test_a_mail_that_some_got_stands_when_its_run_expires(db, smtp, mail_server, clock, signed_in):
+    smtp()
+    mail_server.script(BEN, "450 greylisted")
+    send_to(ANA, BEN, expires_at=timezone.now() + timedelta(hours=1))
+    drain(skip_backoff=False)
+    assert "Partly done" in text(signed_in().get(step_of("r", "mail").run.get_absolute_url()))
+    clock(hours=2)
+    drain()
+    assert (letter_of("r").reason, step_of("r", "mail").status) == ("expired", "accepted")
+
+
+def test_a_replay_after_doubt_about_the_rest_spares_those_who_have_it(db, smtp, mail_server):
+    smtp()
+    mail_server.script(BEN, "450 greylisted")
+    mail_server.script("dot", None, DROP)
+    send_to(ANA, BEN)
+    drain()
+    assert letter_of("r").reason == "unknown_outcome"
+    resolve("r", "rejected")
+    act("replay", "r")
+    drain()
+    assert [envelope.rcpt_tos for envelope in mail_server.envelopes] == [[ANA], [BEN], [BEN]]
+    assert step_of("r", "mail").result["accepted"] == [ANA, BEN]
+
+
 def test_421_for_one_recipient_sends_to_nobody(smtp, mail_server):
     mail_server.script(BEN, "421 closing")
     assert call(smtp(), MAIL | {"to": [ANA, BEN]}).outcome == "retryable"
@@ -90,6 +149,30 @@ def test_text_arrives_as_it_was_written(smtp, mail_server):
     assert message["Subject"] == "Größe 日本語"
     assert message.get_body(["plain"]).get_content().splitlines() == body.splitlines()
     assert message.get_body(["html"]).get_content().strip() == "<p>Grüße</p>"
+
+
+@pytest.mark.parametrize("name", LONG_NAMES, ids=lambda name: name[:8])
+def test_a_long_name_stays_one_name(smtp, mail_server, name):
+    address = f'"{name}" <{ANA}>'
+    assert call(smtp(sender=address), MAIL | {"to": address}).outcome == "accepted"
+    content = mail_server.envelopes[0].content
+    assert max(map(len, content.splitlines())) <= 998
+    assert names_in(content, "From") == names_in(content, "To") == [(name, ANA)]
+
+
+def test_a_long_subject_and_a_long_filename_arrive_whole(smtp, mail_server):
+    subject, filename = "Größe, " * 120 + "x" * 100, 'Ü "b" ' * 30 + ".txt"
+    call(smtp(), MAIL | {"subject": subject, "attachments": [{"filename": filename, "text": "x"}]})
+    (message,) = mail_server.messages
+    assert message["Subject"] == subject
+    assert [part.get_filename() for part in message.iter_attachments()] == [filename]
+
+
+def test_a_reply_keeps_its_thread_and_its_files(smtp, mail_server):
+    tool = smtp()
+    assert tool.normalise(REPLY) == tool.normalise(tool.normalise(REPLY))
+    call(tool, REPLY)
+    assert_is_the_reply(mail_server.envelopes[0].content)
 
 
 def test_without_smtputf8_names_are_encoded_and_such_addresses_refused(smtp):
@@ -126,7 +209,16 @@ def test_starttls_never_falls_back_to_plain_text(smtp, mail_server):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"reply_to": BEN}, "reply_to"),
+        ({"from": BEN}, "from"),
+        ({"reply_to": "nobody"}, "reply_to"),
+        ({"in_reply_to": "<a@b>\r\nBcc: x@example.com"}, "in_reply_to"),
+        ({"references": [f"<{n}@b>" for n in range(201)]}, "200"),
+        ({"attachments": [{"filename": "a.txt", "text": ""}] * 21}, "20"),
+        ({"attachments": [{"filename": "a.txt"}]}, "either text or base64"),
+        ({"attachments": [{"filename": "a.pdf", "base64": "%PDF"}]}, "not Base64"),
+        ({"attachments": [{"filename": "a\nb", "text": ""}]}, "line break"),
+        ({"attachments": [{"filename": "reports/a.txt", "text": ""}]}, "without a folder"),
+        ({"attachments": [{"filename": "a", "text": "", "content_type": "a/b\n"}]}, "content_type"),
         ({"to": []}, "to"),
         ({"to": "nobody"}, "to"),
         ({"to": f"{ANA}, x@example.org"}, "to"),
