@@ -1,10 +1,11 @@
 """Puts the hidden values back into a payload that was edited with its secrets masked."""
 
+from collections import defaultdict
 from typing import Any, NamedTuple
 
 from evidence.errors import Invalid
 from evidence.masking import MASK, mask
-from evidence.values import same_json
+from evidence.values import dumps, same_json
 
 
 class _Before(NamedTuple):
@@ -64,27 +65,32 @@ def _restore_list(edited: list[Any], before: _Before | None, place: str) -> list
         for original, shown in zip(before.original, before.shown, strict=True):
             items_before.append(_Before(original, shown))
     restored = []
-    for index, item in enumerate(edited):
-        item_before = _counterpart(index, edited, items_before)
+    counterparts = _counterparts(edited, items_before)
+    for index, (item, item_before) in enumerate(zip(edited, counterparts, strict=True)):
         restored.append(_restore(item, item_before, place=f"{place}.{index}"))
     return restored
 
 
-def _counterpart(index: int, edited: list[Any], items_before: list[_Before]) -> _Before | None:
-    """What a list's item was, if that is certain. A secret must never end up on a neighbour."""
-    item = edited[index]
+def _counterparts(edited: list[Any], items_before: list[_Before]) -> list[_Before | None]:
+    """What each item of a list was, if that is certain. A secret must never reach a neighbour."""
+    by_look = defaultdict(list)
+    for before in items_before:
+        by_look[dumps(before.shown)].append(before)
+    unchanged = set()
     same_length = len(edited) == len(items_before)
-    if same_length and same_json(item, items_before[index].shown):
-        return items_before[index]
+    if same_length:
+        pairs = enumerate(zip(edited, items_before, strict=True))
+        unchanged = {index for index, (item, before) in pairs if same_json(item, before.shown)}
+    one_is_edited = same_length and len(unchanged) == len(edited) - 1
 
-    lookalikes = [before for before in items_before if same_json(item, before.shown)]
-    if len(lookalikes) == 1:  # it has only moved
-        return lookalikes[0]
-    if lookalikes or not same_length:
+    def counterpart(index: int) -> _Before | None:
+        if index in unchanged:
+            return items_before[index]
+        lookalikes = by_look[dumps(edited[index])]
+        if len(lookalikes) == 1:  # it has only moved
+            return lookalikes[0]
+        if one_is_edited and not lookalikes:
+            return items_before[index]
         return None
 
-    pairs = zip(edited, items_before, strict=True)
-    changed = [after for after, before in pairs if not same_json(after, before.shown)]
-    if len(changed) == 1:  # it alone was edited, where it stands
-        return items_before[index]
-    return None
+    return [counterpart(index) for index in range(len(edited))]

@@ -15,7 +15,7 @@ from pydantic import ValidationError
 from evidence.config import config, config_path
 from evidence.errors import ConfigError, problems
 from evidence.receipts import Rejected
-from evidence.redaction import spellings
+from evidence.redaction import MASK, holds_mask, spellings
 from evidence.tools.base import Limits, Tool
 from evidence.tools.guarded import GuardedTool, ModelTurn
 from evidence.tools.python import PythonTool
@@ -24,7 +24,7 @@ from evidence.values import has_unstorable_text
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# Imported on first use: a deployment without models never loads the openai SDK.
+# Imported on first use: a deployment loads only the libraries of the kinds that it has.
 KINDS = {
     "smtp": "evidence.tools.smtp.SmtpTool",
     "email_api": "evidence.tools.email_api.EmailApiTool",
@@ -121,12 +121,14 @@ class Catalog:
         """The payload of a call that an agent makes itself, or Rejected."""
         if not isinstance(tool, ModelTurn):
             _check_scope(workflow, tool.name)
+        if workflow is not None:
+            _check_text(payload)
         return _normalised(tool, payload)
 
     def action(
         self, workflow: str | None, name: str, payload: Any, reported: bool = False
     ) -> tuple[Tool, Any]:
-        """The tool and its normalised payload, or Rejected. No workflow means no scope.
+        """The tool and its normalised payload, or Rejected. An undo has no workflow.
 
         Reported work calls its source, and nothing else does.
         """
@@ -139,6 +141,9 @@ class Catalog:
         if not is_source:
             _check_scope(workflow, name)
         tool = self.tools[name]
+        if workflow is not None and not is_source:
+            _check_text(payload)
+            _refuse_mask(tool, payload)
         return tool, _normalised(tool, payload)
 
     def check_secrets(self, only: list[str] | None = None) -> None:
@@ -168,10 +173,19 @@ class Catalog:
         return spellings(values)
 
 
+def _check_text(payload: Any) -> None:
+    """An undo is spared this: it is sent what its step's provider answered, whatever that was."""
+    if has_unstorable_text(payload):
+        raise Rejected("The payload holds \\u0000 or half of a surrogate pair.", code="schema")
+
+
+def _refuse_mask(tool: Tool, payload: Any) -> None:
+    if not tool.reads_masks and holds_mask(payload):
+        raise Rejected(f"The payload holds {MASK} in place of a value.", code="masked")
+
+
 def _normalised(tool: Tool, payload: Any) -> Any:
     try:
-        if not isinstance(tool, Source) and has_unstorable_text(payload):
-            raise ValueError("The payload holds \\u0000 or half of a surrogate pair.")
         return tool.normalise(payload)
     except ValidationError as error:
         raise Rejected(problems(error), code="schema") from None

@@ -1,9 +1,15 @@
 """What one call to a provider came to."""
 
+import re
 from dataclasses import dataclass, field
+from datetime import timedelta
+from email.utils import parsedate_to_datetime
 from typing import Any, ClassVar
 
 from django.db.models import TextChoices
+from django.utils import timezone
+
+_NUMBER = re.compile(r"\d{1,12}(\.\d+)?", re.ASCII)
 
 MAX_RETRY_AFTER = 86400  # seconds
 REPEAT = "already_applied"  # in a receipt's detail: the provider answered from its store of keys
@@ -41,20 +47,38 @@ class Receipt:
         return self.outcome == Outcome.ACCEPTED and bool(self.detail.get(REPEAT))
 
 
+def seconds_to_wait(given: object) -> float | None:
+    """A wait as a number, a timedelta or the text of a Retry-After header. Junk is no wait."""
+    if isinstance(given, timedelta):
+        given = given.total_seconds()
+    text = str(given).strip()
+    if _NUMBER.fullmatch(text):
+        return float(text)
+    try:
+        wait = parsedate_to_datetime(text) - timezone.now()
+    except (ValueError, TypeError, OverflowError):
+        return None
+    return max(wait.total_seconds(), 0)
+
+
 class ToolError(Exception):
     """Raised by a tool to say how its call ended."""
 
     outcome: ClassVar[Outcome]
 
     def __init__(
-        self, message: str = "", *, code: str = "", retry_after: float | None = None
+        self,
+        message: str = "",
+        *,
+        code: str = "",
+        retry_after: float | str | timedelta | None = None,
     ) -> None:
         super().__init__(message)
         self.receipt = Receipt(
             self.outcome,
             code=code or self.outcome.value,
             message=str(message),
-            retry_after=retry_after,
+            retry_after=seconds_to_wait(retry_after),
         )
 
 

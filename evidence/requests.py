@@ -12,8 +12,9 @@ from pydantic import (
     model_validator,
 )
 
+from evidence import objects, step_ids
 from evidence.tools.base import Name
-from evidence.values import MAX_PAYLOAD_BYTES, MAX_STEPS, storable_json, storable_text
+from evidence.values import MAX_PAYLOAD_BYTES, MAX_STEPS, NotJson, storable_json, storable_text
 
 
 def _in_range(moment: AwareDatetime) -> AwareDatetime:
@@ -31,7 +32,10 @@ def _label(text: str) -> str:
 
 
 def _payload(value: Any) -> Any:
-    return storable_json(value, MAX_PAYLOAD_BYTES)
+    try:
+        return storable_json(value, MAX_PAYLOAD_BYTES)
+    except NotJson:
+        return storable_json(objects.as_json(value), MAX_PAYLOAD_BYTES)
 
 
 Moment = Annotated[AwareDatetime, AfterValidator(_in_range)]
@@ -39,6 +43,7 @@ Payload = Annotated[Any, AfterValidator(_payload)]
 Label = Annotated[str, Field(max_length=128), AfterValidator(_label)]
 Subject = Annotated[str, Field(max_length=256), AfterValidator(_label)]
 Prose = Annotated[str, Field(max_length=20_000)]
+GivenId = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-][!-~]*$", max_length=step_ids.LONGEST_GIVEN)]
 
 
 class Request(BaseModel):
@@ -59,7 +64,7 @@ class Decision(Request):
 class StepRequest(Request):
     """One call of a tool."""
 
-    step_id: Annotated[Name, Field(max_length=64)]
+    step_id: Annotated[GivenId, AfterValidator(step_ids.stored)]
     tool: str = Field(min_length=1, max_length=128)
     payload: Payload
     intent: Prose | None = None

@@ -5,6 +5,7 @@ from typing import Any
 
 from django.db.models import Max
 
+from evidence import step_ids
 from evidence.catalog import catalog
 from evidence.masking import safe_text, secrets_in
 from evidence.models import Run, Step
@@ -78,9 +79,9 @@ def new_step(
 
 
 def undo_step(step: Step, tool: str, position: int) -> Step:
-    """The step that undoes `step`. The colon keeps its id apart from any caller's."""
+    """The step that undoes `step`. No caller's step has an id that ends as its does."""
     _run_id, _, rest_of_key = step.idempotency_key.partition(":")
-    step_id = f"{rest_of_key}:undo"
+    step_id = rest_of_key + step_ids.UNDO
     return _keyed(
         _newest(step.run, step_id),
         run=step.run,
@@ -124,7 +125,10 @@ def _newest(run: Run, step_id: str) -> Step | None:
 
 def _keyed(after: Step | None, **fields: Any) -> Step:
     step = Step(**fields)
-    step.idempotency_key = f"{step.run.run_id}:{step.step_id}"
+    name = step.step_id
+    if not step.undoes_id:  # the id of an undo is made of a key already
+        name = step_ids.in_key(name)
+    step.idempotency_key = f"{step.run.run_id}:{name}"
     if after:
         step.generation = after.generation + 1
         step.attempts = after.attempts

@@ -17,6 +17,10 @@ _CANONICAL = json.JSONEncoder(sort_keys=True, default=str).encode
 TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep"
 
 
+class NotJson(ValueError):
+    """A value holds something that JSON has no form for."""
+
+
 def dumps(value: Any) -> str:
     """JSON in ASCII, which carries any string exactly."""
     return _COMPACT(value)
@@ -58,10 +62,15 @@ def storable_json(value: Any, limit: int) -> Any:
     try:
         text = dumps(value)
     except (TypeError, ValueError) as error:
-        raise ValueError(f"is not JSON ({error})") from None
-    if len(text) > limit:
+        raise NotJson(f"is not JSON ({error})") from None
+    if len(text) > limit and _size_in_utf8(value) > limit:
         raise ValueError(f"is larger than {limit // 2**20} MiB")
     return json.loads(text)
+
+
+def _size_in_utf8(value: Any) -> int:
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    return len(text.encode(errors="surrogatepass"))
 
 
 def has_unstorable_text(value: Any) -> bool:

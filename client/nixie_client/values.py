@@ -30,7 +30,8 @@ def as_result(value: Any) -> Any:
 
 def size_of(value: Any) -> int:
     """The bytes that Nixie counts for a JSON value."""
-    return len(json.dumps(value, separators=(",", ":")))
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    return len(text.encode(errors="surrogatepass"))
 
 
 def storable_text(text: str, limit: int) -> str:

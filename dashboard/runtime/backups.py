@@ -11,11 +11,15 @@ from psycopg.conninfo import make_conninfo
 from dashboard.runtime import binaries, database, home
 from evidence.errors import ConfigError
 
+_MAGIC = b"PGDMP"  # the start of a file in pg_dump's custom format
+
 
 def dump(file: Path) -> None:
     """Write a backup. The file is readable by its owner alone, and whole or not there."""
     if not file.resolve().parent.is_dir():
         raise ConfigError(f"There is no folder {file.parent}")
+    if file.exists() and not _may_be_replaced(file):
+        raise ConfigError(f"{file} exists and is not an earlier backup; choose another name")
     with NamedTemporaryFile(dir=file.resolve().parent, delete=False) as draft:
         try:
             _run(
@@ -36,6 +40,14 @@ def load(file: Path) -> None:
             "The database is not empty. Restore into a new NIXIE_HOME or DATABASE_URL."
         )
     _run("pg_restore", "--single-transaction", "--no-owner", "--no-acl", str(file.resolve()))
+
+
+def _may_be_replaced(file: Path) -> bool:
+    """An earlier backup may, and so may an empty file such as `mktemp` makes."""
+    if not file.is_file():
+        return False
+    with file.open("rb") as content:
+        return content.read(len(_MAGIC)) in (_MAGIC, b"")
 
 
 def _run(program: str, *arguments: str) -> None:

@@ -1,13 +1,20 @@
 """The pages that say what went wrong."""
 
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.template.loader import render_to_string
 
 from evidence.values import storable_text
 
 
+def is_for_the_api(request: HttpRequest) -> bool:
+    """Whether a program is asking, which takes tokens and reads JSON."""
+    return request.path_info.startswith("/api/")
+
+
 def problem(request: HttpRequest, title: str, detail: str, *, status: int) -> HttpResponse:
-    """An error page, or plain text for htmx. Needs no database, which may be the problem."""
+    """An error page; JSON in the API, and plain text for htmx. Needs no database."""
+    if is_for_the_api(request):
+        return JsonResponse({"detail": storable_text(f"{title}. {detail}")}, status=status)
     if request.headers.get("HX-Request"):
         text = storable_text(f"{title}. {detail}")
         return HttpResponse(text, content_type="text/plain", status=status)

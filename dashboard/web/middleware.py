@@ -15,7 +15,7 @@ from django.utils import timezone
 from django.utils.cache import add_never_cache_headers
 from django.utils.functional import SimpleLazyObject
 
-from dashboard.views.errors import problem
+from dashboard.views.errors import is_for_the_api, problem
 from dashboard.web import form_pages
 from dashboard.web.repeats import Submission
 from evidence.errors import Refusal
@@ -31,7 +31,7 @@ class SignInRequired(LoginRequiredMiddleware):
 
     def process_view(self, request: HttpRequest, *args: Any) -> HttpResponseBase | None:
         """None lets the request through."""
-        if request.path_info.startswith("/api/"):
+        if is_for_the_api(request):
             return None
         try:
             to_sign_in = super().process_view(request, *args)
@@ -99,6 +99,10 @@ class Pages:
     def __call__(self, request: HttpRequest) -> HttpResponse:
         with timezone.override(_viewers_zone(request)):
             response = self.get_response(request)
+        if response.status_code == 405 and is_for_the_api(request):  # ninja answers it in HTML
+            allowed = response["Allow"]
+            response = problem(request, "Wrong method", f"Use {allowed}.", status=405)
+            response["Allow"] = allowed
         if "Cache-Control" not in response:  # going back must not show a letter as it was
             add_never_cache_headers(response)
         return response

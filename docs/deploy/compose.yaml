@@ -34,7 +34,7 @@ services:
     <<: *nixie
     command: worker
     deploy: {replicas: 2}
-    stop_grace_period: 3m # longer than any tool's timeout, so that a deploy makes no doubt
+    stop_grace_period: 11m # past the longest timeout (smtp's 600 s), so that a deploy makes no doubt
   scheduler:
     <<: *nixie
     command: scheduler

@@ -9,8 +9,7 @@ from functools import partial
 from typing import Any, NoReturn
 
 from django.db import connection
-from pydantic import BaseModel, ValidationError
-from pydantic_core import to_jsonable_python
+from pydantic import ValidationError
 
 from evidence.calls import unexpected
 from evidence.catalog import catalog
@@ -59,8 +58,6 @@ class WorkflowRun:
             raise Halt
         if threading.current_thread() is not self._thread or connection.in_atomic_block:
             raise RuntimeError("Call run.step in the workflow's own thread, outside a transaction.")
-        if isinstance(payload, BaseModel):
-            payload = _as_json(payload)
         decision = {
             "prompt_version": prompt_version,
             "model": model,
@@ -72,7 +69,7 @@ class WorkflowRun:
                 step_id=step_id, tool=tool, payload=payload, intent=intent, decision=decision
             )
             step = self._find(request)
-            self._asked.add(step_id)
+            self._asked.add(request.step_id)
             self._executor.note_progress()
             if not step.accepted:
                 self._executor.perform(step)
@@ -156,18 +153,3 @@ class WorkflowRun:
         # A step that was waiting for its next try stops with the run, and keeps any doubt.
         waiting = next((step for step in self._expected if not step.accepted), None)
         self._executor.stop(Failure(reason, code, message, waiting, trace))
-
-
-def _as_json(payload: BaseModel) -> Any:
-    """Pydantic's own JSON dump would send a secret's mask in its place."""
-    return to_jsonable_python(_revealed(payload.model_dump(by_alias=True)), fallback=str)
-
-
-def _revealed(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _revealed(part) for key, part in value.items()}
-    if isinstance(value, list | tuple):
-        return [_revealed(part) for part in value]
-    if hasattr(value, "get_secret_value"):
-        return value.get_secret_value()
-    return value

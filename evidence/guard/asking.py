@@ -5,7 +5,7 @@ from copy import copy
 from django.db import transaction
 from django.utils import timezone
 
-from evidence import calls, providers, recovery, submissions
+from evidence import calls, providers, recovery, step_ids, submissions
 from evidence.catalog import catalog
 from evidence.errors import Invalid
 from evidence.guard import holds, instructions, matching
@@ -15,7 +15,7 @@ from evidence.letters import Failure, expiry
 from evidence.models import Run, RunStatus, Step, StepStatus, StopReason
 from evidence.receipts import Rejected
 from evidence.steps import fingerprint
-from evidence.tools.base import Tool, is_name
+from evidence.tools.base import Tool
 from evidence.transitions import attempts, runs, steps
 from evidence.transitions.statements import execute
 
@@ -55,10 +55,10 @@ def _from_the_record(run: Run, request: CallRequest) -> Instruction:
 def _answer(run: Run, request: CallRequest) -> Instruction | Failure:
     if run.status == RunStatus.COMPENSATING:
         step: Step | Failure = _next_undo(run, request)
-    elif is_name(request.step_id) and len(request.step_id) <= 64:
+    elif not request.step_id.endswith(step_ids.UNDO):
         step = matching.step_for(run, request)
     else:
-        raise Invalid("step_id", "use at most 64 ASCII letters, digits, _, - and .")
+        raise Invalid("step_id", f"only an undo has an id that ends in {step_ids.UNDO}")
     if isinstance(step, Failure):
         return step
     if step.accepted and step.result_lost and step.had_effect:

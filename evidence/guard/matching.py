@@ -8,7 +8,7 @@ call, on every later resume too.
 
 from django.db.models import Q, QuerySet
 
-from evidence import submissions
+from evidence import step_ids, submissions
 from evidence.guard.messages import CallRequest
 from evidence.letters import Failure
 from evidence.models import Divergence, DivergenceVerdict, Run, Step, StepStatus, StopReason
@@ -45,9 +45,8 @@ def step_for(run: Run, request: CallRequest) -> Step | Failure:
     same_id = stored(run, request)
     if same_id and same_id.fingerprint == fingerprint(request):
         return _meet(same_id)
-    position, id_was_used, resumed = execute(
-        _FACTS, run=run.pk, key=f"{run.run_id}:{request.step_id}", tool=request.tool
-    )[0]
+    key = f"{run.run_id}:{step_ids.in_key(request.step_id)}"
+    position, id_was_used, resumed = execute(_FACTS, run=run.pk, key=key, tool=request.tool)[0]
     if position >= MAX_STEPS:
         too_long = f"A run has at most {MAX_STEPS:,} steps."
         return Failure(StopReason.WORKFLOW_ERROR, "too_long", too_long)

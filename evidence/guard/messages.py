@@ -6,8 +6,9 @@ from uuid import UUID
 from ninja import Schema
 from pydantic import AfterValidator, Field, model_validator
 
+from evidence import step_ids
 from evidence.receipts import Outcome
-from evidence.requests import Label, Moment, Payload, Request, StepRequest, Subject
+from evidence.requests import GivenId, Label, Moment, Payload, Request, StepRequest, Subject
 from evidence.tools.base import Name, Seconds, is_name
 from evidence.values import MAX_STEPS, storable_text
 
@@ -62,7 +63,7 @@ class Declaration(Request):
 class CallRequest(StepRequest):
     """An agent is about to make a call, or asks a worker to."""
 
-    step_id: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.:-]*$", max_length=100)]
+    step_id: Annotated[GivenId, AfterValidator(step_ids.shortened)]  # it may be an undo's
     hold: UUID
     ticket: UUID
     declared: Declaration | None = None

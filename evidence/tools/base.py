@@ -104,6 +104,7 @@ class Tool(Limits):
 
     caller_has_result: ClassVar[bool] = False  # so it can go on though the result was not kept
     stage: ClassVar[str] = "tool_call"
+    reads_masks: ClassVar[bool] = False  # to any other tool, a mask would pass for the value
 
     name: Name
     provider: Name  # the tool's own name unless set

@@ -1,65 +1,55 @@
 """The `llm` kind: one chat completion, from any endpoint that speaks OpenAI's protocol."""
 
 import json
+import os
 import re
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal
+from urllib.parse import urlsplit
 
-from pydantic import BaseModel, Field, PrivateAttr
+from pydantic import PrivateAttr, ValidationError
 
+from evidence.errors import problems
 from evidence.receipts import Outcome, Receipt
-from evidence.redaction import mask, mask_values
+from evidence.redaction import mask_values
 from evidence.tools import statuses
 from evidence.tools.base import Call, Deployment, JsonSchema, Name, Seconds, Tool
-from evidence.tools.remote import HttpUrl, Variable, secret
-from evidence.values import loads
+from evidence.tools.completions import Choice, Completion, Ending, Message, ToolCall
+from evidence.tools.paths import value_at
+from evidence.tools.prompts import PromptMasker
+from evidence.tools.remote import CaFile, HttpUrl, Reply, Variable, exchange, secret
+from evidence.values import digest, dumps
 
-if TYPE_CHECKING:
-    from openai import OpenAI
+_PATH = "/chat/completions"
+_ACCOUNT_HEADERS = {"OPENAI_ORG_ID": "OpenAI-Organization", "OPENAI_PROJECT_ID": "OpenAI-Project"}
+_FUNCTION_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")  # what every provider takes
+_NAMESPACE = re.compile(r"\A(functions|default_api)[.:]")  # some models put it before a name
+_BAD_GENERATION = ("tool_use_failed", "json_validate_failed")  # Groq's, with the status 400
 
-_CODE_FENCE = re.compile(r"\A\s*```(?:json)?|```\s*\Z")  # models like to put one around JSON
-
-
-class _Function(BaseModel):
-    name: str
-    arguments: str
-
-
-class _ToolCall(BaseModel):
-    id: str
-    function: _Function
-
-
-class _Message(BaseModel):
-    content: str | None = None
-    refusal: str | None = None
-    tool_calls: list[_ToolCall] | None = None
-
-
-class _Choice(BaseModel):
-    message: _Message
-    finish_reason: str | None = None
-
-
-class _Completion(BaseModel):
-    """What is read of an answer. The SDK itself checks nothing."""
-
-    choices: list[_Choice] = Field(min_length=1)
-    model: str | None = None
-    usage: dict[str, Any] | None = None
+_ENDINGS = {
+    Ending.REFUSED: (Outcome.REJECTED, "The model refused."),
+    Ending.TRUNCATED: (Outcome.REJECTED, "The answer was cut off at its limit of tokens."),
+    Ending.MALFORMED: (Outcome.RETRYABLE, "The model's tool call was malformed."),
+    Ending.FAILED: (Outcome.UNKNOWN, "The model failed before its answer was complete."),
+}
 
 
 class LlmTool(Tool):
     """A model with its prompt. It answers with text, with JSON, or by picking tools."""
 
     stage: ClassVar[str] = "llm_call"
+    reads_masks: ClassVar[bool] = True
 
     url: HttpUrl
     model: str
     token_env: Variable | None = None
+    token_header: str | None = None  # sends the bare token in this header, not as a Bearer
+    headers: dict[str, str] = {}
+    ca_file: CaFile | None = None
     prompt: str = ""  # the system message
     prompt_version: str = ""
+    schema_in_prompt: bool = False  # for an endpoint that ignores `response_format`
     tools: list[Name] = []  # offered to the model; the workflow takes the steps that it picks
     options: dict[str, Any] = {}  # added to the request, such as max_completion_tokens
     effect: Literal["none", "once"] = "none"  # "once" if the endpoint runs tools of its own
@@ -78,41 +68,102 @@ class LlmTool(Tool):
 
     def call(self, payload: Any, call: Call) -> Receipt:
         """Ask the model once, with the payload's secrets masked."""
-        answer = self._client.chat.completions.with_raw_response.create(
-            model=self.model,
-            messages=self._messages(payload),
-            extra_body=self._format() | self.options,
-            timeout=call.seconds_left,
+        secrets = self._deployment.secret_values()
+        masker = PromptMasker(secrets, payload)
+        messages = _turns(payload, masker)
+        if prompt := self._system_prompt(call):
+            messages.insert(0, {"role": "system", "content": mask_values(prompt, secrets)})
+        request = {"model": self.model, "messages": messages} | self._format() | self.options
+        reply = exchange(
+            "POST",
+            self._address(),
+            call,
+            headers=[self._usual_headers(), self.headers],
+            content=dumps(request),
+            ca_file=self.ca_file,
         )
-        try:
-            completion = _Completion.model_validate(loads(answer.text))
-        except ValueError:  # some gateways answer 200 with an error
-            return statuses.of_model(answer.status_code, answer.headers, answer.text)
-        return replace(self._receipt(completion.choices[0]), detail=self._detail(completion))
+        if not 200 <= reply.status < 300:
+            return self._failure(reply)
+        return self._answer(reply, masker, call)
+
+    def _address(self) -> str:
+        """The query stays at the end: Azure has its `api-version` there."""
+        parts = urlsplit(self.url)
+        return parts._replace(path=parts.path.rstrip("/").removesuffix(_PATH) + _PATH).geturl()
+
+    def _usual_headers(self) -> dict[str, str]:
+        headers = {"Content-Type": "application/json", "Accept": "application/json"}
+        for variable, name in _ACCOUNT_HEADERS.items():
+            if os.environ.get(variable):
+                headers[name] = secret(variable)
+        token = secret(self.token_env) or "none"  # some local servers want one, whatever it is
+        if self.token_header:
+            return headers | {self.token_header: token}
+        return headers | {"Authorization": f"Bearer {token}"}
+
+    def _system_prompt(self, call: Call) -> str:
+        """A first try that failed may mean that the model was never shown the schema."""
+        wants_json = self.output_schema and not self.tools
+        if not wants_json or not (self.schema_in_prompt or call.attempt > 1):
+            return self.prompt
+        schema = json.dumps(self.output_schema, ensure_ascii=False)
+        return f"{self.prompt}\n\nAnswer with JSON alone, which fits this schema: {schema}".strip()
 
     @cached_property
-    def _client(self) -> "OpenAI":
-        from openai import OpenAI  # slow to import, and only workers need it
-
-        # Without a key of its own, the SDK would send OPENAI_API_KEY to this address.
-        return OpenAI(base_url=self.url, api_key=secret(self.token_env) or "none", max_retries=0)
-
-    def _messages(self, payload: Any) -> list[Any]:
-        secrets = self._deployment.secret_values()
-        messages = []
-        if self.prompt:
-            messages.append({"role": "system", "content": mask_values(self.prompt, secrets)})
-        return messages + _turns(mask(payload, secrets))
+    def _offered(self) -> dict[str, str]:
+        """The names of the offered tools, by the names that the model knows them under."""
+        offered = {name: name for name in self.tools if _FUNCTION_NAME.fullmatch(name)}
+        for name in self.tools:
+            if name not in offered:
+                alias = name.replace(".", "_")
+                if alias in offered or not _FUNCTION_NAME.fullmatch(alias):
+                    alias = f"_{alias[:54]}_{digest(name)[:8]}"
+                offered[alias] = name
+        return dict(sorted(offered.items(), key=lambda pair: self.tools.index(pair[1])))
 
     def _format(self) -> dict[str, Any]:
         if self.tools:
-            return {"tools": [_offer(self._deployment.tools[name]) for name in self.tools]}
+            tools = self._deployment.tools
+            return {"tools": [_offer(alias, tools[name]) for alias, name in self._offered.items()]}
         if self.output_schema:
             schema = {"name": "output", "schema": self.output_schema}
             return {"response_format": {"type": "json_schema", "json_schema": schema}}
         return {}
 
-    def _detail(self, completion: _Completion) -> dict[str, Any]:
+    def _failure(self, reply: Reply) -> Receipt:
+        receipt = statuses.of_model(reply.status, reply.headers, reply.body.excerpt)
+        if receipt.code in _BAD_GENERATION:
+            return self._unusable(replace(receipt, outcome=Outcome.RETRYABLE))
+        return receipt
+
+    def _failure_inside(self, error: Any, reply: Reply) -> Receipt:
+        status = value_at(error, "code")
+        if status not in range(400, 600):
+            status = reply.status
+        receipt = statuses.of_model(status, reply.headers, dumps({"error": error}))
+        if self.effect != "none":  # its own tools may have run before the error
+            return replace(receipt, outcome=Outcome.UNKNOWN, config=False)
+        return receipt
+
+    def _answer(self, reply: Reply, masker: PromptMasker, call: Call) -> Receipt:
+        try:
+            answer = reply.json()
+        except ValueError as error:
+            return Receipt(Outcome.UNKNOWN, "unreadable", str(error), reply.body.excerpt)
+        # Gateways answer 200 with an error, once they have begun to wait for their provider.
+        if error_inside := value_at(answer, "error") or value_at(answer, "choices.0.error"):
+            return self._failure_inside(error_inside, reply)
+        if not value_at(answer, "choices.0"):
+            return self._failure(reply)
+        try:
+            completion = Completion.model_validate(answer)
+        except ValidationError as error:
+            why = f"The answer is no chat completion: {problems(error)}"
+            return self._unusable(Receipt(Outcome.RETRYABLE, "schema", why, reply.body.excerpt))
+        receipt = self._receipt(completion.choices[0], masker, call)
+        return replace(receipt, detail=self._detail(completion))
+
+    def _detail(self, completion: Completion) -> dict[str, Any]:
         usage = completion.usage or {}
         facts = {
             "model": completion.model or self.model,
@@ -122,63 +173,69 @@ class LlmTool(Tool):
         }
         return {name: fact for name, fact in facts.items() if fact not in (None, "")}
 
-    def _receipt(self, choice: _Choice) -> Receipt:
+    def _receipt(self, choice: Choice, masker: PromptMasker, call: Call) -> Receipt:
         message = choice.message
-        if message.refusal or choice.finish_reason == "content_filter":
-            words = f"The model refused. {message.refusal or ''}".strip()
-            return self._unusable(message, Outcome.REJECTED, code="refusal", why=words)
-        if choice.finish_reason == "length":
-            words = "The answer was cut off at its limit of tokens."
-            return self._unusable(message, Outcome.REJECTED, code="truncated", why=words)
+        if ending := choice.bad_ending:
+            outcome, words = _ENDINGS[ending]
+            why = f"{words} {message.refusal or choice.reasons}".strip()
+            return self._unusable(Receipt(outcome, ending.value, why, message.text))
         try:
-            return Receipt(Outcome.ACCEPTED, result=self._result(message))
+            return Receipt(Outcome.ACCEPTED, result=self._result(message, masker, call))
         except ValueError as error:
-            words = f"The output {error}"
-            return self._unusable(message, Outcome.RETRYABLE, code="schema", why=words)
+            why = f"The output {error}"
+            return self._unusable(Receipt(Outcome.RETRYABLE, "schema", why, message.text))
 
-    def _unusable(self, message: _Message, outcome: Outcome, *, code: str, why: str) -> Receipt:
-        receipt = Receipt(outcome, code=code, message=why, reply=message.content or "")
+    def _unusable(self, receipt: Receipt) -> Receipt:
+        if receipt.outcome == Outcome.UNKNOWN:
+            return receipt
         if self.effect != "none":  # whatever the endpoint did on the way stands
             return replace(receipt, outcome=Outcome.ACCEPTED, bad_output=True)
-        return replace(receipt, bad_output=outcome == Outcome.RETRYABLE)
+        return replace(receipt, bad_output=receipt.outcome == Outcome.RETRYABLE)
 
-    def _result(self, message: _Message) -> Any:
-        text = message.content or ""
+    def _result(self, message: Message, masker: PromptMasker, call: Call) -> Any:
         if self.tools:
-            return {
-                "text": text,
-                "tool_calls": [_as_step(picked) for picked in message.tool_calls or []],
-                "message": _as_turn(message),
-            }
+            return self._picks(message, masker, call)
         if self.output_schema:
-            return loads(_CODE_FENCE.sub("", text))
-        return {"text": text}
+            return masker.unmask(message.output(array=self.output_schema.get("type") == "array"))
+        if message.content is None:
+            raise ValueError("is missing")
+        return {"text": message.text}
+
+    def _picks(self, message: Message, masker: PromptMasker, call: Call) -> dict[str, Any]:
+        """The steps that the model asks for, and its turn as a later call repeats it."""
+        steps = []
+        turn = message.extras() | {"role": "assistant", "content": message.content}
+        for picked in message.calls(call.key):
+            payload = masker.unmask(picked.function.payload())
+            tool = self._tool_named(picked.function.name)
+            steps.append({"id": picked.id, "tool": tool, "payload": payload})
+            turn.setdefault("tool_calls", []).append(_repeated(picked, payload))
+        return {"text": message.text, "tool_calls": steps, "message": turn}
+
+    def _tool_named(self, name: str) -> str:
+        """An invented name stays, and is refused as a step."""
+        return self._offered.get(_NAMESPACE.sub("", name.strip()), name)
 
 
-def _turns(payload: Any) -> list[Any]:
+def _turns(payload: Any, masker: PromptMasker) -> list[Any]:
     """The conversation that a payload holds, or else the payload as the user's one turn."""
     if isinstance(payload, dict) and isinstance(payload.get("messages"), list):
-        return payload["messages"]
+        return [masker.mask_turn(turn) for turn in payload["messages"]]
     if isinstance(payload, str):
-        return [{"role": "user", "content": payload}]
-    return [{"role": "user", "content": json.dumps(payload, ensure_ascii=False)}]
+        return [{"role": "user", "content": masker.mask(payload)}]
+    return [{"role": "user", "content": json.dumps(masker.mask(payload), ensure_ascii=False)}]
 
 
-def _offer(tool: Tool) -> dict[str, Any]:
-    function = {"name": tool.name, "description": tool.description, "parameters": tool.input_schema}
+def _offer(name: str, tool: Tool) -> dict[str, Any]:
+    parameters = tool.input_schema
+    if parameters.get("type") == "object":  # OpenAI refuses an object without this key
+        parameters = {"properties": {}} | parameters
+    function = {"name": name, "description": tool.description, "parameters": parameters}
     return {"type": "function", "function": function}
 
 
-def _as_step(picked: _ToolCall) -> dict[str, Any]:
-    function = picked.function
-    return {"id": picked.id, "tool": function.name, "payload": loads(function.arguments)}
-
-
-def _as_turn(message: _Message) -> dict[str, Any]:
-    """The answer in the form in which a later call's `messages` repeat it."""
-    turn: dict[str, Any] = {"role": "assistant", "content": message.content}
-    if message.tool_calls:
-        turn["tool_calls"] = [
-            {"type": "function", **picked.model_dump()} for picked in message.tool_calls
-        ]
-    return turn
+def _repeated(picked: ToolCall, payload: Any) -> dict[str, Any]:
+    """In the protocol's own form, since servers refuse the very oddities that they send."""
+    arguments = json.dumps(payload, ensure_ascii=False)
+    function = picked.function.extras() | {"name": picked.function.name, "arguments": arguments}
+    return picked.extras() | {"id": picked.id, "type": "function", "function": function}

@@ -4,7 +4,7 @@ import asyncio
 import inspect
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Self, get_type_hints
+from typing import Any, Literal, Self, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 
@@ -97,7 +97,14 @@ class PythonTool(Tool):
 
     def _parse(self, payload: Any) -> Any:
         allows_extra = self.input_schema.get("additionalProperties", False) is not False
-        return self.takes.validate_json(dumps(payload), extra=None if allows_extra else "forbid")
+        extra: Literal["forbid"] | None = None if allows_extra else "forbid"
+        try:
+            return self.takes.validate_json(dumps(payload), extra=extra)
+        except ValidationError as error:
+            if error.errors()[0]["type"] != "json_invalid":
+                raise
+        # An undo is sent its step's result, which may hold half a surrogate pair.
+        return self.takes.validate_python(payload, extra=extra)
 
     def _invoke(self, function: Callable[..., Any], payload: Any, call: Call) -> Any:
         arguments = (self._parse(payload), call)

@@ -3,12 +3,11 @@
 import re
 from collections.abc import Mapping
 from dataclasses import replace
-from email.utils import parsedate_to_datetime
 from typing import Any
 
 from django.utils import timezone
 
-from evidence.receipts import REPEAT, Outcome, Receipt
+from evidence.receipts import REPEAT, Outcome, Receipt, seconds_to_wait
 from evidence.tools import paths
 from evidence.values import loads
 
@@ -79,7 +78,8 @@ def of_model(status: int, headers: Mapping[str, str], body: str) -> Receipt:
     """An error from a model's API. One inside a stream carries the status 200."""
     receipt = _refusal(status, headers, body)
     out_of_money = status < 500 and _NO_MONEY.search(receipt.reply)
-    if status in (401, 402, 403, 404) or out_of_money:
+    bad_key = "API key not valid" in receipt.message  # Gemini's, with the status 400
+    if status in (401, 402, 403, 404) or out_of_money or bad_key:
         return replace(receipt, config=True)
     if status in (408, 409, 429, 529) or re.search("overloaded|rate_limit", receipt.code):
         return replace(receipt, outcome=Outcome.RETRYABLE)
@@ -99,16 +99,10 @@ def retry_after(headers: Mapping[str, str]) -> float | None:
     if _NUMBER.fullmatch(milliseconds):
         return float(milliseconds) / 1000
     seconds_or_date = headers.get("retry-after", "").strip()
-    if _NUMBER.fullmatch(seconds_or_date):
-        return float(seconds_or_date)
     reset_at = headers.get("x-ratelimit-reset", "").strip()
     if not seconds_or_date and _has_no_calls_left(headers) and _NUMBER.fullmatch(reset_at):
         return max(float(reset_at) - timezone.now().timestamp(), 0)
-    try:
-        wait = parsedate_to_datetime(seconds_or_date) - timezone.now()
-    except (ValueError, TypeError, OverflowError):
-        return None
-    return max(wait.total_seconds(), 0)
+    return seconds_to_wait(seconds_or_date)
 
 
 def _is_rate_limit(headers: Mapping[str, str], words: str) -> bool:
@@ -147,6 +141,8 @@ def _error_in(body: str) -> dict[str, Any]:
         answer = loads(body)
     except ValueError:
         return {}
+    if isinstance(answer, list) and answer:  # as Gemini wraps it
+        answer = answer[0]
     if not isinstance(answer, dict):
         return {}
     if isinstance(answer.get("error"), dict):

@@ -10,6 +10,7 @@ from evidence.catalog import catalog
 from evidence.tools.base import Call
 
 MAIL = {"to": "ana@example.com", "subject": "Renewed", "body": "Thank you."}
+SCHEMA = {"type": "object", "required": ["text"]}
 
 
 def toml(value):
@@ -28,6 +29,12 @@ def declare(configure):
         return catalog().tools["it"]
 
     return write
+
+
+@pytest.fixture
+def llm(declare, web_server):
+    usual = {"kind": "llm", "url": f"{web_server.url}/v1", "model": "m", "output_schema": SCHEMA}
+    return lambda **settings: declare(**usual | settings)
 
 
 def context(tool):

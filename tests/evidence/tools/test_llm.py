@@ -2,11 +2,9 @@ import pytest
 
 from evidence import start_run
 from evidence.models import Attempt
-from tests.evidence.tools.conftest import call
+from tests.evidence.tools.conftest import SCHEMA, call
 from tests.servers import DROP, Reply, closed_port
 from tests.support import drain, letter_of, step_of
-
-SCHEMA = {"type": "object", "required": ["text"]}
 
 
 def says(content, finish_reason="stop", **more):
@@ -18,12 +16,6 @@ def says(content, finish_reason="stop", **more):
 
 def error(status, code):
     return Reply(status, {"error": {"code": code, "message": "No."}})
-
-
-@pytest.fixture
-def llm(declare, web_server):
-    usual = {"kind": "llm", "url": f"{web_server.url}/v1", "model": "m", "output_schema": SCHEMA}
-    return lambda **settings: declare(**usual | settings)
 
 
 def ask(payload):

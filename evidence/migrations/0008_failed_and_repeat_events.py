@@ -3,7 +3,7 @@ from django.db import migrations, models
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("evidence", "0004_guarded_runs"),
+        ("evidence", "0007_provider_resumed_at"),
     ]
 
     operations = [
