@@ -18,9 +18,9 @@ a history that the framework restored.
     with tool_call(f"{turn.step_id}/{call.id}", LANGGRAPH):
         run_the_tool()
 
-`current_run().pause()` keeps the run open where a framework pauses by returning, and `unpause()`
-takes that back. A program that holds a run across requests uses `Guard.hold` and `Guard.leave`
-(`ahold`, `aleave`), and `inside` for each request.
+`pause_if` keeps the run open where a framework pauses by returning. A program that holds a run
+across requests uses `Guard.hold` and `Guard.leave` (`ahold`, `aleave`), and `inside` for each
+request.
 """
 
 import dataclasses
@@ -44,6 +44,7 @@ __all__ = [
     "inside",
     "is_guarded",
     "meet",
+    "pause_if",
     "pause_on",
     "tool_call",
 ]
@@ -51,6 +52,7 @@ __all__ = [
 PLAIN = Framework()
 TURN_TIMEOUT = 600  # seconds
 LONGEST_LABEL = 128
+LONGEST_RATIONALE = 2000
 
 
 def is_guarded() -> bool:
@@ -69,7 +71,7 @@ def check(framework: Framework = PLAIN) -> None:
 
 
 @contextmanager
-def tool_call(call_id: str, framework: Framework = PLAIN) -> Iterator[None]:
+def tool_call(call_id: str, framework: Framework = PLAIN, *, rationale: str = "") -> Iterator[None]:
     """The effects inside belong to this call. Entering it again meets the same steps.
 
     `call_id` is any text that is unique in the run. Some servers give every call the id `call_0`,
@@ -87,6 +89,7 @@ def tool_call(call_id: str, framework: Framework = PLAIN) -> Iterator[None]:
         parent=digest([scope.parent, call_id]),
         occurrences=Occurrences(),
         step_id=None,
+        rationale=storable_text(scope.run.agent.mask(rationale.strip()), LONGEST_RATIONALE),
     )
     with entered(inner):
         yield
@@ -101,6 +104,11 @@ def pause_on(*classes: type[BaseException]) -> None:
     """These exceptions leave the run open if they end its guard, and are no doubt in an effect."""
     run = current_scope("An adapter").run
     run.pauses = tuple({*run.pauses, *classes})
+
+
+def pause_if(conversation: str, has_paused: Callable[[], bool]) -> None:
+    """Leave the run open if this is true when its guard ends. The newest word on each counts."""
+    current_scope("An adapter").run.waits[conversation] = has_paused
 
 
 def call_tool(

@@ -40,11 +40,13 @@ class Call:
 
 @dataclass(frozen=True)
 class Framework:
-    """What a framework's exceptions mean."""
+    """What a framework's exceptions mean, and how its own kinds of result are stored."""
 
     not_applied: Classes = ()  # recorded as refusals, like those that an effect declares
     pauses: Classes = ()  # nothing was applied, and the same step is called again later
     stopped: type[Stopped] = Stopped  # a subclass that the framework does not swallow
+    pack: Callable[[Any], Any] = lambda result: None  # its JSON, if it is of the framework's own
+    unpack: Callable[[Any], Any] = lambda stored: None  # the result, if `pack` made this JSON
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,7 @@ class Scope:
     step_id: str | None = None  # chosen with `run.step`
     call: Call | None = None
     enclosing: tuple["StepCall", ...] = ()  # the calls whose functions this code is inside
+    rationale: str | None = None  # what the model said as it asked for the tool call
 
 
 _scope: contextvars.ContextVar[Scope | None] = contextvars.ContextVar("nixie", default=None)

@@ -129,7 +129,10 @@ class Effect:
 
     def step(self, scope: Scope, payload: Any) -> StepCall:
         """A call of this effect that has not begun."""
-        return StepCall(scope, self.name, payload, self._declared)
+        fields = {}
+        if scope.rationale:
+            fields["decision"] = {"rationale": scope.rationale}
+        return StepCall(scope, self.name, payload, self._declared, fields=fields)
 
     def perform(self, step: StepCall, arguments: BoundArguments) -> Any:
         """Call the function if Nixie says so, and otherwise give what it has stored."""
@@ -152,7 +155,7 @@ class Effect:
             problem = f"{self.name} returned a coroutine. Put @effect on an `async def`."
             step.finish(not_sent(problem))
             raise TypeError(problem)
-        receipt, value = self.accepted(value)
+        receipt, value = self._accepted_in(step.scope, value)
         step.finish(receipt | {"outcome": "accepted"})
         return value
 
@@ -175,7 +178,7 @@ class Effect:
                 await step.run.agent.off_loop(step.wait_for_siblings)
                 raise step.run.stop_as(step.scope.framework.stopped) from error
             raise
-        receipt, value = self.accepted(value)
+        receipt, value = self._accepted_in(step.scope, value)
         await step.afinish(receipt | {"outcome": "accepted"})
         return value
 
@@ -188,6 +191,15 @@ class Effect:
         except Exception as error:  # from the result's own serializers or validators
             return {"result_problem": f"storing it raised {type(error).__name__}"}, value
         return {"result": stored}, value
+
+    def _accepted_in(self, scope: Scope, value: Any) -> tuple[dict[str, Any], Any]:
+        try:
+            packed = scope.framework.pack(value)
+        except Unstorable as error:
+            return {"result_problem": str(error)}, value
+        if packed is None:
+            return self.accepted(value)
+        return {"result": packed}, value
 
     def _prepare(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -210,6 +222,8 @@ class Effect:
     def _stored(self, step: StepCall) -> Any:
         answer = step.answer
         if answer["action"] == "reuse":
+            if (unpacked := step.scope.framework.unpack(answer["result"])) is not None:
+                return unpacked
             return self.signature.read_result(answer["result"])
         error = refusals.restored(
             answer["refusal"], self._refusals(step), code=answer["code"], message=answer["message"]

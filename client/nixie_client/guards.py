@@ -5,7 +5,7 @@ import os
 import time
 import uuid
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from http import HTTPStatus
 from typing import Any
 
@@ -19,6 +19,8 @@ from nixie_client.values import as_payload
 
 HELD_PAUSE = 0.25  # seconds between two requests for a run that another process holds
 HELD_MARGIN = 1  # seconds that are waited beyond the other's lease
+
+surroundings: list[Callable[[], AbstractContextManager[None]]] = []  # adapters add to every guard
 
 
 class Guard:
@@ -120,6 +122,8 @@ class Guard:
 
     def _enter(self, run: GuardedRun) -> GuardedRun:
         self._context.enter_context(entered(run.scope))
+        for surround in surroundings:
+            self._context.enter_context(surround())
         return run
 
     def _ask_until_free(self, agent: Agent, hold: str) -> dict[str, Any]:
@@ -161,7 +165,7 @@ def _raise_stop(stopped: Stopped | None, error: BaseException | None) -> None:
 def _ending(run: GuardedRun, error: BaseException | None) -> dict[str, Any]:
     if run.stopped:
         return {"outcome": "interrupted"}
-    if isinstance(error, run.pauses) or (error is None and run.is_paused):
+    if isinstance(error, run.pauses) or (error is None and run.stays_open):
         return {"outcome": "paused"}
     if error is None:
         return {"outcome": "succeeded"}

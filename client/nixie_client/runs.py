@@ -39,6 +39,7 @@ class GuardedRun:
         self.scope = Scope(self)
         self.is_paused = False
         self.pauses: Classes = ()  # these leave the run open if they end the guard
+        self.waits: dict[str, Callable[[], bool]] = {}  # by conversation: whether it has paused
         self.stopped: Stopped | None = None
         self.inner_error: BaseException | None = None  # ended a guard within this run's guard
         self.is_left = False
@@ -63,8 +64,14 @@ class GuardedRun:
         self.is_paused = True
 
     def unpause(self) -> None:
-        """Take `pause` back."""
+        """Take `pause` back, and a framework's own pause too."""
         self.is_paused = False
+        self.waits.clear()
+
+    @property
+    def stays_open(self) -> bool:
+        """Whether the code or a framework has paused."""
+        return self.is_paused or any(has_paused() for has_paused in self.waits.values())
 
     def is_named(self, run_id: str, transport: Transport) -> bool:
         """Whether this is the run with that id, in the Nixie that `transport` reaches."""

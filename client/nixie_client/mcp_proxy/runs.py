@@ -1,0 +1,125 @@
+"""The runs that one session holds, and how their calls are named."""
+
+import asyncio
+import logging
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from nixie_client import Client, Stopped, adapting
+from nixie_client.guards import Guard
+from nixie_client.ids import Occurrences, digest, valid_id
+from nixie_client.mcp_proxy.knowledge import NotApplied, Unfinished
+from nixie_client.mcp_proxy.pipes import Message
+from nixie_client.runs import GuardedRun
+
+logger = logging.getLogger("nixie_client")
+
+MCP = adapting.Framework(pauses=(Unfinished,))
+
+
+class HeldRun:
+    """A run, from its first call until the session ends.
+
+    A run that stops is let go, and held again at its next call: by then an operator may have
+    replayed it. The caller has not started over, so the count of its calls goes on.
+    """
+
+    def __init__(self, guard: Guard) -> None:
+        self._guard = guard
+        self._run: GuardedRun | None = None
+        self._lock = threading.Lock()
+        self._occurrences = Occurrences()
+        self._answered: list[str] = []
+
+    @contextmanager
+    def call(self, tool: str, arguments: Message, own_id: str | None) -> Iterator[None]:
+        """The effect inside is this call. A caller that learns no outcome may ask again."""
+        likeness = digest([tool, arguments])
+        occurrence = self._occurrences.take(likeness)
+        name = f"{tool}/{own_id or digest([likeness, occurrence])}"
+        try:
+            with adapting.inside(self._held()), adapting.tool_call(name, MCP):
+                yield
+        except NotApplied:
+            raise
+        except Exception:
+            self._occurrences.give_back(likeness, occurrence)
+            raise
+        else:
+            self._answered.append(valid_id(name))
+        finally:
+            self._let_go_if_stopped()
+
+    def end(self) -> None:
+        """The work is done. Raises Stopped if the run has stopped."""
+        self._held()
+        with self._lock:
+            self._leave()
+
+    def close(self, *, is_done: bool, is_cut_off: bool) -> None:
+        """The session is over. A run that is neither done nor cut off stays open."""
+        with self._lock:
+            if self._run is None:
+                return
+            if is_cut_off:
+                self._leave(asyncio.CancelledError())
+                return
+            if not is_done:
+                self._run.pause()
+            self._leave()
+
+    def _held(self) -> GuardedRun:
+        self._let_go_if_stopped()
+        with self._lock:
+            if self._run is None:
+                self._run = self._guard.hold()
+                self._run.meet(self._answered)
+            return self._run
+
+    def _let_go_if_stopped(self) -> None:
+        with self._lock, suppress(Stopped):
+            if self._run and self._run.stopped:
+                self._leave()
+
+    def _leave(self, error: BaseException | None = None) -> None:
+        self._run = None
+        self._guard.leave(error)
+
+
+class Runs:
+    """Those of one session, by id."""
+
+    def __init__(
+        self, client: Client, workflow: str, subject: str | None, *, keep_open: bool
+    ) -> None:
+        self._client = client
+        self._workflow = workflow
+        self._subject = subject
+        self._keep_open = keep_open
+        self._lock = threading.Lock()
+        self._held: dict[str, HeldRun] = {}
+
+    def get(self, run_id: str) -> HeldRun:
+        """The run with this id. Nixie hears of it only at its first call."""
+        with self._lock:
+            if run_id not in self._held:
+                guard = self._client.guard(run_id, self._workflow, subject=self._subject)
+                self._held[run_id] = HeldRun(guard)
+            return self._held[run_id]
+
+    def end(self, run_id: str) -> None:
+        """The caller says that this run is done."""
+        self.get(run_id).end()
+        with self._lock:
+            self._held.pop(run_id, None)
+
+    def close(self, *, is_cut_off: bool) -> None:
+        """Give up every run."""
+        with self._lock:
+            held = list(self._held.values())
+        for run in held:
+            try:
+                run.close(is_done=not self._keep_open, is_cut_off=is_cut_off)
+            except Stopped as stopped:
+                logger.warning("%s", stopped)

@@ -1,0 +1,141 @@
+"""What every adapter must do. Each case takes a `Case`, and the framework's name."""
+
+from functools import partial
+
+from tests.frameworks import trials
+from tests.frameworks.ledger import MOST_CENTS
+from tests.frameworks.model import NAME, USAGE
+from tests.support import until
+
+WORK = "tests.frameworks.tools:work"
+SERVE = "tests.frameworks.tools:serve"
+EXAMPLE = "tests.frameworks.forks:run_example"
+CHARGE = ("charge", {"cents": 500})
+MAIL = ("mail", {"text": "Hello."})
+
+
+def shared(framework):
+    """By name. Each way of running is killed once it has stored turns of both kinds."""
+    kills = {
+        "killed-before-the-call": ("plain", trials.BEFORE_THE_CHARGE),
+        "killed-after-the-effect": ("streamed", trials.AFTER_THE_CHARGE),
+        "killed-after-the-receipt": ("awaited", trials.AFTER_ITS_RECEIPT),
+        "killed-in-a-model-call": ("streamed", trials.AT_THE_SECOND_TURN),
+    }
+    cases = {name: partial(survives_a_kill, way=way, at=at) for name, (way, at) in kills.items()}
+    for case in (
+        a_second_delivery_gets_the_record,
+        reused_ids_are_told_apart,
+        a_refusal_is_met_again,
+        doubt_is_not_swallowed,
+        an_approval_leaves_the_run_open,
+        the_example_runs,
+    ):
+        cases[case.__name__] = case
+    return {
+        f"{framework}-{name}": partial(case, framework=framework) for name, case in cases.items()
+    }
+
+
+def agent(case, framework, way="plain"):
+    """A function that runs the agent's process to its end."""
+    return partial(case.run, WORK, framework=framework, way=way)
+
+
+def survives_a_kill(case, framework, way, at):
+    run = agent(case, framework, way)
+    case.at(at, case.kill)
+    assert run() is None
+    case.settle()
+    assert run()["value"].startswith("All is done.")
+
+    assert case.status == "succeeded"
+    assert case.applied == [1, 1]
+    assert len(case.verdicts) == len(set(case.verdicts))
+    if at in (trials.BEFORE_THE_CHARGE, trials.AFTER_THE_CHARGE):
+        assert "charge" in case.verdicts
+    else:
+        assert "charge" not in case.verdicts
+    for turn in range(3):
+        assert case.asked(turn) == (2 if at == ("model", turn) else 1)
+
+
+def a_second_delivery_gets_the_record(case, framework):
+    first = agent(case, framework)()
+    assert agent(case, framework, "streamed")() == first
+    assert first["value"].startswith("All is done.")
+    assert case.applied == [1, 1]
+    assert len(case.model.questions(case.customer)) == 3
+
+    assert case.steps(tool="charge").get().rationale.startswith("The ticket calls for this.")
+    turns = case.steps(tool="model")
+    assert [list(turn.payload) for turn in turns] == [["question"]] * 3
+    (version,) = {turn.prompt_version for turn in turns}
+    assert turns[0].evidence.get().detail == {
+        "model": NAME,
+        "prompt_version": version,
+        "input_tokens": USAGE["prompt_tokens"],
+        "output_tokens": USAGE["completion_tokens"],
+    }
+
+
+def reused_ids_are_told_apart(case, framework):
+    """Three charges are alike in all but their turn and place."""
+    run = agent(case, framework)
+    if framework != "openai_agents":  # that SDK runs an id only once, with or without a guard
+        case.model.reuses_ids.add(case.customer)
+    case.plan([CHARGE, CHARGE], [CHARGE])
+    case.at(trials.AT_THE_THIRD_TURN, case.kill)
+    assert run() is None
+    assert "value" in run()
+    assert case.applied == [3, 0]
+    assert case.status == "succeeded"
+    assert case.letter is None
+
+
+def a_refusal_is_met_again(case, framework):
+    run = agent(case, framework)
+    case.plan([("charge", {"cents": MOST_CENTS + 1})], [MAIL])
+    case.at(trials.AT_THE_SECOND_TURN, case.kill)
+    assert run() is None
+    assert "value" in run()
+    assert "declined" in case.model.questions(case.customer)[-1]["messages"][-3]["content"]
+    assert case.steps(tool="charge").get().attempts == 1
+    assert case.applied == [0, 1]
+
+
+def doubt_is_not_swallowed(case, framework):
+    """After the verdict, `serve` finishes the run."""
+    run = agent(case, framework, "awaited")
+    case.at(trials.AFTER_THE_CHARGE, lambda: True)
+    assert "Stopped" in run(workflow=case.customer)["error"]
+    assert case.asked(2) == 0
+    case.wait_until_let_go()
+    assert case.letter.reason == "unknown_outcome"
+    case.settle()
+    serving = case.forks.start(SERVE, framework=framework, way="plain", workflow=case.customer)
+    until(lambda: case.status == "succeeded", 60)
+    serving.kill()
+    assert case.applied == [1, 1]
+
+
+def an_approval_leaves_the_run_open(case, framework):
+    """The second process has a restored history, so its mail is no repeat of the first one's."""
+    run = agent(case, framework, "with_approval")
+    case.plan([MAIL], [("charge", {"cents": 5000})], [MAIL])
+    assert "value" in run()
+    assert case.status == "running"
+    assert case.applied == [0, 1]
+
+    assert run(approve=True)["value"].startswith("All is done.")
+    assert case.status == "succeeded"
+    assert case.applied == [1, 2]
+    assert case.letter is None
+    assert case.steps(tool="charge").get().payload == {"customer": case.customer, "cents": 5000}
+
+
+def the_example_runs(case, framework):
+    arguments = [case.customer, f"Renew the plan of {case.customer}"]
+    printed = case.run(EXAMPLE, name=f"with_{framework}.py", arguments=arguments)["value"]
+    assert printed.count("Charged") == printed.count("Mailed") == printed.count("All is done") == 1
+    assert case.status == "succeeded"

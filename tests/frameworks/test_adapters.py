@@ -1,0 +1,101 @@
+"""Each framework's real agent, in processes that are killed. The cases run side by side."""
+
+from tests.frameworks import cases
+from tests.frameworks.cases import CHARGE, MAIL, agent
+from tests.frameworks.trials import AFTER_THE_CHARGE, AT_THE_THIRD_TURN, by_name
+
+
+def test_pydantic_ai(trials):
+    own = by_name(model_retry_is_a_refusal)
+    trials("with_pydantic_ai").run(cases.shared("pydantic_ai") | own)
+
+
+def model_retry_is_a_refusal(case):
+    run = agent(case, "pydantic_ai", "with_approval")
+    case.plan([("charge", {"cents": -1})], [CHARGE])
+    case.at(AT_THE_THIRD_TURN, case.kill)
+    assert run() is None
+    assert "value" in run()
+    assert [step.status for step in case.steps(tool="charge")] == ["rejected", "accepted"]
+    assert "above zero" in case.model.questions(case.customer)[-1]["messages"][-3]["content"]
+    assert case.applied == [1, 0]
+
+
+def test_openai_agents(trials):
+    own = by_name(a_handoff_is_guarded_too)
+    trials("with_openai_agents").run(cases.shared("openai_agents") | own)
+
+
+def a_handoff_is_guarded_too(case):
+    run = agent(case, "openai_agents", "after_a_handoff")
+    case.plan([("transfer_to_support", {})], [CHARGE, MAIL])
+    case.at(AT_THE_THIRD_TURN, case.kill)
+    assert run() is None
+    assert "value" in run()
+    assert [case.asked(turn) for turn in range(3)] == [1, 1, 2]
+    assert case.applied == [1, 1]
+
+
+def test_langchain_and_langgraph(trials):
+    own = by_name(
+        a_checkpoint_resumes_amid_its_tools,
+        a_call_without_a_result_is_not_met,
+        commands_and_messages_come_back,
+        a_breakpoint_leaves_the_run_open,
+        a_retried_tool_repeats_no_effect,
+        a_structured_response_comes_back,
+    )
+    shared = cases.shared("langchain") | cases.shared("langgraph")
+    trials("with_langchain").run(shared | own)
+
+
+def a_checkpoint_resumes_amid_its_tools(case):
+    run = agent(case, "langgraph", "from_its_checkpoint")
+    case.plan([MAIL], [CHARGE], [MAIL])
+    case.at(AFTER_THE_CHARGE, case.kill)
+    assert run() is None
+    case.settle()
+    assert "value" in run()
+    assert case.verdicts == ["charge"]
+    assert case.applied == [1, 2]
+
+
+def a_call_without_a_result_is_not_met(case):
+    """The thread is asked again, so the model sees no sign of the charge, and wants another."""
+    run = agent(case, "langgraph", "from_its_checkpoint")
+    case.plan([CHARGE], [CHARGE])
+    case.at(AFTER_THE_CHARGE, case.kill)
+    assert run() is None
+    case.settle()
+    assert "Stopped" in run(asks_again=True)["error"]
+    assert case.letter.reason == "diverged"
+    assert case.applied == [1, 0]
+
+
+def commands_and_messages_come_back(case):
+    run = agent(case, "langgraph", "with_its_own_results")
+    assert run() == {"value": [500, "charge_1", "It bounced.", "error"]}
+    assert run() == {"value": [500, "charge_1", "It bounced.", "error"]}
+    assert case.applied == [1, 1]
+
+
+def a_breakpoint_leaves_the_run_open(case):
+    run = agent(case, "langchain", "with_a_breakpoint")
+    assert "value" in run(steps=0)
+    assert case.status == "running"
+    assert "value" in run(steps=2)
+    assert case.status == "succeeded"
+    assert case.applied == [1, 1]
+
+
+def a_retried_tool_repeats_no_effect(case):
+    assert agent(case, "langchain", "with_a_tool_that_fails_once")() == {"value": 0}
+    assert case.applied == [1, 1]
+
+
+def a_structured_response_comes_back(case):
+    run = agent(case, "langchain", "structured")
+    case.plan([CHARGE], [("Summary", {"cents": 500})])
+    assert run() == {"value": "Summary(cents=500)"}
+    assert run() == {"value": "Summary(cents=500)"}
+    assert case.asked(1) == 1
