@@ -24,6 +24,7 @@ from tests.stack import Stack, clean_environment
 from tests.support import ANA, act, letter_of, plan_of, until
 
 LEASE = 4
+SECRET = "whsec_c2VjcmV0c2VjcmV0c2VjcmV0"
 CONFIG = f"""
 [engine]
 agent_lease = {LEASE}
@@ -31,6 +32,12 @@ agent_lease = {LEASE}
 [tools.post]
 kind = "http"
 url = "URL"
+
+[sources.helpdesk]
+kind = "webhook"
+url = "URL/wake"
+secret_env = "HELPDESK_SECRET"
+wakes = ["woken"]
 """
 
 
@@ -47,7 +54,9 @@ def stack(django_db_setup, django_db_blocker, tmp_path_factory, provider):
             token = Token(name="shop", role="agent")
             stack.token = accounts.add_token(actor=accounts.COMMAND_LINE, token=token)
             stack.config = CONFIG.replace("URL", provider.url)
-            yield stack.start(stack.config, parts=["web", "worker"])
+            yield stack.start(
+                stack.config, env={"HELPDESK_SECRET": SECRET}, parts=["web", "worker"]
+            )
         empty_database()
 
 

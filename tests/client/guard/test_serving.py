@@ -10,6 +10,7 @@ from decimal import Decimal
 import pytest
 from nixie_client import Client, NixieError, Stopped, current_run, effect
 
+from evidence.guard import agents
 from evidence.models import Event, Run, Step
 from evidence.reconciliation import lookups
 from tests.client.guard.conftest import (
@@ -69,6 +70,7 @@ def test_an_async_app_serves_on_its_own_loop_with_typed_input(nixie, run_id):
     asyncio.run(main())
     assert ledger() == ["datetime.date(2030, 1, 2)"]
     assert status_of(run_id) == "succeeded"
+    until(lambda: not agents.presence(run_id).serving, seconds=15)  # before its wait would end
 
 
 def test_serving_outlasts_two_outages_and_a_workflow_that_fails(wired, wire, nixie, run_id):

@@ -17,13 +17,12 @@ from evidence.errors import ConfigError
 from evidence.guard import waking
 from evidence.models import Provider, Run, Step
 from evidence.reconciliation import lookups
-from tests.client.guard.conftest import compensate, failed_after, interrupted, steps_of
+from tests.client.guard.conftest import SECRET, compensate, failed_after, interrupted, steps_of
 from tests.client.guard.shop import charge, ledger, support
 from tests.docs.blocks import ROOT, blocks
 from tests.servers import Reply
 from tests.support import act, status_of, until
 
-SECRET = "whsec_c2VjcmV0c2VjcmV0c2VjcmV0"
 WEBHOOK, CELERY = blocks("docs/guard.md", "toml")[:2]
 
 
@@ -67,6 +66,16 @@ def test_a_webhook_is_sent_again_with_backoff_until_the_run_is_taken_up(helpdesk
     assert len({request.key for request in helpdesk.requests}) == 3
     assert status_of(run_id) == "succeeded"
     assert ledger() == ["charge 5.00", "mail"]
+
+
+def test_the_scheduler_has_a_worker_send_the_message(stack, provider, nixie, run_id):
+    interrupted(nixie, run_id, workflow="woken")
+    scheduler = stack.add("scheduler", wait=False)
+    try:
+        request = until(lambda: provider.sent_to("/wake"), seconds=90)[0]
+    finally:
+        stack.kill(scheduler)
+    assert Webhook(SECRET).verify(request.body, dict(request.headers))["run_id"] == run_id
 
 
 def test_each_replay_wakes_at_once_unless_the_source_is_paused(helpdesk, nixie, run_id):
