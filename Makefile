@@ -20,10 +20,10 @@ lint: .venv/has-lint
 	$(BIN)/nixie makemigrations --check --dry-run
 
 faults: .venv/has-test
-	$(BIN)/python -m tests.faults.campaign $(ARGS)
+	PYTHONPATH=client $(BIN)/python -m tests.faults.campaign $(ARGS)
 
 bench: .venv/has-test .venv/has-bench
-	$(BIN)/python -m tests.benchmarks.$(or $(WHAT),engine) $(ARGS)
+	PYTHONPATH=client $(BIN)/python -m tests.benchmarks.$(or $(WHAT),engine) $(ARGS)
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit("Nixie needs Python 3.11 or later; try: make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'

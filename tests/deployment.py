@@ -37,12 +37,15 @@ def deployed():
             yield cluster, stack
 
 
-def client(stack, name, role):
+def token(name, role):
     from dashboard.access import accounts
     from dashboard.models import Token
 
-    token = accounts.add_token(actor=accounts.COMMAND_LINE, token=Token(name=name, role=role))
-    headers = {"Authorization": f"Bearer {token}"}
+    return accounts.add_token(actor=accounts.COMMAND_LINE, token=Token(name=name, role=role))
+
+
+def client(stack, name, role):
+    headers = {"Authorization": f"Bearer {token(name, role)}"}
     return httpx.Client(
         base_url=f"{stack.url}/api/v1", headers=headers, timeout=60, trust_env=False
     )

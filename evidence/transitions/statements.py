@@ -91,8 +91,9 @@ def _names(model: type[Model], without: str) -> list[str]:
 def execute(sql: str, **parameters: Any) -> list[tuple[Any, ...]]:
     """Run prepared SQL on Django's connection, whose own cursors cannot prepare."""
     connection.ensure_connection()
+    connection.connection.prepare_threshold = 5  # Django's None would overrule `prepare` below
     with connection.wrap_database_errors, psycopg.Cursor(connection.connection) as cursor:
         cursor.execute(sql, parameters, prepare=True)
-        if cursor.description is None:
+        if cursor.rownumber is None:  # no result; `description` would take long to say so
             return []
         return cursor.fetchall()

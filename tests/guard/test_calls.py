@@ -1,6 +1,7 @@
 """What a guarded agent is told of each call, and what an operator can do with its steps."""
 
 import pytest
+from django.db import connection
 
 from deadletters import providers as desk_providers
 from deadletters import recovery, stopped_runs, verdicts
@@ -235,3 +236,10 @@ def test_a_replay_offers_an_open_run_to_its_agent(world, api):
     assert agent.enter(offered=True).json()["input"] == {"ticket": 1}
     assert (agent.do("charge", declared=None), agent.leave()) == ("reuse", "go_on")
     assert (status_of("r"), world.effects()) == ("succeeded", ["charge"])
+
+
+def test_the_statements_of_a_call_are_prepared_outside_a_worker_too(agent):
+    agent.do("charge-1")
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT statement FROM pg_prepared_statements")
+        assert any("INSERT INTO evidence_attempt" in statement for (statement,) in cursor)

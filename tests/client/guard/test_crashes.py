@@ -171,9 +171,10 @@ def test_a_call_past_its_timeout_is_doubt_until_it_returns(nixie, run_id):
     @effect("hangs", timeout=1)
     def hangs():
         assert open_letter(run_id).error_code == "timeout"
+        until(lambda: run.stopped)  # a heartbeat has found the hold gone
         return "late"
 
-    with pytest.raises(Stopped), nixie.guard(run_id, "support"):
+    with pytest.raises(Stopped), nixie.guard(run_id, "support") as run:
         assert hangs() == "late"
         mail("After the stop")
     assert steps_of(run_id) == [("hangs", "accepted")]
