@@ -72,8 +72,8 @@ def _interrupt_on_stop_signals() -> None:
             signal.signal(number, _interrupt)
 
 
-def _one_line(error: Exception) -> str:
-    return " ".join(str(error).split())
+def _one_line(problem: object) -> str:
+    return " ".join(str(problem).split())
 
 
 def main() -> None:
@@ -93,7 +93,9 @@ def main() -> None:
         Utility().execute()
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
-    except (ConfigError, Refusal, OSError) as error:
+    except ConfigError as error:
+        sys.exit("\n".join(f"nixie: {_one_line(problem)}" for problem in error.args))
+    except (Refusal, OSError) as error:
         sys.exit(f"nixie: {_one_line(error)}")
     except (OperationalError, InterfaceError) as error:
         sys.exit(f"nixie: The database did not answer: {_one_line(error)}")

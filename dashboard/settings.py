@@ -1,5 +1,6 @@
 """Deployment settings come from environment variables; docs/running.md lists them."""
 
+import logging
 import os
 from datetime import timedelta
 from pathlib import Path
@@ -146,11 +147,14 @@ SERIALIZATION_MODULES = {
 TIME_ZONE = "UTC"
 USE_I18N = False
 
+LOG_LEVEL = (os.environ.get("NIXIE_LOG_LEVEL") or "WARNING").upper()
+if LOG_LEVEL not in logging.getLevelNamesMapping():
+    raise ConfigError("NIXIE_LOG_LEVEL must be DEBUG, INFO, WARNING or ERROR")
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
     "formatters": {"masked": {"()": "dashboard.runtime.logs.Formatter"}},
     "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "masked"}},
-    "root": {"handlers": ["stderr"], "level": os.environ.get("NIXIE_LOG_LEVEL", "WARNING").upper()},
+    "root": {"handlers": ["stderr"], "level": LOG_LEVEL},
     "loggers": {"django": {"handlers": []}, "django.request": {"level": "ERROR"}},
 }

@@ -15,12 +15,12 @@ from dashboard.views import (
     rules,
     runs,
     upload,
+    webhooks,
 )
 from dashboard.views.signin import SignIn, SignOut
 from dashboard.web.admin import site
 from dashboard.web.api import api
 from deadletters.models import Cause, Letter
-from evidence import webhooks
 
 letter_patterns = [
     path("", letter.show, name="letter"),

@@ -3,9 +3,10 @@
 from django.db import transaction
 
 from deadletters import audit
-from deadletters.models import Batch, BatchStatus, Rule
+from deadletters.models import AuditEntry, Batch, BatchStatus, Rule
 from evidence import providers, recovery
 from evidence.access import Actor
+from evidence.models import Provider
 
 
 @transaction.atomic
@@ -27,3 +28,14 @@ def pause_everything(*, actor: Actor, reason: str) -> int:
         rules_off=rules,
     )
     return runs
+
+
+def still_held() -> list[str]:
+    """The providers that nobody has resumed since the last hold."""
+    hold = AuditEntry.objects.filter(action="database.hold").order_by("pk").last()
+    if hold is None:
+        return []
+    pauses_since = AuditEntry.objects.filter(action="provider.pause", pk__gt=hold.pk)
+    paused_by_a_person = set(pauses_since.values_list("target", flat=True))
+    paused = Provider.objects.filter(paused=True, name__in=providers.names()).order_by("name")
+    return [row.name for row in paused if f"provider {row.name}" not in paused_by_a_person]

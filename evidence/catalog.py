@@ -12,8 +12,8 @@ from urllib.parse import unquote, urlsplit
 from django.utils.module_loading import import_string
 from pydantic import ValidationError
 
-from evidence.config import config, config_path
-from evidence.errors import ConfigError, problems
+from evidence.config import Config, config, config_path, in_the_file
+from evidence.errors import ConfigError, Mistakes, each_problem, problems
 from evidence.receipts import Rejected
 from evidence.redaction import MASK, holds_mask, spellings
 from evidence.tools.base import Limits, Tool
@@ -93,6 +93,7 @@ class Catalog:
     tools: dict[str, Tool]
     workflows: dict[str, Callable[..., Any]]
     providers: dict[str, Limits]
+    settings: Config
 
     def source(self, name: str) -> Source | None:
         """The source that nixie.toml has under this name, if any."""
@@ -123,6 +124,7 @@ class Catalog:
             _check_scope(workflow, tool.name)
         if workflow is not None:
             _check_text(payload)
+            _refuse_mask(tool, payload)
         return _normalised(tool, payload)
 
     def action(
@@ -148,18 +150,23 @@ class Catalog:
 
     def check_secrets(self, only: list[str] | None = None) -> None:
         """Raise a ConfigError if a secret is missing or unusable. `only` names tools to check."""
-        tools = [tool for name, tool in self.tools.items() if only is None or name in only]
-        for tool in tools:
-            _require_variables(_table_of(tool), tool.secret_variables())
+        problems = []
+        for name, tool in self.tools.items():
+            if only is not None and name not in only:
+                continue
+            if unset := _unset(_table_of(tool), tool.secret_variables()):
+                problems += unset
+            elif problem := tool.secret_problem():
+                problems.append(f"{_table_of(tool)}.{problem}")
         if only is None:
-            _require_variables("mail or alerts", config().secret_variables())
-        for tool in tools:
-            if problem := tool.secret_problem():
-                raise ConfigError(f"{config_path()}: {_table_of(tool)}.{problem}")
+            problems += _unset("mail or alerts", self.settings.secret_variables())
+        if problems:
+            raise ConfigError(*in_the_file(*problems))
 
     def secret_values(self) -> list[str]:
         """Every secret that the environment holds for this deployment, in all its spellings."""
-        variables = ["NIXIE_SECRET_KEY", *config().secret_env, *config().secret_variables()]
+        variables = ["NIXIE_SECRET_KEY", *self.settings.secret_env]
+        variables += self.settings.secret_variables()
         for tool in self.tools.values():
             variables += tool.secret_variables()
         values = [os.environ.get(variable, "") for variable in variables]
@@ -197,7 +204,7 @@ def _normalised(tool: Tool, payload: Any) -> Any:
 
 def _check_scope(workflow: str | None, tool_name: str) -> None:
     scope = config().workflows.get(workflow or "")
-    if scope and tool_name not in scope.tools:
+    if scope and scope.tools is not None and tool_name not in scope.tools:
         raise Rejected(f"{workflow!r} may not use the tool {tool_name!r}.", code="out_of_scope")
 
 
@@ -206,51 +213,56 @@ def _table_of(tool: Tool) -> str:
     return f"{section}.{tool.name}"
 
 
-def _require_variables(place: str, variables: list[str]) -> None:
-    for variable in variables:
-        if not os.environ.get(variable):
-            raise ConfigError(
-                f"{config_path()}: {place} needs the environment variable "
-                f"{variable}, which is not set"
-            )
+def _unset(place: str, variables: list[str]) -> list[str]:
+    return [
+        f"{place} needs the environment variable {variable}, which is not set"
+        for variable in variables
+        if not os.environ.get(variable)
+    ]
 
 
 @cache
 def catalog() -> Catalog:
-    """This deployment's catalog, built once. A ConfigError names the file and the setting."""
-    try:
-        return _build()
-    except ConfigError as error:
-        prefix = f"{config_path()}: "
-        raise ConfigError(prefix + str(error).removeprefix(prefix)) from None
-
-
-def _build() -> Catalog:
-    _import_modules()
-    tools: dict[str, Tool] = dict(python_tools)
-    for name, table in config().tools.items():
-        if name in tools:
-            raise ConfigError(f"tools.{name}: a Python tool has the same name")
-        tools[name] = _configured(name, table, section="tools", kinds=KINDS)
-    for name, table in config().sources.items():
-        tools[PREFIX + name] = _configured(name, table, section="sources", kinds=SOURCE_KINDS)
-    _check_references(tools)
-    built = Catalog(tools=tools, workflows=dict(python_workflows), providers=_shared_limits(tools))
-    for tool in tools.values():
-        tool.join(built)
+    """This deployment's catalog, built once. A ConfigError names the file and each setting."""
+    mistakes = Mistakes()
+    built = build_catalog(config(), mistakes)
+    mistakes.raise_any()
     return built
 
 
-def _import_modules() -> None:
+def build_catalog(settings: Config, mistakes: Mistakes) -> Catalog:
+    """The catalog without the tools that have a mistake."""
+    found = Mistakes()
+    _import_modules(settings.modules, found)
+    all_modules_loaded = not found.lines
+    tools: dict[str, Tool] = dict(python_tools)
+    for name, table in settings.tools.items():
+        if name in tools:
+            found.add(f"tools.{name}: a Python tool has the same name")
+        with found.noted():
+            tools[name] = _configured(name, table, section="tools", kinds=KINDS)
+    for name, table in settings.sources.items():
+        with found.noted():
+            tools[PREFIX + name] = _configured(name, table, section="sources", kinds=SOURCE_KINDS)
+    if all_modules_loaded:  # or else any name may be that of a tool in the module that failed
+        _check_references(tools, settings, found)
+    built = Catalog(tools, dict(python_workflows), _shared_limits(tools, found), settings)
+    for tool in tools.values():
+        tool.join(built)
+    mistakes.add(*in_the_file(*found.lines))
+    return built
+
+
+def _import_modules(modules: list[str], found: Mistakes) -> None:
     folder = str(config_path().resolve().parent)
-    if config().modules and folder not in sys.path:
+    if modules and folder not in sys.path:
         sys.path.append(folder)
-    for module in config().modules:
+    for module in modules:
         try:
             import_module(module)
         except Exception as error:
             cause = " ".join(f"{type(error).__name__}: {error}".split())
-            raise ConfigError(f"modules: cannot import {module!r}: {cause}") from None
+            found.add(f"modules: cannot import {module!r}: {cause}")
 
 
 def _configured(name: str, table: dict[str, Any], *, section: str, kinds: dict[str, str]) -> Tool:
@@ -261,14 +273,14 @@ def _configured(name: str, table: dict[str, Any], *, section: str, kinds: dict[s
     try:
         return import_string(kinds[kind]).model_validate(options)
     except ValidationError as error:
-        raise ConfigError(problems(error, section, name)) from None
+        raise ConfigError(*each_problem(error, section, name)) from None
 
 
-def _check_references(tools: dict[str, Tool]) -> None:
+def _check_references(tools: dict[str, Tool], settings: Config, found: Mistakes) -> None:
     def require(place: str, names: list[str]) -> None:
         for name in names:
-            if name not in tools:
-                raise ConfigError(f"{place}: there is no tool named {name!r}")
+            if name not in tools and name not in settings.tools:
+                found.add(f"{place}: there is no tool named {name!r}")
 
     for tool in tools.values():
         if isinstance(tool, GuardedTool):  # it may name a tool that only its agent declares
@@ -276,14 +288,14 @@ def _check_references(tools: dict[str, Tool]) -> None:
         for setting, names in tool.other_tools().items():
             require(f"tools.{tool.name}.{setting}", names)
         if isinstance(tools.get(tool.compensate_with or ""), GuardedTool):
-            raise ConfigError(
+            found.add(
                 f"tools.{tool.name}.compensate_with: a guarded tool undoes only guarded tools"
             )
-    for workflow, scope in config().workflows.items():
-        require(f"workflows.{workflow}.tools", scope.tools)
+    for workflow, scope in settings.workflows.items():
+        require(f"workflows.{workflow}.tools", scope.tools or [])
 
 
-def _shared_limits(tools: dict[str, Tool]) -> dict[str, Limits]:
+def _shared_limits(tools: dict[str, Tool], found: Mistakes) -> dict[str, Limits]:
     """A limit set on any one tool holds for its whole provider."""
     shared: dict[str, dict[str, Any]] = {}
     for tool in tools.values():
@@ -291,7 +303,7 @@ def _shared_limits(tools: dict[str, Tool]) -> dict[str, Limits]:
         for key in tool.model_fields_set & Limits.model_fields.keys():
             value = getattr(tool, key)
             if key in limits and limits[key] != value:
-                raise ConfigError(
+                found.add(
                     f"tools.{tool.name}.{key}: another tool of {tool.provider!r} sets another value"
                 )
             limits[key] = value

@@ -4,17 +4,18 @@ import os
 import tomllib
 from functools import cache
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from evidence.errors import ConfigError, problems
+from evidence.errors import ConfigError, Mistakes, each_problem
 from evidence.tools.base import YEAR, Name, Seconds
 from evidence.tools.mail import MAX_RECIPIENTS, Mailbox
 from evidence.tools.remote import Variable
 from evidence.tools.smtp import SmtpTool
 
 DEFAULT_AGENT_LEASE = 10
+_TABLES_BY_NAME = ("tools", "workflows", "sources")
 
 
 class Section(BaseModel):
@@ -38,9 +39,9 @@ class Engine(Section):
 
 
 class Scope(Section):
-    """The only tools that a workflow may use."""
+    """The only tools that a workflow may use. Without any, its table only makes its name known."""
 
-    tools: list[str]
+    tools: list[str] | None = None
 
 
 class Approvals(Section):
@@ -92,12 +93,6 @@ class Config(Section):
     alerts: Alerts = Alerts()
     retention: Retention = Retention()
 
-    @model_validator(mode="after")
-    def _can_mail(self) -> Self:
-        if self.alerts.mail_to and not self.mail:
-            raise ValueError("alerts.mail_to: needs a [mail] table that names the server")
-        return self
-
     def secret_variables(self) -> list[str]:
         """Those that Nixie's own channels need."""
         variables = list(self.alerts.apprise_env)
@@ -111,16 +106,50 @@ def config_path() -> Path:
     return Path(os.environ.get("NIXIE_CONFIG") or "nixie.toml")
 
 
+def in_the_file(*problems: str) -> list[str]:
+    """Each problem, after the file's name."""
+    return [f"{config_path()}: {problem}" for problem in problems]
+
+
 @cache
 def config() -> Config:
     """The settings, read once. The file may be missing unless NIXIE_CONFIG names it."""
+    mistakes = Mistakes()
+    settings = read_config(mistakes)
+    mistakes.raise_any()
+    return settings
+
+
+def read_config(mistakes: Mistakes) -> Config:
+    """The settings without the tables that have a mistake. A file that is unreadable raises."""
+    tables = _tables()
+    has_mail_table = "mail" in tables
+    try:
+        settings = Config.model_validate(tables)
+    except ValidationError as error:
+        mistakes.add(*in_the_file(*each_problem(error)))
+        _drop_faulty(tables, error)
+        settings = Config.model_validate(tables)
+    if settings.alerts.mail_to and not has_mail_table:
+        mistakes.add(*in_the_file("alerts.mail_to: needs a [mail] table that names the server"))
+    return settings
+
+
+def _drop_faulty(tables: dict[Any, Any], error: ValidationError) -> None:
+    for problem in error.errors():
+        table, *inside = problem["loc"]
+        if table in _TABLES_BY_NAME and inside:
+            tables[table].pop(inside[0], None)
+        else:
+            tables.pop(table, None)
+
+
+def _tables() -> dict[str, Any]:
     path = config_path()
     if not os.environ.get("NIXIE_CONFIG") and not path.exists():
-        return Config()
+        return {}
     try:
-        return Config.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
-    except ValidationError as error:
-        raise ConfigError(f"{path}: {problems(error)}") from None
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise ConfigError(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError:

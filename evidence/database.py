@@ -7,7 +7,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
-from django.db import InterfaceError, InternalError, OperationalError, connection, transaction
+from django.db import (
+    Error,
+    InterfaceError,
+    InternalError,
+    OperationalError,
+    connection,
+    transaction,
+)
 
 from evidence.config import config
 
@@ -17,6 +24,11 @@ logger = logging.getLogger(__name__)
 # InternalError: the server ended a stalled transaction, or is read-only during a failover.
 UNREACHABLE = (OperationalError, InterfaceError, InternalError)
 PATIENCE = 300  # seconds for which a receipt is held in memory while the database is away
+# With so little memory the rows go to a temporary file, beside the tables. Nothing stays behind.
+_TRY_THE_DISK = """
+    SET LOCAL work_mem = '64kB';
+    SELECT count(*) FROM generate_series(1, 10000)
+"""
 
 # The engine limits itself here, not by the pool's size: a user's tool that holds a connection
 # through a slow call must not keep leases from being renewed or receipts from being stored.
@@ -45,6 +57,17 @@ def persistently(write: Callable[[], T]) -> T:
             finally:
                 connection.close()
         time.sleep(0.25)
+
+
+def can_store() -> bool:
+    """Whether the database answers, is no standby, and has room on its disk."""
+    try:
+        with transaction.atomic(), connection.cursor() as cursor:
+            cursor.execute("SET TRANSACTION READ WRITE")
+            cursor.execute(_TRY_THE_DISK)
+    except Error:
+        return False
+    return True
 
 
 @contextmanager

@@ -1,13 +1,41 @@
 """Refusals that pages, the API and commands pass on to whoever asked."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from pydantic import ValidationError
 
 
 class ConfigError(Exception):
-    """The set-up is wrong. The message is one line that names the cause."""
+    """The set-up is wrong. Each argument is one line that names a cause."""
+
+    def __str__(self) -> str:
+        return "; ".join(self.args)
+
+
+class Mistakes:
+    """Gathers what is wrong with the set-up, so that one try names it all."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+
+    def add(self, *lines: str) -> None:
+        """Note those that are new."""
+        self.lines += [line for line in lines if line not in self.lines]
+
+    @contextmanager
+    def noted(self) -> Iterator[None]:
+        """Note a ConfigError of the block, and go on after it."""
+        try:
+            yield
+        except ConfigError as error:
+            self.add(*error.args)
+
+    def raise_any(self) -> None:
+        """Raise one ConfigError for all, if there are any."""
+        if self.lines:
+            raise ConfigError(*self.lines)
 
 
 class Refusal(Exception):
@@ -58,11 +86,18 @@ def message_of(problem: Mapping[str, Any]) -> str:
     return problem["msg"].removeprefix("Value error, ")
 
 
-def problems(error: ValidationError, *path: str) -> str:
-    """Name each bad field on one line, without quoting values, which may be secret."""
+def each_problem(error: ValidationError, *path: str) -> list[str]:
+    """Name each bad field, without quoting values, which may be secret."""
     described = []
-    for problem in error.errors()[:5]:
+    for problem in error.errors():
+        if problem["type"] == "default_factory_not_called":  # it only follows from another
+            continue
         place = ".".join(str(part) for part in (*path, *problem["loc"]))
         message = message_of(problem)
         described.append(f"{place}: {message}" if place else message)
-    return "; ".join(described)
+    return described
+
+
+def problems(error: ValidationError, *path: str) -> str:
+    """The first few of them, on one line."""
+    return "; ".join(each_problem(error, *path)[:5])

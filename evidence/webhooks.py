@@ -1,4 +1,4 @@
-"""The route by which mail providers report deliveries. Anymail authenticates and reads them."""
+"""Takes the deliveries that mail providers report. Anymail authenticates and reads them."""
 
 import hashlib
 from importlib import import_module
@@ -9,10 +9,7 @@ from anymail.exceptions import (
     AnymailError,
     AnymailWebhookValidationFailure,
 )
-from django.contrib.auth.decorators import login_not_required
 from django.http import HttpRequest, HttpResponse, JsonResponse
-from django.views.decorators.csrf import csrf_exempt
-from django.views.decorators.http import require_http_methods
 
 from evidence.catalog import catalog
 from evidence.models import EventKind
@@ -47,9 +44,6 @@ _VIEW_NAMES = ("TrackingWebhookView", "CombinedWebhookView")
 _MALFORMED = (AnymailError, ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
-@login_not_required
-@csrf_exempt
-@require_http_methods(["POST", "HEAD", "GET"])
 def receive(request: HttpRequest, name: str) -> HttpResponse:
     """Record the events in one request of a tool's provider."""
     tool = catalog().tools.get(name)

@@ -1,6 +1,4 @@
 import gc
-import os
-import shutil
 from datetime import timedelta
 
 import pytest
@@ -15,7 +13,7 @@ from dashboard.models import Token, User
 from evidence import catalog, masking
 from evidence.config import config
 from evidence.signals import work_due
-from tests.servers import MailServer, RedisServer, WebServer
+from tests.servers import MailServer, RedisServer, WebServer, program
 from tests.support import PASSWORD, Api
 from tests.world import World
 
@@ -134,7 +132,6 @@ def web_server():
 
 @pytest.fixture
 def redis_server():
-    if not shutil.which("redis-server"):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("There is no redis-server on PATH.")
+    program("redis-server")
     with RedisServer() as server:
         yield server

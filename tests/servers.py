@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import os
+import shutil
 import socket
 import subprocess
 import threading
@@ -11,7 +13,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from email import message_from_bytes, policy
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
+import pytest
 from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import SMTP
 
@@ -204,7 +208,7 @@ class Mailpit:
         self.url = f"smtp://{smtp}"
         self.api = f"http://{web}/api/v1"
         self._ports = [int(address.partition(":")[2]) for address in (smtp, web)]
-        self._command = ["mailpit", "--smtp", smtp, "--listen", web, *options]
+        self._command = [program("mailpit"), "--smtp", smtp, "--listen", web, *options]
         self._command += ["--database", str(folder / "mailpit.db"), "--quiet"]
         self._command += ["--disable-version-check", "--smtp-disable-rdns"]
 
@@ -218,6 +222,54 @@ class Mailpit:
     def __exit__(self, *_):
         self._process.kill()
         self._process.wait()
+
+
+class PgBouncer:
+    """A pooler before the tests' database. `settings(mode)` lead through it in that pool mode."""
+
+    def __init__(self, folder, database):
+        self._port = free_port()
+        self._file = Path(folder, "pgbouncer.ini")
+        server = f"host={database['HOST']} port={database['PORT'] or 5432} user={database['USER']}"
+        server += f" dbname={database['NAME']}"
+        if database["PASSWORD"]:
+            server += f" password='{database['PASSWORD']}'"
+        self._file.write_text(
+            "[databases]\n"
+            f"session = {server} pool_mode=session\n"
+            f"transaction = {server} pool_mode=transaction\n"
+            "[pgbouncer]\n"
+            f"listen_addr = 127.0.0.1\nlisten_port = {self._port}\n"
+            "unix_socket_dir =\nauth_type = any\n"
+        )
+        self._user = None
+        if os.geteuid() == 0:  # it refuses root, and a private cluster lets only its owner in
+            is_socket = database["HOST"].startswith("/")
+            self._user = os.stat(database["HOST"]).st_uid if is_socket else "nobody"
+
+    def settings(self, mode):
+        return {"HOST": "127.0.0.1", "PORT": self._port, "NAME": mode}
+
+    def __enter__(self):
+        command = [program("pgbouncer"), "--quiet", self._file]
+        self._process = subprocess.Popen(command, user=self._user)
+        while not _listens(self._port):
+            assert self._process.poll() is None
+            time.sleep(0.05)
+        return self
+
+    def __exit__(self, *_):
+        self._process.kill()
+        self._process.wait()
+
+
+def program(name):
+    """Its path. Without it the test is skipped; but in CI, it fails."""
+    if found := shutil.which(name) or shutil.which(name, path="/usr/sbin"):
+        return found
+    if os.environ.get("CI"):
+        pytest.fail(f"There is no {name} on PATH.")
+    pytest.skip(f"There is no {name} on PATH.")
 
 
 def _listens(port):

@@ -14,12 +14,15 @@ _SECRET_NAMES = {
     re.compile("(PASS(WORD|WD|PHRASE)|SECRET|TOKEN|CREDENTIALS?|API_?KEY)$", re.IGNORECASE): 8,
     re.compile("_KEY$", re.IGNORECASE): 16,
 }
+_SHORTEST_NUMBER = 8  # digits; a shorter one turns up by chance, as a year or an amount
 
 
 def mask(value: Any, secrets: Iterable[str]) -> Any:
     """A copy of a JSON value without `secrets`, or the values of variables named like secrets."""
     spellings = set()
-    for secret in filter(None, [*secrets, *_in_environment()]):
+    # A secret is sent without the white space around it, such as the last newline of its file.
+    given = [secret.strip() for secret in secrets if secret]
+    for secret in filter(None, [*given, *_in_environment()]):
         spellings.add(secret)
         spellings.add(quote(secret, safe="", errors="replace"))
         spellings.add(json.dumps(secret)[1:-1])
@@ -41,6 +44,8 @@ def _masked(value: Any, secrets: list[str]) -> Any:
         for secret in secrets:
             value = value.replace(secret, MASK)
         return value
+    if isinstance(value, int) and len(str(value)) >= _SHORTEST_NUMBER and str(value) in secrets:
+        return MASK
     if isinstance(value, list):
         return [_masked(part, secrets) for part in value]
     if isinstance(value, dict):

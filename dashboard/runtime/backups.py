@@ -12,6 +12,7 @@ from dashboard.runtime import binaries, database, home
 from evidence.errors import ConfigError
 
 _MAGIC = b"PGDMP"  # the start of a file in pg_dump's custom format
+_OWN_TABLE = b"evidence_run"  # such a file first lists its tables, uncompressed
 
 
 def dump(file: Path) -> None:
@@ -47,7 +48,9 @@ def _may_be_replaced(file: Path) -> bool:
     if not file.is_file():
         return False
     with file.open("rb") as content:
-        return content.read(len(_MAGIC)) in (_MAGIC, b"")
+        start = content.read(2**20)
+    is_a_backup = start.startswith(_MAGIC) and _OWN_TABLE in start
+    return is_a_backup or not start
 
 
 def _run(program: str, *arguments: str) -> None:

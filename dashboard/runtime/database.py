@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+import psycopg
 from django.core.management import call_command
 from django.db import Error, NotSupportedError, connection
 from django.db.migrations.executor import MigrationExecutor
@@ -60,10 +61,15 @@ def parameters() -> dict[str, Any]:
     return {name: value for name, value in given.items() if name not in django_only}
 
 
+def is_migrated() -> bool:
+    """Whether every migration has been applied."""
+    executor = MigrationExecutor(connection)
+    return not executor.migration_plan(executor.loader.graph.leaf_nodes())
+
+
 def require_migrated() -> None:
     """Raise a ConfigError if a migration is still to be applied."""
-    executor = MigrationExecutor(connection)
-    if executor.migration_plan(executor.loader.graph.leaf_nodes()):
+    if not is_migrated():
         raise ConfigError("The database is not migrated; run: nixie migrate")
 
 
@@ -81,6 +87,22 @@ def connect() -> None:
         raise ConfigError(f"Cannot connect to {source}: {cause}") from None
     if major < binaries.OLDEST:
         raise ConfigError(f"DATABASE_URL: PostgreSQL {binaries.OLDEST} or later is needed")
+
+
+def shares_sessions() -> bool:
+    """Whether a pooler between hands its server connections round, as in transaction mode.
+
+    Otherwise each of two clients has a server process of its own, and keeps it.
+    """
+    options = parameters() | {"autocommit": True, "prepare_threshold": None}
+    with psycopg.connect(**options) as first, psycopg.connect(**options) as second:
+        of_first = _server_processes(first)
+        of_second = _server_processes(second)
+    return len(of_first) > 1 or len(of_second) > 1 or of_first == of_second
+
+
+def _server_processes(client: psycopg.Connection[Any]) -> set[Any]:
+    return {client.execute("SELECT pg_backend_pid()").fetchone() for _ in range(5)}
 
 
 @contextmanager

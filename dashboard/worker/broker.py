@@ -28,7 +28,7 @@ from psycopg_pool import ConnectionPool
 
 from dashboard.runtime.database import parameters
 from evidence.errors import ConfigError
-from evidence.masking import mask_text
+from evidence.redaction import GUESSES
 
 # A message has come. A worker can look for runs at once, while Celery is still fetching it.
 noticed = Signal()
@@ -173,6 +173,5 @@ def reach() -> None:
             with kombu.Connection(settings.BROKER_URL) as broker:
                 broker.ensure_connection(max_retries=0)
         except Exception as error:
-            raise ConfigError(
-                f"Cannot connect to NIXIE_BROKER_URL: {mask_text(str(error))}"
-            ) from None
+            cause = GUESSES.mask_text(str(error))
+            raise ConfigError(f"Cannot connect to NIXIE_BROKER_URL: {cause}") from None

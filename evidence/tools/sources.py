@@ -47,6 +47,10 @@ class Source(Tool):
         """Tell the system that the run `call.run_id` waits for its agent."""
         raise NotImplementedError
 
+    def connection_problem(self) -> str:
+        """Why it cannot be reached now, where that can be learned without sending it anything."""
+        return ""
+
     def search_terms(self, payload: Any, call: Call) -> dict[str, str]:
         """The key under which the source received the replay."""
         return {"Replay key": call.reference}
@@ -155,6 +159,15 @@ class CelerySource(Source):
         if secret(self.broker_env).startswith(("redis://", "rediss://", "amqp://", "amqps://")):
             return ""
         return f"broker_env: {self.broker_env} must hold a redis:// or amqp:// URL"
+
+    def connection_problem(self) -> str:
+        """Why the broker does not answer, if it does not."""
+        try:
+            with self._connection() as broker:
+                broker.ensure_connection(max_retries=0)
+        except Exception as error:  # each transport has exceptions of its own
+            return f"Cannot connect to the broker in {self.broker_env}: {error}"
+        return ""
 
     def _queue(
         self, task: _Task, *, task_id: str, more_headers: dict[str, str], call: Call

@@ -1,6 +1,7 @@
 import re
 
 import pytest
+from django.db import connection
 from django.test import Client
 
 from dashboard.models import Token, User
@@ -95,6 +96,16 @@ def test_health_needs_no_sign_in(db):
         200,
         503,
     ]
+
+
+def test_health_is_down_while_the_database_can_write_no_file(db):
+    with connection.cursor() as cursor:
+        cursor.execute("SET temp_file_limit = 0")
+        try:
+            assert Client().get("/healthz").status_code == 503
+        finally:
+            cursor.execute("RESET temp_file_limit")
+    assert Client().get("/healthz").status_code == 200
 
 
 class TestAdmin:

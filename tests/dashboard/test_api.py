@@ -215,3 +215,17 @@ def test_a_token_is_kept_hashed_follows_its_user_and_can_be_revoked(world, api, 
     accounts.revoke_token(actor=accounts.COMMAND_LINE, token=Token.objects.get())
     assert ana.get("/dead-letters").status_code == 401
     assert signed_in().get("/api/v1/dead-letters").status_code == 401  # a cookie is no token
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "status"),
+    [
+        ("GET", "/api/v1/nothing", 404),
+        ("POST", "/api/v2/runs", 404),
+        ("POST", "/api/v1/runs/", 404),
+        ("DELETE", "/api/v1/runs", 405),
+    ],
+)
+def test_an_unknown_path_or_method_is_answered_in_json(db, client, method, path, status):
+    answer = client.generic(method, path)
+    assert (answer.status_code, list(answer.json())) == (status, ["detail"])

@@ -4,6 +4,7 @@ import re
 import pytest
 
 from evidence.catalog import catalog
+from evidence.tools.smtp import SmtpTool
 from tests.docs.blocks import ROOT, blocks
 from tests.support import drain, status_of, step_of
 
@@ -34,6 +35,12 @@ def test_the_python_workflow_runs(db):
     drain()
     assert status_of("booking-1") == "succeeded"
     assert step_of("booking-1", "seat").result == {"id": "booking-1:seat/14"}
+
+
+def test_compose_gives_a_worker_time_to_finish_its_longest_call():
+    compose = (ROOT / "docs/deploy/compose.yaml").read_text()
+    (minutes,) = re.findall(r"stop_grace_period: (\d+)m", compose)
+    assert int(minutes) * 60 > SmtpTool.model_fields["timeout"].default
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -243,3 +243,10 @@ def test_the_statements_of_a_call_are_prepared_outside_a_worker_too(agent):
     with connection.cursor() as cursor:
         cursor.execute("SELECT statement FROM pg_prepared_statements")
         assert any("INSERT INTO evidence_attempt" in statement for (statement,) in cursor)
+
+
+def test_a_mask_from_a_stored_turn_never_reaches_an_effect(agent):
+    assert agent.do("turn", {"said": "[masked]"}, declared={"turn": True}) == "call"
+    assert agent.do("charge", {"account": "[masked]"}) == "stop"
+    assert (letter_of("r").reason, letter_of("r").error_code) == ("invalid_action", "masked")
+    assert step_of("r", "charge").attempts == 0

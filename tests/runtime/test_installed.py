@@ -144,6 +144,7 @@ def test_an_older_backup_of_the_private_cluster_repeats_no_effect(machine, mail_
 
     machine.env["NIXIE_HOME"] += "-restored"
     assert "since the backup: 1." in machine.run("restore", "nixie.dump").stdout
+    assert "held after a restore" in machine.run("check").stderr
     with machine.running("up"):
         headers = {"Authorization": f"Bearer {token}"}
         api = httpx.Client(base_url=f"{machine.url}/api/v1", headers=headers, trust_env=False)

@@ -1,7 +1,8 @@
 """The recipes and the mail backends against the providers' own sandboxes.
 
-These tests have never been run: the project has no such accounts. Each is skipped unless its
-variables are set. They make real calls, so give them test accounts only.
+These tests have never been run: the project has no such accounts. They are collected only when this
+folder is named, and each is skipped unless its variables are set. They make real calls, so give
+them test accounts only.
 """
 
 import os

@@ -15,7 +15,8 @@ from dashboard.models import User
 from dashboard.notices import outbox
 from dashboard.runtime import database, files, home, web
 from dashboard.runtime.supervisor import Part, Supervisor
-from dashboard.worker import broker
+from dashboard.worker import broker, workflow_names
+from dashboard.worker.engine import worker_settings
 from evidence.catalog import catalog
 from evidence.errors import ConfigError
 
@@ -42,6 +43,7 @@ class Command(BaseCommand):
                 cluster = stack.enter_context(database.running())
                 database.migrate()
                 broker.check()
+                workflow_names.check(worker_settings()["workflows"])
                 advice = self.prepare()
                 connection.close()
             lines = [

@@ -9,7 +9,7 @@ from typing import Any
 from celery.exceptions import SecurityWarning
 from django.core.management import BaseCommand
 
-from dashboard.worker import broker
+from dashboard.worker import broker, workflow_names
 from dashboard.worker.app import app
 from dashboard.worker.engine import DEFAULT_CONCURRENCY, worker_settings
 from evidence.catalog import catalog
@@ -36,7 +36,9 @@ class Command(BaseCommand):
         for name in ("concurrency", "tools", "workflows"):
             if options[name]:
                 os.environ[f"NIXIE_{name.upper()}"] = options[name]
-        catalog().check_secrets(worker_settings()["tools"])
+        settings = worker_settings()
+        catalog().check_secrets(settings["tools"])
+        workflow_names.check(settings["workflows"])
         broker.check()
         with suppress(AttributeError, OSError):
             # A woken thread must wait for the interpreter anyway, so it should not push in.

@@ -1,8 +1,6 @@
 """Mail to servers that other people wrote: Mailpit for SMTP, and moto for Amazon SES."""
 
 import json
-import os
-import shutil
 from base64 import b64encode
 
 import boto3
@@ -32,8 +30,6 @@ def page_of(step, signed_in):
 
 @pytest.fixture(scope="module")
 def mailpit(tmp_path_factory):
-    if not shutil.which("mailpit"):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("There is no mailpit on PATH.")
     only_ours = ["--smtp-allowed-recipients", "@example.com$", "--smtp-max-recipients", "2"]
     with Mailpit(tmp_path_factory.mktemp("mailpit"), *only_ours) as server:
         yield server
