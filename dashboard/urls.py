@@ -46,6 +46,7 @@ urlpatterns = [
     path("batches/<int:pk>/control/", batches.control, name="control"),
     path("runs/", runs.index, name="runs"),
     path("runs/<run_id>/", runs.show, name="run"),
+    path("runs/<run_id>/input/", runs.whole_input, name="input"),
     path("runs/<run_id>/steps/<int:pk>/", runs.step, name="step"),
     path("runs/<run_id>/evidence/<int:pk>/review/", runs.review, name="review"),
     path("search/", runs.search, name="search"),

@@ -34,6 +34,10 @@ class Code(StrEnum):
     WOULD_REPEAT = "would_repeat"  # steps
     DIVERGED = "diverged"
     RESULT_LOST = "result_lost"  # step
+    STILL_INVALID = "still_invalid"  # step, problem
+    NO_WORKFLOW = "no_workflow"  # workflow
+    EDIT_MISFIT = "edit_misfit"  # step
+    NOTHING_KNOWN_TO_UNDO = "nothing_known_to_undo"
     UNTRACED = "untraced"
 
     # A verdict
@@ -60,6 +64,7 @@ class Code(StrEnum):
     # A second operator must approve
     APPROVE_REPEAT = "approve_repeat"
     APPROVE_SENSITIVE = "approve_sensitive"  # tools
+    APPROVE_MAY_REACH = "approve_may_reach"  # tools
     APPROVE_SIZE = "approve_size"  # limit
 
 

@@ -2,6 +2,7 @@
 
 import difflib
 import json
+from os.path import commonprefix
 from typing import Any
 
 from deadletters.kinds import StoppedRun
@@ -11,6 +12,8 @@ from evidence.errors import Invalid
 from evidence.masking import mask
 from evidence.receipts import Rejected
 from evidence.values import same_json, storable_text
+
+CONTEXT = 300  # characters that a diff shows on each side of a change in a large payload
 
 
 def checked(stopped: StoppedRun, options: Options) -> Options:
@@ -41,9 +44,25 @@ def diff_of(stopped: StoppedRun, options: Options) -> list[str]:
     if not options.edits or step is None:
         return []
     old, new = mask([step.payload, options.payload])
-    diff = difflib.unified_diff(
-        pretty(old).splitlines(), pretty(new).splitlines(), lineterm="", n=2
-    )
+    before, after = _around_the_change(pretty(old), pretty(new))
+    diff = difflib.unified_diff(before.splitlines(), after.splitlines(), lineterm="", n=2)
     without_header = list(diff)[2:]
     changes = [line for line in without_header if not line.startswith("@@")]
     return changes or ["+ (a masked value)"]
+
+
+def _around_the_change(old: str, new: str) -> tuple[str, str]:
+    """Without a long start and end that they share, in which the change would be lost."""
+    start = _shared_start(old, new) - CONTEXT
+    if start > CONTEXT:
+        old = "…" + old[start:]
+        new = "…" + new[start:]
+    end = _shared_start(old[::-1], new[::-1]) - CONTEXT
+    if end > CONTEXT:
+        old = old[:-end] + "…"
+        new = new[:-end] + "…"
+    return old, new
+
+
+def _shared_start(old: str, new: str) -> int:
+    return len(commonprefix([old, new]))  # noqa: RUF071, as these are texts and no paths

@@ -40,6 +40,7 @@ def run_stopped(run: Run, failure: Failure) -> None:
         error_code=failure.code,
         error_message=failure.message,
         traceback=failure.trace,
+        differs_at=failure.differs_at,
     )
     if failure.step:
         letter.retry_count = max(failure.step.tries - 1, 0)
@@ -84,7 +85,12 @@ def _fail_compensation(letter: Letter, failure: Failure) -> None:
         error = f"{failure.step.tool}: {error}"
         step_id = failure.step.step_id
     transitions.fail_compensation(stopped_runs.with_steps(letter), error)
-    actions.record(letter, ENGINE, "compensation_failed", code=failure.code, step=step_id)
+    why = "An undo failed."
+    if failure.reason == StopReason.UNKNOWN_OUTCOME:
+        why = "A step may or may not have happened."
+    actions.record(
+        letter, ENGINE, "compensation_failed", reason=why, code=failure.code, step=step_id
+    )
 
 
 def _stage(failure: Failure) -> str:

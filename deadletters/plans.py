@@ -3,6 +3,7 @@
 Each kind of run, in `deadletters.kinds`, makes its own plans out of these parts.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Literal, NamedTuple
@@ -38,6 +39,14 @@ class Treatment(TextChoices):
     DID_NOT_HAPPEN = "did_not_happen", "Did not happen"
 
 
+class EditFate(TextChoices):
+    """What a replay does with an edit that a person made earlier."""
+
+    KEPT = "kept", "Keeps the edit"
+    AT_RISK = "may_be_lost", "May lose the edit"  # unless the code asks for the very same call
+    LOST = "lost", "Loses the edit"
+
+
 class Options(BaseModel):
     """How to replay."""
 
@@ -65,6 +74,7 @@ class Line:
     tool: str = ""  # the one that would be called, if any
     again: bool = False  # it was accepted, and its row gives way to a new one
     label: str = ""  # where the step's id would mean nothing to a person
+    edit: EditFate | None = None  # of an edited step that would be called
 
     @property
     def name(self) -> str:
@@ -98,6 +108,8 @@ class Plan:
     blocker: Blocker | None = None  # why it may not be carried out
     options: Options = field(default_factory=Options)
     verdicts: list[Verdict] = field(default_factory=list)  # of a batch that settles doubt
+    may_reach: list[str] = field(default_factory=list)  # sensitive tools, beyond its lines
+    misfit: Step | None = None  # where the run stops again, unless its code has been put back
 
     @property
     def goes_on(self) -> bool:
@@ -114,6 +126,18 @@ class Plan:
         return self.treated(Treatment.REPEATS, Treatment.MAY_REPEAT)
 
     @property
+    def blocked_at(self) -> str:
+        """The id of the step that its blocker is about, if that is about one."""
+        if self.blocker is None:
+            return ""
+        return self.blocker.facts.get("step", "")
+
+    @property
+    def losing_edits(self) -> list[Line]:
+        """The lines that may be sent without a person's correction."""
+        return [line for line in self.lines if line.edit in (EditFate.AT_RISK, EditFate.LOST)]
+
+    @property
     def sensitive(self) -> list[str]:
         """The tools marked `sensitive` that it would call, undo or give a verdict on."""
         tools = []
@@ -127,7 +151,9 @@ class Plan:
     @property
     def needs_approval(self) -> Blocker | None:
         """Why a second operator must agree, if one must."""
-        return approval_needed(repeats=len(self.repeats), sensitive=self.sensitive)
+        return approval_needed(
+            repeats=len(self.repeats), sensitive=self.sensitive, may_reach=self.may_reach
+        )
 
     @property
     def hash(self) -> str:
@@ -143,16 +169,28 @@ class Plan:
         return replace(self, options=Options()).hash
 
 
-def approval_needed(*, repeats: int, sensitive: list[str], letters: int = 1) -> Blocker | None:
+def approval_needed(
+    *, repeats: int, sensitive: list[str], may_reach: list[str], letters: int = 1
+) -> Blocker | None:
     """What `[approvals]` in nixie.toml says about a plan or a batch with these totals."""
     rules = config().approvals
     if rules.repeats and repeats:
         return Blocker(Code.APPROVE_REPEAT)
     if rules.sensitive and sensitive:
         return Blocker(Code.APPROVE_SENSITIVE, {"tools": sensitive})
+    if rules.sensitive and may_reach:
+        return Blocker(Code.APPROVE_MAY_REACH, {"tools": may_reach})
     if rules.larger_than is not None and letters > rules.larger_than:
         return Blocker(Code.APPROVE_SIZE, {"limit": rules.larger_than})
     return None
+
+
+def sensitive_within(workflow: str, tools: Iterable[Tool]) -> list[str]:
+    """The names of those tools that are sensitive, and that this workflow may use."""
+    names = {tool.name for tool in tools if tool.sensitive}
+    if scope := config().workflows.get(workflow):
+        names &= set(scope.tools)
+    return sorted(names)
 
 
 def step_ids(lines: list[Line]) -> list[str]:

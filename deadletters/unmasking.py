@@ -3,6 +3,7 @@
 from collections import defaultdict
 from typing import Any, NamedTuple
 
+from deadletters import masked_text
 from evidence.errors import Invalid
 from evidence.masking import MASK, mask
 from evidence.values import dumps, same_json
@@ -32,8 +33,17 @@ def _restore(edited: Any, before: _Before | None, place: str) -> Any:
     if isinstance(edited, list):
         return _restore_list(edited, before, place)
     if isinstance(edited, str) and MASK in edited:
-        raise Invalid(place, f"holds {MASK} where no hidden value belongs; type the whole value")
+        return _restore_text(edited, before, place)
     return edited
+
+
+def _restore_text(edited: str, before: _Before | None, place: str) -> str:
+    restored = None
+    if before is not None and isinstance(before.original, str):
+        restored = masked_text.restore(edited, original=before.original, shown=before.shown)
+    if restored is None:
+        raise Invalid(place, f"holds {MASK} where no hidden value belongs; type the whole value")
+    return restored
 
 
 def _restore_object(edited: dict[str, Any], before: _Before | None, place: str) -> dict[str, Any]:

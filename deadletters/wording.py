@@ -38,6 +38,22 @@ SENTENCES = {
         "The result of {step} could not be stored, so a replay would stop there again. "
         "Start again from {step}, which repeats it, or compensate or discard the run."
     ),
+    Code.STILL_INVALID: (
+        "{step} would be refused again: {problem}. "
+        "Edit its payload or mend the configuration, or else give the run up."
+    ),
+    Code.NO_WORKFLOW: (
+        "No workflow is named {workflow}, so a replay would stop at once. "
+        "Deploy it again and restart Nixie, or else give the run up."
+    ),
+    Code.EDIT_MISFIT: (
+        "The code no longer asks for {step} as it was before the edit, so a replay would stop "
+        "there again. Start from {step}, with no new edit: the code then asks for it anew."
+    ),
+    Code.NOTHING_KNOWN_TO_UNDO: (
+        "The backup knows of nothing to undo. What the run did after it was made is not known: "
+        "check with the provider."
+    ),
     Code.NOT_DIVERGED: "No call of this run waits to be called the same or new.",
     Code.NO_DOUBT: "No step of this run is in doubt.",
     Code.MAY_STILL_SEND: "The process that went silent could still send this step until {until}.",
@@ -63,6 +79,10 @@ HELD_BACK = {
     Code.WOULD_REPEAT: "as an effect would repeat",
     Code.DIVERGED: "as a call may be a repeat",
     Code.RESULT_LOST: "by a result that was not kept",
+    Code.STILL_INVALID: "by an action that is still invalid",
+    Code.NO_WORKFLOW: "without their workflow",
+    Code.EDIT_MISFIT: "by an edit that no longer fits the code",
+    Code.NOTHING_KNOWN_TO_UNDO: "with nothing known to undo",
     Code.UNTRACED: "as the trace is not known",
     Code.NO_DOUBT: "with no step in doubt",
     Code.MAY_STILL_SEND: "as a silent worker could still send it",
@@ -83,6 +103,7 @@ HELD_BACK = {
 APPROVAL_BECAUSE = {
     Code.APPROVE_REPEAT: "it repeats an effect",
     Code.APPROVE_SENSITIVE: "it touches the sensitive tool {tools}",
+    Code.APPROVE_MAY_REACH: "it may go on to the sensitive tool {tools}",
     Code.APPROVE_SIZE: "it acts on more than {limit:,} letters",
 }
 
@@ -94,6 +115,9 @@ _WHAT_THEY_DID = {
     "letter.discard": "discarded it",
     "letter.restore": "restored it",
     "letter.evidence": "recorded new evidence",
+    "letter.contradicted": "recorded evidence that contradicts a verdict",
+    "letter.compensated": "finished its compensation",
+    "letter.compensation_failed": "stopped its compensation",
 }
 
 
@@ -160,6 +184,8 @@ def with_last_entry(words: str, target: str, deeds: dict[str, str]) -> str:
     if last.via.startswith("batch"):
         did += f" in {last.via}"
     when = timezone.localtime(last.at).strftime("%d %b %H:%M:%S %Z")
+    if not last.reason:
+        return f"{words} {last.actor} {did} at {when}."
     return f"{words} {last.actor} {did} at {when}: “{last.reason}”"
 
 

@@ -118,6 +118,10 @@ class Catalog:
         """Whether Nixie itself can make a call of this tool."""
         return name in self.tools and not isinstance(self.tools[name], GuardedTool)
 
+    def workers_tools(self) -> list[Tool]:
+        """The tools that a run may ask a worker to call."""
+        return [tool for tool in self.tools.values() if not isinstance(tool, GuardedTool | Source)]
+
     def guarded_action(self, workflow: str | None, tool: Tool, payload: Any) -> Any:
         """The payload of a call that an agent makes itself, or Rejected."""
         if not isinstance(tool, ModelTurn):

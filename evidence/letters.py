@@ -11,6 +11,10 @@ from django.core.exceptions import ImproperlyConfigured
 
 from evidence.models import Event, Run, Step, StopReason
 
+# The codes of a run whose workflow has changed
+STEPS_DIFFER = "steps_differ"
+NO_SUCH_WORKFLOW = "missing"
+
 
 @dataclass(frozen=True)
 class Failure:
@@ -21,6 +25,7 @@ class Failure:
     message: str
     step: Step | None = None
     trace: str = ""
+    differs_at: str = ""  # the stored step that a workflow's code no longer asks for
 
     def as_json(self) -> dict[str, Any]:
         """As a run that is stopping keeps it."""

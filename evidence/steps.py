@@ -79,9 +79,8 @@ def new_step(
 
 
 def undo_step(step: Step, tool: str, position: int) -> Step:
-    """The step that undoes `step`. No caller's step has an id that ends as its does."""
-    _run_id, _, rest_of_key = step.idempotency_key.partition(":")
-    step_id = rest_of_key + step_ids.UNDO
+    """The step that undoes `step`."""
+    step_id = _undo_id(step)
     return _keyed(
         _newest(step.run, step_id),
         run=step.run,
@@ -93,6 +92,17 @@ def undo_step(step: Step, tool: str, position: int) -> Step:
         payload={"payload": step.payload, "result": step.result},
         declared=undo_declaration(step, tool),
     )
+
+
+def undo_stand_in(step: Step, tool: str) -> Step:
+    """What a plan needs to know of `undo_step`, at the cost of no query. It is never stored."""
+    return Step(step_id=_undo_id(step), tool=tool, declared=undo_declaration(step, tool))
+
+
+def _undo_id(step: Step) -> str:
+    """No caller's step has an id that ends as this does."""
+    _run_id, _, rest_of_key = step.idempotency_key.partition(":")
+    return rest_of_key + step_ids.UNDO
 
 
 def undo_declaration(step: Step, tool: str) -> dict[str, Any] | None:

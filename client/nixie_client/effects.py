@@ -60,6 +60,11 @@ def effect(
     return decorate
 
 
+def sensitive_effects() -> list[str]:
+    """The names of this process's effects that are marked `sensitive`."""
+    return sorted(name for name, declared in declared_effects.copy().items() if declared.sensitive)
+
+
 def as_effect(function: Function) -> Function:
     """`function` if it is an effect, and otherwise an effect that is named after it."""
     inner: Any = function
@@ -97,6 +102,7 @@ class Effect:
         self.name = valid_id(name, LONGEST_NAME)
         self.function = function
         self.lookup = lookup
+        self.sensitive = sensitive
         self.signature = Signature(function, injected)
         self._not_applied = _exception_classes(not_applied)
         self._declared: dict[str, Any] = {"effect": effect}

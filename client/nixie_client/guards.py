@@ -12,6 +12,7 @@ from typing import Any
 from nixie_client.agent import Agent
 from nixie_client.calls import describe
 from nixie_client.context import entered, find_scope
+from nixie_client.effects import sensitive_effects
 from nixie_client.errors import NixieError, Stopped, Unstorable
 from nixie_client.runs import GuardedRun
 from nixie_client.transport import run_path
@@ -128,6 +129,8 @@ class Guard:
 
     def _ask_until_free(self, agent: Agent, hold: str) -> dict[str, Any]:
         body = self._fields | {"hold": hold, "agent": agent.identity}
+        if sensitive := sensitive_effects():
+            body["sensitive"] = sensitive
         give_up_at = None
         while True:
             try:

@@ -20,10 +20,10 @@ from evidence.tools.base import Tool
 
 STARTS_OFFERED = 200
 DOUBTS_OFFERED = 20  # at a time
-EDITABLE_CHARACTERS = 200_000
+EDITABLE_CHARACTERS = 1_000_000  # a browser's text box crawls beyond this
 
 # No choice in the replay form gets past these.
-_FINAL = (Code.DOUBT, Code.DIVERGED, Code.EMPTIED, Code.NO_SOURCE)
+_FINAL = (Code.DOUBT, Code.DIVERGED, Code.EMPTIED, Code.NO_SOURCE, Code.NO_WORKFLOW)
 
 
 def offered(stopped: StoppedRun, typed: QueryDict, *, tried: str) -> dict[str, Any]:
@@ -40,7 +40,7 @@ def offered(stopped: StoppedRun, typed: QueryDict, *, tried: str) -> dict[str, A
         "doubts": [_verdict_form(stopped, step, typed) for step in stopped.doubts[:DOUBTS_OFFERED]],
         "divergence": _divergence_form(stopped),
         "replay_blocker": replay_blocker,
-        "starts": [step for step in stopped.forward if step.accepted][-STARTS_OFFERED:],
+        "starts": _starts(stopped),
         "ask_again": stopped.step_to_ask_again(),
         "compensation": stopped.plan(BatchAction.COMPENSATE),
         "discard": stopped.plan(BatchAction.DISCARD),
@@ -65,6 +65,13 @@ def replay_plan(stopped: StoppedRun, typed: QueryDict) -> dict[str, Any]:
     return {"plan": plan, "diff": edits.diff_of(stopped, options)}
 
 
+def _starts(stopped: StoppedRun) -> list[Step]:
+    """The steps from which a replay may start, besides the checkpoint."""
+    misfit = stopped.misfit
+    starts = [step for step in stopped.forward if step.accepted or step is misfit]
+    return starts[-STARTS_OFFERED:]
+
+
 def _final_replay_blocker(stopped: StoppedRun) -> Blocker | None:
     blocker = stopped.plan(BatchAction.REPLAY, Options(resend=True)).blocker
     if blocker and blocker.code in _FINAL:
@@ -75,6 +82,8 @@ def _final_replay_blocker(stopped: StoppedRun) -> Blocker | None:
 def _suggestion(stopped: StoppedRun, replay_blocker: Blocker | None) -> tuple[str, str]:
     """The action whose form is open, and the advice above it."""
     letter = stopped.letter
+    if stopped.undo_in_doubt:
+        return "resolve", "Check with the provider whether the undo happened, then resolve it."
     if stopped.doubts:
         return "resolve", causes.ADVICE[StopReason.UNKNOWN_OUTCOME]
     if stopped.divergence:
@@ -94,7 +103,7 @@ def _edit_form(stopped: StoppedRun, typed: QueryDict) -> dict[str, Any]:
         return {}
     payload = edits.pretty(mask(step.payload))
     if len(payload) > EDITABLE_CHARACTERS:
-        return {}
+        return {"too_large_to_edit": step, "edit_limit": EDITABLE_CHARACTERS}
     return {"editable": step, "payload": typed.get("payload", payload)}
 
 
@@ -107,7 +116,7 @@ def _divergence_form(stopped: StoppedRun) -> dict[str, Any] | None:
     blocker = divergences.go_on_blocker(stopped, DivergenceVerdict.SAME)
     return {
         "tool": divergence.tool,
-        "asked": values.shown(divergence.payload),
+        "asked": values.whole(divergence.payload),
         "earlier": sorted(earlier, key=lambda row: likeliest_first.index(row.step.pk)),
         "cannot_continue": blocker and wording.cannot_go_on(blocker),
     }

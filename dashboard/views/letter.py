@@ -8,6 +8,7 @@ from django.http import HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import redirect, render
 from django.utils.html import format_html
 from django.views.decorators.http import require_POST, require_safe
+from django_htmx.http import HttpResponseClientRefresh
 
 from dashboard.views import choices, forms, sequence
 from dashboard.views.acting import operator
@@ -40,7 +41,11 @@ DONE = {
 def show(request: HttpRequest, pk: int) -> HttpResponse:
     """The letter's page. A link may choose where a replay starts, but never what is sent."""
     typed = QueryDict(urlencode({"from_step": request.GET.get("from_step", "")}))
-    return _page(request, stopped_runs.get(pk), typed)
+    stopped = stopped_runs.get(pk)
+    settled_as = request.GET.get("settled")  # the version that a page without choices shows
+    if request.headers.get("HX-Request") and settled_as not in (None, str(stopped.letter.version)):
+        return HttpResponseClientRefresh()
+    return _page(request, stopped, typed)
 
 
 @require_POST
@@ -190,6 +195,6 @@ def _page(
 
 def _change_since_seen(request: HttpRequest, letter: Letter) -> str:
     seen = request.GET.get("seen")
-    if not seen or seen == str(letter.version):
+    if not request.headers.get("HX-Request") or not seen or seen == str(letter.version):
         return ""
     return wording.with_last_action("This letter changed.", letter)

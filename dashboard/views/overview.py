@@ -63,7 +63,7 @@ def _notices(pending: QuerySet[Letter]) -> dict[str, Any]:
     failed_compensations = (
         pending.exclude(compensation_error="")
         .select_related("run")
-        .only("compensation_error", "run__run_id", "run__task_id", "run__test")
+        .only("doubt", "run__run_id", "run__task_id", "run__test")
     )
     contradictions = (
         Event.objects.filter(needs_review=True)

@@ -7,7 +7,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST, require_safe
 
-from dashboard.views import forms, sequence
+from dashboard.views import forms, sequence, values
 from dashboard.views.acting import operator
 from dashboard.views.forms import read
 from dashboard.views.paging import filters_of, page_of, tabs
@@ -53,11 +53,19 @@ def show(request: HttpRequest, run_id: str) -> HttpResponse:
 
 @require_safe
 def step(request: HttpRequest, run_id: str, pk: int) -> HttpResponse:
-    """One step, with a preview of a payload or result too large for the run's page."""
+    """One step, with all of its payload and, on request, of its result."""
     run = find_run(run_id)
-    get_object_or_404(run.steps.only("pk", "run"), pk=pk)
-    rows = sequence.rows(run.steps.filter(pk=pk), evidence=True, inline=2**31)
-    return render(request, "runs/step.html", {"run": run, "sequence": {"rows": rows}})
+    row = sequence.whole_row(
+        get_object_or_404(run.steps, pk=pk), whole_result="result" in request.GET
+    )
+    return render(request, "runs/step.html", {"run": run, "sequence": {"rows": [row]}})
+
+
+@require_safe
+def whole_input(request: HttpRequest, run_id: str) -> HttpResponse:
+    """All of what the run was started with, or was reported with."""
+    run = find_run(run_id)
+    return render(request, "runs/input.html", {"run": run, "input": values.whole(run.input)})
 
 
 @require_POST

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from django.db.models import Prefetch, Q, QuerySet, TextField
-from django.db.models.functions import Cast, Coalesce, Length
+from django.db.models import F, Prefetch, Q, QuerySet, TextField
+from django.db.models.functions import Abs, Cast, Coalesce, Length
 
 from dashboard.views import values
 from deadletters.kinds.reported import REPLAY, UNDO
@@ -90,6 +90,18 @@ def rows(steps: QuerySet[Step], *, evidence: bool = False, inline: int = INLINE_
     if evidence:
         _add_evidence(by_id)
     return list(by_id.values())
+
+
+def whole_row(step: Step, *, whole_result: bool) -> Row:
+    """One step with all of its payload. What the run's page masks in it is masked here too."""
+    [row] = rows(Step.objects.filter(pk=step.pk), evidence=True, inline=2**31)
+    sized = step.run.steps.annotate(size=_size("payload") + _size("result"))
+    near = sized.filter(size__lte=INLINE_BYTES).order_by(Abs(F("position") - step.position))
+    others = [list(other) for other in near.values_list("payload", "result")[: 2 * WINDOW]]
+    row.payload = values.whole(step.payload, beside=[step.result, others])
+    if whole_result and step.result is not None:
+        row.result = values.whole(step.result, beside=[step.payload, others])
+    return row
 
 
 def window(run: Run, start: str = "") -> dict[str, Any]:

@@ -4,9 +4,11 @@ from itertools import islice
 from typing import Any
 
 from deadletters.edits import pretty
-from evidence.masking import mask
+from evidence.masking import mask, secrets_in
 from evidence.values import storable_text
 
+CUT = "… (cut short)"  # stands wherever a preview leaves something out
+LONGEST_TEXT = 30_000
 GIST_FIELDS = 3
 
 
@@ -24,7 +26,15 @@ def previews(values: list[Any]) -> list[Any]:
 
 def text(preview: Any) -> str:
     """A preview as indented JSON."""
-    return storable_text(pretty(preview), 30_000)
+    indented = pretty(preview)
+    if len(indented) > LONGEST_TEXT:
+        return indented[:LONGEST_TEXT] + CUT
+    return indented
+
+
+def whole(value: Any, *, beside: Any = None) -> str:
+    """All of a value as indented JSON. The secrets of what stands `beside` it are masked too."""
+    return pretty(mask(value, secrets_in(beside)))
 
 
 def gist(payload: Any) -> str:
@@ -50,13 +60,13 @@ def _clip(value: Any, *, longest: int, most: int = 200) -> Any:
         kept = islice(value.items(), most)
         fields = {key: _clip(part, longest=longest, most=fewer) for key, part in kept}
         if len(value) > most:
-            fields["…"] = "more keys"
+            fields["…"] = CUT
         return fields
     if isinstance(value, list):
         items = [_clip(part, longest=longest, most=fewer) for part in value[:most]]
         if len(value) > most:
-            items.append("… more")
+            items.append(CUT)
         return items
     if isinstance(value, str) and len(value) > longest:
-        return value[:longest] + "… (cut short)"
+        return value[:longest] + CUT
     return value

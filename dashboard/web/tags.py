@@ -11,6 +11,7 @@ from django.utils.html import format_html, format_html_join
 from django.utils.safestring import mark_safe
 
 from dashboard.durations import age, exactly, lasting
+from dashboard.views import values
 from deadletters import wording
 from deadletters.plans import Line
 from evidence.masking import mask_text
@@ -162,13 +163,19 @@ def folded(lines: list[Line]) -> list[dict[str, Any]]:
     if len(lines) <= LONGEST_UNFOLDED_PLAN:
         return [{"line": line} for line in lines]
     rows = []
-    for _, group in groupby(lines, key=attrgetter("treatment")):
+    for _, group in groupby(lines, key=attrgetter("treatment", "edit")):
         stretch = list(group)
         row = {"line": stretch[0], "count": len(stretch)}
         if len(stretch) > 1:
             row["last"] = stretch[-1]
         rows.append(row)
     return rows
+
+
+@register.filter
+def is_cut(preview: str) -> bool:
+    """Whether a preview leaves part of its value out."""
+    return values.CUT in preview
 
 
 register.filter("sentence", wording.sentence)

@@ -206,6 +206,8 @@ def _as_json(plan: Plan) -> dict[str, Any]:
         "plan_hash": plan.hash,
         "steps": steps,
         "repeats_effect": bool(plan.repeats),
+        "edits": {line.step.step_id: line.edit for line in plan.lines if line.edit},
+        "stops_again_at": plan.misfit and plan.misfit.step_id,
         "blocked": plan.blocker and wording.sentence(plan.blocker),
         "blocker": plan.blocker and plan.blocker.as_json(),
         "needs_approval": approval and wording.because(approval),

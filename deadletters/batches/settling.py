@@ -84,7 +84,8 @@ def plan_of(stopped: StoppedRun, given: list[Verdict]) -> Plan:
     ]
     plan = Plan(BatchAction.RESOLVE, stopped.letter, lines, verdicts=given)
     if plan.goes_on:
-        return replace(plan, lines=lines + _rest_of_the_run(stopped).lines)
+        rest = _rest_of_the_run(stopped)
+        return replace(plan, lines=lines + rest.lines, may_reach=rest.may_reach)
     return plan
 
 

@@ -28,6 +28,7 @@ class Totals:
     new_deadlines: int = 0  # runs that get one
     held: Counter[Blocker] = field(default_factory=Counter)  # the letters that it leaves alone
     sensitive: list[str] = field(default_factory=list)
+    may_reach: list[str] = field(default_factory=list)  # sensitive tools, in further steps
 
     def as_json(self) -> dict[str, Any]:
         """As it is stored."""
@@ -52,7 +53,12 @@ class Totals:
     @property
     def needs_approval(self) -> Blocker | None:
         """Why a second operator must agree, if one must."""
-        return approval_needed(repeats=self.repeats, sensitive=self.sensitive, letters=self.letters)
+        return approval_needed(
+            repeats=self.repeats,
+            sensitive=self.sensitive,
+            may_reach=self.may_reach,
+            letters=self.letters,
+        )
 
     def add(self, planned: Planned, held_by: Blocker | None) -> None:
         """Count one letter: its plan or, if it is held back, why."""
@@ -63,6 +69,7 @@ class Totals:
         self.letters += 1
         self.repeats += len(plan.repeats)
         self.sensitive = sorted({*self.sensitive, *plan.sensitive})
+        self.may_reach = sorted({*self.may_reach, *plan.may_reach})
         for line in plan.lines:
             if line.tool:
                 _count(self.calls, line.tool)

@@ -7,10 +7,11 @@ from typing import Any, ClassVar
 
 from deadletters.blockers import Blocker, Code
 from deadletters.models import BatchAction, Letter
-from deadletters.plans import Line, Options, Plan, Treatment
+from deadletters.plans import Line, Options, Plan, Treatment, sensitive_within
 from evidence import recovery
 from evidence.errors import Invalid
 from evidence.models import Divergence, Run, Step, StepStatus
+from evidence.tools.base import Tool
 from evidence.transitions import steps as step_transitions
 
 Facts = dict[str, Any]  # about an action, for the audit log
@@ -99,6 +100,21 @@ class StoppedRun(ABC):
         return None
 
     @property
+    def undo_in_doubt(self) -> Step | None:
+        """The step of a compensation that may or may not have happened."""
+        return next((step for step in self.undoing if step.doubt), None)
+
+    @property
+    def undo_failed(self) -> bool:
+        """Whether a step of the compensation certainly did not happen."""
+        return any(step.status == StepStatus.REJECTED for step in self.undoing)
+
+    @property
+    def misfit(self) -> Step | None:
+        """The stored step that the run's code no longer asked for, if that stopped it."""
+        return None
+
+    @property
     def failed(self) -> Step | None:
         """The step at which the run stopped, if it stopped at one."""
         return next((step for step in self.steps if step.pk == self.letter.step_id), None)
@@ -118,12 +134,22 @@ class StoppedRun(ABC):
             return Plan(BatchAction.DISCARD, self.letter, [], self._not_pending())
         if action == BatchAction.COMPENSATE:
             lines, blocker = self._plan_compensation()
+            if self.run.restored_at:
+                lines, blocker = self._compensation_after_a_restore(lines, blocker)
             return Plan(BatchAction.COMPENSATE, self.letter, lines, self._cannot_send() or blocker)
         options = options or Options()
         lines, blocker = self._plan_replay(options)
         if self.run.restored_at:
             lines = [self._after_a_restore(line) for line in lines]
-        return Plan(BatchAction.REPLAY, self.letter, lines, self._cannot_send() or blocker, options)
+        return Plan(
+            BatchAction.REPLAY,
+            self.letter,
+            lines,
+            self._cannot_send() or blocker,
+            options,
+            may_reach=sensitive_within(self.run.workflow, self._further_tools(options)),
+            misfit=self._stops_again_at(lines),
+        )
 
     @abstractmethod
     def editable_step(self) -> Step | None:
@@ -178,6 +204,23 @@ class StoppedRun(ABC):
 
     @abstractmethod
     def _plan_compensation(self) -> tuple[list[Line], Blocker | None]: ...
+
+    def _further_tools(self, options: Options) -> list[Tool]:
+        """The tools that the run may ask for once its stored steps are taken."""
+        return []
+
+    def _stops_again_at(self, lines: list[Line]) -> Step | None:
+        misfit = self.misfit
+        for line in lines:
+            if line.step is misfit and line.treatment in (Treatment.REUSED, Treatment.RESENDS):
+                return misfit
+        return None
+
+    def _compensation_after_a_restore(
+        self, lines: list[Line], blocker: Blocker | None
+    ) -> tuple[list[Line], Blocker | None]:
+        """The plan, with what may have happened since the backup."""
+        return [self._after_a_restore(line) for line in lines], blocker
 
     def _checkpoint(self) -> str:
         if not self.letter.completed_steps:

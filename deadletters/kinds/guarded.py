@@ -5,9 +5,12 @@ from functools import cached_property
 from deadletters.blockers import Blocker, Code
 from deadletters.kinds.base import Retries
 from deadletters.kinds.workflow import PythonWorkflow
-from deadletters.plans import Line, Options, Treatment
+from deadletters.plans import EditFate, Line, Options, Treatment
+from evidence.catalog import catalog
 from evidence.errors import Invalid
 from evidence.models import Divergence, Step
+from evidence.tools.base import Tool
+from evidence.tools.guarded import GuardedTool
 from evidence.transitions import steps
 
 
@@ -45,10 +48,27 @@ class GuardedRun(PythonWorkflow):
             return Line(step, Treatment.REFUSED)
         return super()._replay_line(step, options, past_start=past_start, stood_before=stood_before)
 
+    def _fate_of_edit(self, step: Step, *, past_start: int) -> EditFate:
+        """A reworded effect waits for a person's word, but a reworded read does not."""
+        if past_start > 0 and not step.guarded and not step.accepted:
+            return EditFate.LOST
+        if step.effect == "none":
+            return EditFate.AT_RISK
+        return super()._fate_of_edit(step, past_start=past_start)
+
+    def _further_tools(self, options: Options) -> list[Tool]:
+        """Also the agent's own: those in nixie.toml, and those that it has declared sensitive."""
+        names = set(self.run.sensitive_tools or [])
+        names |= {step.tool for step in self.forward if (step.declared or {}).get("sensitive")}
+        declared = [catalog().guarded_tool(name, {"sensitive": True}) for name in names]
+        configured = [tool for tool in catalog().tools.values() if isinstance(tool, GuardedTool)]
+        return [*super()._further_tools(options), *configured, *declared]
+
     def _prepare_line(self, line: Line, retries: Retries, *, rewinds: bool) -> None:
         """A worker takes a waiting step without being asked, so a rewind leaves it none."""
         step = line.step
-        if rewinds and not step.guarded and not step.accepted:
+        waits_for_a_worker = not step.guarded and not step.accepted
+        if (rewinds and waits_for_a_worker) or line.edit == EditFate.LOST:
             steps.retire(Step.objects.filter(pk=step.pk))
         else:
             super()._prepare_line(line, retries, rewinds=rewinds)

@@ -1,5 +1,6 @@
 """Work that ran elsewhere, and goes back to its source."""
 
+from operator import attrgetter
 from typing import Any
 
 from django.db.models import Q
@@ -80,7 +81,7 @@ class ReportedTask(StoppedRun):
     @property
     def payload(self) -> Any:
         """The original, or a person's edit of it."""
-        sent = self._row(REPLAY)
+        sent = self._last_sent()
         if sent and sent.edited and sent.payload:
             return sent.payload["originalPayload"]
         return self.run.input
@@ -273,8 +274,13 @@ class ReportedTask(StoppedRun):
         return self.payload
 
     def _is_edited(self, options: Options) -> bool:
-        sent = self._row(REPLAY)
+        sent = self._last_sent()
         return options.edits or (sent is not None and sent.edited)
+
+    def _last_sent(self) -> Step | None:
+        """The latest call that handed the task back, even if a compensation has retired it."""
+        calls = [step for step in self.steps if step.step_id == REPLAY]
+        return max(calls, key=attrgetter("generation"), default=None)
 
     def _row(self, name: str) -> Step | None:
         for step in self.steps:

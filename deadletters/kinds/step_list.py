@@ -1,5 +1,6 @@
 """Runs whose steps are all rows: a list that was given at the start, or that an agent adds to."""
 
+from dataclasses import replace
 from typing import Any
 
 from django.utils import timezone
@@ -7,10 +8,23 @@ from django.utils import timezone
 from deadletters.blockers import Blocker, Code
 from deadletters.kinds.base import AfterVerdict, Facts, Retries, StoppedRun
 from deadletters.models import BatchAction
-from deadletters.plans import Line, Options, Plan, Treatment, resend_safe_until, step_ids, undo_tool
+from deadletters.plans import (
+    EditFate,
+    Line,
+    Options,
+    Plan,
+    Treatment,
+    resend_safe_until,
+    step_ids,
+    undo_tool,
+)
+from evidence import recovery
 from evidence.catalog import catalog
-from evidence.models import EventKind, Step, StepStatus
-from evidence.steps import next_position, undo_declaration, undo_step
+from evidence.masking import safe_text, secrets_in
+from evidence.models import EventKind, Step, StepStatus, StopReason
+from evidence.receipts import Rejected
+from evidence.steps import next_position, undo_declaration, undo_stand_in, undo_step
+from evidence.tools.base import Tool
 from evidence.transitions import steps
 
 
@@ -39,11 +53,33 @@ class StepList(StoppedRun):
     def _plan_replay(self, options: Options) -> tuple[list[Line], Blocker | None]:
         start = self._start_of(options)
         stood_before = {step.step_id for step in self.standing if step.superseded}
-        lines = [
-            self._replay_line(step, options, past_start=place - start, stood_before=stood_before)
-            for place, step in enumerate(self.forward)
-        ]
-        return lines, self._replay_blocker(options, lines, start)
+        lines = []
+        for past_start, step in enumerate(self.forward, start=-start):
+            line = self._replay_line(
+                step, options, past_start=past_start, stood_before=stood_before
+            )
+            edited_anew = options.edits and step == self.failed
+            if step.edited and line.tool and not step.doubt and not edited_anew:
+                line = replace(line, edit=self._fate_of_edit(step, past_start=past_start))
+            lines.append(line)
+        return lines, self._replay_blocker(options, lines, start) or self._must_fail(options, lines)
+
+    def _fate_of_edit(self, step: Step, *, past_start: int) -> EditFate:
+        return EditFate.KEPT
+
+    def _must_fail(self, options: Options, lines: list[Line]) -> Blocker | None:
+        """Why this replay is certain to stop where the run did."""
+        step = self.failed
+        if self.letter.reason != StopReason.INVALID_ACTION or options.edits:
+            return None
+        if step is None or not step.is_forward or step.accepted:
+            return None
+        try:
+            self.validated_edit(step, step.payload)
+        except Rejected as error:
+            problem = safe_text(str(error), 500, secrets_in(step.payload)).rstrip(".")
+            return Blocker(Code.STILL_INVALID, {"step": step.step_id, "problem": problem})
+        return None
 
     def _replay_line(
         self, step: Step, options: Options, *, past_start: int, stood_before: set[str]
@@ -101,6 +137,7 @@ class StepList(StoppedRun):
             "repeats": step_ids(plan.repeats),
             "resent": step_ids(plan.treated(Treatment.RESENDS)),
             "edited": edited and edited.step_id,
+            "may_lose_edits": step_ids(plan.losing_edits),
             "expires_at": options.expires_at and options.expires_at.isoformat(),
             "closed": options.close or None,
         }
@@ -132,6 +169,30 @@ class StepList(StoppedRun):
             return Blocker(Code.CANNOT_BE_UNDONE)
         return Blocker(Code.NOTHING_TO_UNDO)
 
+    def _compensation_after_a_restore(
+        self, lines: list[Line], blocker: Blocker | None
+    ) -> tuple[list[Line], Blocker | None]:
+        """The run may have gone on since the backup, or have been compensated already."""
+        extended = []
+        for step in self.forward:
+            if not step.accepted and not step.doubt and self._may_have_run(step):
+                extended.append(Line(step, Treatment.MAY_HAVE_RUN))
+        for line in lines:
+            extended.append(line)
+            if line.treatment != Treatment.UNDOES:
+                continue
+            undo = undo_stand_in(line.step, line.tool)
+            if self._may_have_run(undo):
+                label = f"the undo of {line.name}"
+                extended.append(Line(undo, Treatment.MAY_HAVE_RUN, label=label))
+        if blocker and blocker.code == Code.NOTHING_TO_UNDO:
+            blocker = Blocker(Code.NOTHING_KNOWN_TO_UNDO)
+        return extended, blocker
+
+    def _may_have_run(self, step: Step) -> bool:
+        tool = catalog().tool_of(step)
+        return tool is not None and recovery.may_have_run(self.run, step.step_id, tool)
+
     def prepare_compensation(self, plan: Plan) -> Facts:
         """An undo that was begun before is tried again under its own key."""
         begun = {undo.undoes_id: undo for undo in self.undoing if not undo.accepted}
@@ -158,7 +219,7 @@ class StepList(StoppedRun):
         else:
             whole = self.plan(BatchAction.REPLAY)
         rest = [line for line in whole.lines if line.step.pk not in (step.pk, step.undoes_id)]
-        return Plan(whole.action, self.letter, rest).needs_approval
+        return replace(whole, lines=rest).needs_approval
 
     def left_behind_by(self, step: Step) -> list[Step]:
         """Those that were in flight beside it, and certainly did not happen."""
@@ -178,6 +239,11 @@ class OpenRun(StepList):
     """Once its stored steps are replayed, it is open to its agent again."""
 
     has_agent = True
+
+    def _further_tools(self, options: Options) -> list[Tool]:
+        if options.close:
+            return []
+        return catalog().workers_tools()
 
 
 def _rests_on_a_verdict(step: Step) -> bool:

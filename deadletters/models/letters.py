@@ -107,6 +107,8 @@ class Letter(Claimable):
     error_code = models.CharField(max_length=128, blank=True)
     error_message = models.TextField(blank=True)
     traceback = models.TextField(blank=True)
+    # The stored step that its workflow's code no longer asked for
+    differs_at = models.CharField(max_length=100, blank=True, db_default="", default="")
     retry_count = models.PositiveIntegerField(default=0)
     compensation_error = models.TextField(blank=True)
     payload_problem = models.TextField(blank=True)  # why its reporter could not give it whole
@@ -163,6 +165,11 @@ class Letter(Claimable):
     def pending(self) -> bool:
         """Whether it waits for a person."""
         return self.status == LetterStatus.PENDING_REVIEW
+
+    @property
+    def compensation_in_doubt(self) -> bool:
+        """Whether its compensation stopped, and nobody knows yet if that was a failure."""
+        return bool(self.compensation_error) and self.doubt
 
     def traced(self, kind: str) -> list[str]:
         """The names of one kind in its `effect_trace`."""

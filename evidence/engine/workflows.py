@@ -15,7 +15,7 @@ from evidence.calls import unexpected
 from evidence.catalog import catalog
 from evidence.engine.executor import Executor, Halt
 from evidence.errors import problems
-from evidence.letters import Failure
+from evidence.letters import NO_SUCH_WORKFLOW, STEPS_DIFFER, Failure
 from evidence.models import Step, StopReason
 from evidence.requests import StepRequest
 from evidence.steps import fingerprint, new_step
@@ -98,7 +98,7 @@ class WorkflowRun:
         function = catalog().workflows.get(run.workflow)
         if function is None:
             missing = f"No workflow is named {run.workflow!r}."
-            self._stop(StopReason.WORKFLOW_CHANGED, "missing", missing)
+            self._stop(StopReason.WORKFLOW_CHANGED, NO_SUCH_WORKFLOW, missing)
         try:
             value = function(self, deepcopy(run.input))
             if inspect.iscoroutine(value) or inspect.isgenerator(value):
@@ -147,9 +147,10 @@ class WorkflowRun:
         self._executor.commit(partial(steps.retire, rows))
 
     def _changed(self, message: str) -> NoReturn:
-        self._stop(StopReason.WORKFLOW_CHANGED, "steps_differ", message)
+        misfit = self._expected[0].step_id
+        self._stop(StopReason.WORKFLOW_CHANGED, STEPS_DIFFER, message, differs_at=misfit)
 
-    def _stop(self, reason: StopReason, code: str, message: str, *, trace: str = "") -> NoReturn:
+    def _stop(self, reason: StopReason, code: str, message: str, **details: str) -> NoReturn:
         # A step that was waiting for its next try stops with the run, and keeps any doubt.
         waiting = next((step for step in self._expected if not step.accepted), None)
-        self._executor.stop(Failure(reason, code, message, waiting, trace))
+        self._executor.stop(Failure(reason, code, message, waiting, **details))

@@ -44,7 +44,7 @@ def enter(run_id: str, request: HoldRequest) -> Run:
         created = not request.offered and _start(run_id, request)
         run = holds.lock(run_id)
         if created:
-            holds.grant(run, request.hold, holder=request.agent.name)
+            _grant(run, request)
             return run
         _require_same_run(run, request)
         if run.status == RunStatus.SUCCEEDED and not request.offered:
@@ -125,9 +125,15 @@ def _refusal(run: Run, request: HoldRequest) -> Refusal | None:
     return None
 
 
+def _grant(run: Run, request: HoldRequest) -> None:
+    holds.grant(run, request.hold, holder=request.agent.name)
+    if request.sensitive:  # a plan must know of them before the agent first calls one
+        Run.objects.filter(pk=run.pk).update(sensitive_tools=request.sensitive)
+
+
 def _take_over(run: Run, request: HoldRequest) -> None:
     """The code starts from its top, and has yet to meet the stored steps."""
-    holds.grant(run, request.hold, holder=request.agent.name)
+    _grant(run, request)
     if run.status != RunStatus.RUNNING:
         return
     run.steps.current().filter(unmet=False).update(unmet=True)

@@ -12,6 +12,7 @@ from evidence.requests import GivenId, Label, Moment, Payload, Request, StepRequ
 from evidence.tools.base import Name, Seconds, is_name
 from evidence.values import MAX_STEPS, storable_text
 
+MAX_SENSITIVE = 1000  # tools of one agent
 MAX_HOLDS = 10_000
 MAX_WORKFLOWS = 1000
 
@@ -37,6 +38,7 @@ class HoldRequest(Request):
     expires_at: Moment | None = None
     test: bool = False
     offered: bool = False
+    sensitive: list[Name] = Field([], max_length=MAX_SENSITIVE)
 
 
 class HeartbeatRequest(Request):

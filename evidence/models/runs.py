@@ -89,6 +89,7 @@ class Run(models.Model):
     hold = models.UUIDField(null=True)  # the latest, which may have lapsed
     held_until = models.DateTimeField(null=True)  # None unless it is held
     holder = models.CharField(max_length=128, blank=True, db_default="", default="")
+    sensitive_tools = ExactJSONField(null=True)  # the names that its holder declared as such
     heard_at = models.DateTimeField(null=True)
     lapses = models.PositiveSmallIntegerField(default=0, db_default=0)  # since the last acceptance
     wanted_since = models.DateTimeField(null=True)  # it waits for an agent to take it up

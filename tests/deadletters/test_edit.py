@@ -1,15 +1,19 @@
+import json
+import re
+
 import pytest
 
 from deadletters import edits, stopped_runs
 from deadletters.batches import waves
 from deadletters.models import AuditEntry
 from deadletters.plans import Options
+from deadletters.unmasking import unmask
 from evidence import Rejected, lanes, start_run, workflow
 from evidence.errors import Conflict, Invalid
 from evidence.masking import mask
 from evidence.models import Step
 from evidence.reconciliation import lookups
-from tests.support import act, drain, letter_of, plan_of, resolve, status_of
+from tests.support import act, drain, letter_of, plan_of, resolve, status_of, text
 from tests.world import LOST
 
 TOO_MUCH = Rejected("over the limit")
@@ -105,3 +109,73 @@ def test_an_edit_after_a_verdict_gives_up_the_key_and_says_so(world):
     assert not plan_of("r").repeats and plan_of("r", payload={"cents": 1}).repeats
     with pytest.raises(Conflict, match="may repeat the effect of pay"):
         act("replay", "r", payload={"cents": 1})
+
+
+LINK = "https://shop.example/reset?token={}"
+ONE, TWO, MASKED = (LINK.format(token) for token in ("t0ps3cret", "0th3r0ne", "[masked]"))
+
+
+def test_a_text_is_corrected_around_its_token(world):
+    failed_charge(world, {"body": f"Helo, open {ONE} today."})
+    act("replay", "r", payload={"body": f"Hello Ana,\nopen {MASKED} by Friday."})
+    drain()
+    assert world.effects("charge") == [{"body": f"Hello Ana,\nopen {ONE} by Friday."}]
+
+
+@pytest.mark.parametrize(
+    ("original", "edited", "sent"),
+    [
+        (ONE, MASKED.replace("reset", "renew"), ONE.replace("reset", "renew")),
+        (f'<a href="{ONE}">Clik</a>', f'<a href="{MASKED}">Go</a>', f'<a href="{ONE}">Go</a>'),
+        (f"Hi {ONE} or {TWO}", f"Hello {MASKED} or {MASKED} now", f"Hello {ONE} or {TWO} now"),
+        (f"{ONE}&a {TWO}&b", f"{MASKED}&b {MASKED}&a", f"{TWO}&b {ONE}&a"),
+        (f"Ana {ONE} Ben {TWO}", f"Ben {MASKED} Ana {MASKED}", None),
+        (f"Ana {ONE} Ben {TWO}", f"Ben {MASKED}", None),
+        (ONE, MASKED.replace("shop", "other"), None),
+        (ONE, f"{MASKED} is [masked]", None),
+    ],
+)
+def test_a_token_is_put_back_only_where_that_is_certain(original, edited, sent):
+    if sent is None:
+        with pytest.raises(Invalid, match="type the whole value"):
+            unmask({"body": edited}, original={"body": original})
+    else:
+        assert unmask({"body": edited}, original={"body": original}) == {"body": sent}
+
+
+def test_a_large_payload_is_edited_on_the_page_and_its_diff_shows_the_change(world, signed_in):
+    filler = "words " * 20_000
+    failed_charge(world, {"body": f"{filler}Helo{filler}"})
+    address = letter_of("r").get_absolute_url()
+    assert "Edit the payload" in text(signed_in().get(address))
+    edit = {"payload": json.dumps({"body": f"{filler}Hello{filler}"})}
+    plan = text(signed_in().post(f"{address}plan/", edit))
+    assert "Helowords" in plan and "Hellowords" in plan
+
+
+def test_a_payload_too_large_for_the_page_says_so(world, signed_in):
+    failed_charge(world, {"body": "x" * 1_100_000})
+    assert "too many to edit on a page" in text(signed_in().get(letter_of("r").get_absolute_url()))
+
+
+def test_what_is_cut_short_leads_to_all_of_it_with_secrets_masked(world, signed_in, api):
+    def long(end):
+        return {"body": f"{'x' * 5000} t0ps3cret {end}"}
+
+    def behind_links(letter_id):
+        page = signed_in().get(f"/dead-letters/{letter_id}/").text
+        links = re.findall(r'href="([^"]+)">Show all of it', page)
+        return " ".join(text(signed_in().get(link)) for link in links)
+
+    world.script("draft", lambda: long("of the result") | {"token": "t0ps3cret"})
+    world.script("mail", TOO_MUCH)
+    steps = [
+        {"step_id": "draft", "tool": "draft", "payload": {}},
+        {"step_id": "mail", "tool": "mail", "payload": long("of the payload")},
+    ]
+    start_run("r", "shop", steps=steps)
+    drain()
+    said = behind_links(letter_of("r").pk)
+    assert "[masked] of the payload" in said and "[masked] of the result" in said
+    reported = api("agent").post("/dead-letters", taskId="t", originalPayload=long("of the task"))
+    assert "of the task" in behind_links(reported.json()["id"])

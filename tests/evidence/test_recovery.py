@@ -64,6 +64,26 @@ def test_a_letter_may_have_been_replayed_since_the_backup(world, signed_in):
     assert [line.treatment for line in plan_of("r").lines] == ["runs"]
 
 
+def test_a_compensation_may_have_run_since_the_backup_and_so_may_the_run(world, signed_in):
+    letter = world.fail("r", "charge", "mail", how=Rejected("No."))
+    world.fail("bare", "charge", how=Rejected("No."))
+    hold_and_resume()
+    assert [(line.name, line.treatment) for line in plan_of("r", "compensate").lines] == [
+        ("mail", "may_have_run"),
+        ("charge", "undoes"),
+        ("the undo of charge", "may_have_run"),
+    ]
+    assert "is not known, and is not undone" in text(signed_in().get(letter.get_absolute_url()))
+    assert plan_of("bare", "compensate").blocker.code == "nothing_known_to_undo"
+    act("compensate", "r")
+    drain()
+    resolve("r", "rejected")
+    assert [line.name for line in plan_of("r", "compensate").lines] == ["mail", "charge"]
+    act("compensate", "r")
+    drain()
+    assert (status_of("r"), world.effects()) == ("compensated", ["charge", "refund"])
+
+
 @pytest.mark.parametrize("command", [["hold"], ["restore", "nixie.dump"]])
 def test_nothing_is_restored_or_held_without_the_providers_to_pause(db, command):
     with pytest.raises(ConfigError, match="NIXIE_CONFIG"):

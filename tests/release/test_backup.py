@@ -20,6 +20,7 @@ from tests.support import until
 HERE = Path(__file__).parent
 RELEASE = json.loads((HERE / "answers.json").read_text())
 BATCHES = RELEASE["batches"]
+SCOPE = '[workflows.order]\ntools = ["draft", "charge", "mail"]'  # so its replays need no approval
 
 
 class Restored:
@@ -76,7 +77,7 @@ def new_database():
 def restored(db, tmp_path, postgres_programs):
     with new_database() as url, WebServer() as source, Stack(tmp_path, url) as stack:
         (tmp_path / "ledger").touch()
-        (tmp_path / "nixie.toml").write_text(shop.config(source.url))
+        (tmp_path / "nixie.toml").write_text(shop.config(source.url) + SCOPE)
         stack.env |= {
             "SHOP_LEDGER": str(tmp_path / "ledger"),
             "SOURCE_SECRET": shop.SOURCE_SECRET,
@@ -91,6 +92,13 @@ def restored(db, tmp_path, postgres_programs):
 
 # Their keys are data, such as the names of tools, so a further key is a change and no new field.
 WHOLE_VALUES = {"calls", "held", "left_standing", "originalPayload", "result"}
+
+
+# The release let a run reach a sensitive tool unapproved, and offered a replay that had to fail.
+MENDED = re.compile(
+    r"plan\.needs_approval was None and is 'it may go on to the sensitive tool wire'"
+    r'|plan\.blocked was None and is "teleport would be refused again'
+)
 
 
 def changes(old, new, place):
@@ -119,7 +127,7 @@ def test_the_backup_reads_as_it_did_in_the_release(restored):
     changed = []
     for path, answer in RELEASE["api"].items():
         changed += changes(answer, restored.get(path), path)
-    assert changed == []
+    assert [change for change in changed if not MENDED.search(change)] == []
 
     metrics = restored.ask("GET", "/metrics").text
     assert metric_names("\n".join(RELEASE["metrics"])) <= metric_names(metrics)

@@ -91,12 +91,18 @@ def failed_compensations(open_keys: set[str]) -> Iterator[Incident]:
     latest_failure = Subquery(failures.order_by("-pk").values("pk")[:1])
     letters = real_letters().filter(failed, status__in=OPEN)
     facts = letters.aggregate(
-        size=Count("pk"), last=Max("pk"), newest=Max(latest_failure, default=0)
+        size=Count("pk"),
+        in_doubt=Count("pk", filter=Q(doubt=True)),
+        last=Max("pk"),
+        newest=Max(latest_failure, default=0),
     )
+    title = "A compensation failed"
+    if facts["in_doubt"] == facts["size"]:
+        title = "A compensation is in doubt"
     if facts["size"]:
         yield Incident(
             key=key,
-            title="A compensation failed",
+            title=title,
             text=f"Letters whose effects are not all undone: {facts['size']:,}.",
             path=Letter(pk=facts["last"]).get_absolute_url(),
             newest=facts["newest"],

@@ -3,7 +3,7 @@
 import threading
 
 import pytest
-from nixie_client import Client, Stopped, effect
+from nixie_client import Client, Stopped, effect, effects
 from nixie_client.spool import Spool
 
 HELD = (200, {"status": "running", "workflow": "w", "input": 7, "subject": "", "lease": 600})
@@ -83,3 +83,13 @@ def test_a_spooled_receipt_goes_only_to_its_own_nixie_and_before_the_next_hold(n
     with Client(nixie.url, "a-new-token", spool=tmp_path).guard("r", "w"):
         assert [route for route, _body in sent(nixie)] == ["receipts", "leave", "hold"]
     assert [path.suffix for path in tmp_path.glob("*/*")] == [".refused"]
+
+
+def test_a_hold_names_the_sensitive_effects_before_any_is_called(nixie, tmp_path, monkeypatch):
+    monkeypatch.setattr(effects, "declared_effects", {})
+    effect("wire", sensitive=True)(lambda: None)
+    effect("mail")(lambda: None)
+    nixie.replies += [HELD, GO_ON]
+    with Client(nixie.url, "token", spool=tmp_path).guard("r", "w"):
+        pass
+    assert dict(sent(nixie))["hold"]["sensitive"] == ["wire"]

@@ -1,7 +1,7 @@
 import pytest
 from standardwebhooks import Webhook
 
-from deadletters import actions, audit, stopped_runs
+from deadletters import actions, audit, recovery, stopped_runs
 from deadletters.batches import controls, previews, waves
 from deadletters.blockers import Blocker, Code
 from deadletters.models import Letter
@@ -171,6 +171,24 @@ def test_a_replay_can_start_earlier_and_carry_an_edit(source):
 def test_a_mask_from_an_export_is_never_sent(source):
     source.fails(originalPayload={"password": "[masked]"})
     assert "in place of a secret" in blocked("t")
+
+
+def test_an_edit_outlasts_a_compensation_that_fails(source):
+    source.fails()
+    source.server.script(Reply(400), Reply(400))
+    act("replay", "t", payload={"to": "ben"}), drain()
+    act("compensate", "t"), drain()
+    act("replay", "t"), drain()
+    assert (source.calls[2]["type"], source.calls[2]["originalPayload"]) == (
+        "replay",
+        {"to": "ben"},
+    )
+
+
+def test_a_compensation_after_a_restore_may_have_been_asked_for_already(source):
+    source.fails()
+    recovery.pause_everything(actor=ANA, reason="restored")
+    assert plan_of("t", "compensate").lines[-1].treatment == "may_have_run"
 
 
 def test_a_compensation_is_a_call_too_and_resumes_after_a_failure(source):
