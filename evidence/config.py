@@ -15,6 +15,7 @@ from evidence.tools.remote import Variable
 from evidence.tools.smtp import SmtpTool
 
 DEFAULT_AGENT_LEASE = 10
+SHORTEST_FREEZE = 10
 _TABLES_BY_NAME = ("tools", "workflows", "sources")
 
 
@@ -36,6 +37,11 @@ class Engine(Section):
     def hold(self) -> float:
         """The seconds for which an agent holds a run after each heartbeat."""
         return self.agent_lease or min(self.lease, DEFAULT_AGENT_LEASE)
+
+    @property
+    def frozen_after(self) -> float:
+        """The seconds for which a process may run no Python at all before it is ended."""
+        return max(2 * self.lease, SHORTEST_FREEZE)
 
 
 class Scope(Section):

@@ -1,8 +1,11 @@
 """A `nixie` command as a child process that never outlives its parent."""
 
+import fcntl
 import os
 import signal
 import subprocess
+import sys
+import termios
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -26,11 +29,21 @@ def follow_parent() -> None:
     """The child's side of `spawn`."""
 
     def watch() -> None:
-        os.read(0, 1)
+        while os.read(0, 1024):  # which answers the parent's pings
+            pass
         os.kill(os.getpid(), signal.SIGTERM)
 
     if os.environ.pop(FOLLOWS, None):
         threading.Thread(target=watch, name="parent", daemon=True).start()
+
+
+def ping(process: subprocess.Popen[Any]) -> int:
+    """Send a child a byte. Returns how many earlier ones it has not read, as when it is frozen."""
+    assert process.stdin
+    unread = fcntl.ioctl(process.stdin, termios.FIONREAD, bytes(4))
+    with suppress(BrokenPipeError):
+        os.write(process.stdin.fileno(), b"\n")
+    return int.from_bytes(unread, sys.byteorder)
 
 
 def kill(process: subprocess.Popen[Any]) -> None:

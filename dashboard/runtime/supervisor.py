@@ -10,10 +10,12 @@ from contextlib import suppress
 
 from dashboard.runtime import parts
 from dashboard.runtime.cluster import Cluster
+from evidence.config import config
 from evidence.errors import ConfigError
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-TICK = 0.25  # seconds, as are the next two
+TICK = 0.25  # seconds, as are the next three
+PING_EVERY = 1.0
 LONGEST_PAUSE = 15  # between restarts of a part that keeps dying
 STEADY_AFTER = 10  # a part that ran for so long is restarted at once
 
@@ -33,9 +35,11 @@ class Part:
         self.process: subprocess.Popen[bytes] | None = None
         self._pause = 0.0
         self._start_at = 0.0
+        self._ping_at = 0.0
 
     def keep_running(self) -> None:
         """Start it if it is not running, with longer pauses while it keeps dying."""
+        self.end_if_frozen()
         now = time.monotonic()
         if self.process and (status := self.process.poll()) is not None:
             parts.kill(self.process)
@@ -48,6 +52,16 @@ class Part:
             say(f"nixie {self.arguments[0]} ended with status {status}; starting it again.")
         if not self.process and now >= self._start_at:
             self.process = parts.spawn([sys.executable, sys.argv[0], *self.arguments], os.environ)
+
+    def end_if_frozen(self) -> None:
+        """Pings are counted, not timed, so that a machine's sleep does not pass for a freeze."""
+        if not self.process or self.process.poll() is not None or time.monotonic() < self._ping_at:
+            return
+        self._ping_at = time.monotonic() + PING_EVERY
+        patience = config().engine.frozen_after
+        if parts.ping(self.process) * PING_EVERY >= patience:
+            say(f"nixie {self.arguments[0]} has been frozen for {patience:g} seconds; ending it.")
+            parts.kill(self.process)
 
 
 class Supervisor:
@@ -93,6 +107,8 @@ class Supervisor:
         for process in processes:
             process.terminate()
         while self._signals < 2 and any(process.poll() is None for process in processes):
+            for part in members:
+                part.end_if_frozen()
             time.sleep(0.05)
         for process in processes:
             parts.kill(process)

@@ -13,6 +13,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from referencing import Registry
 
 from evidence.receipts import Receipt, Retryable
+from evidence.tools import patterns
 from evidence.tools.paths import value_at
 
 YEAR = 365 * 86400
@@ -41,7 +42,9 @@ def conform(value: Any, schema: dict[str, Any]) -> None:
     """Raise a ValueError that names where `value` breaks `schema`."""
     # An empty registry keeps a $ref from being fetched over the network.
     validator = Draft202012Validator(schema, registry=Registry())
-    if error := best_match(validator.iter_errors(value)):
+    with patterns.time_limit():
+        error = best_match(validator.iter_errors(value))
+    if error:
         place = ".".join(map(str, error.absolute_path))
         raise ValueError(f"{place}: {error.message}" if place else error.message)
 
