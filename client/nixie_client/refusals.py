@@ -11,6 +11,7 @@ Classes = tuple[type[BaseException], ...]
 
 LARGEST_ATTRIBUTE = 20_000  # bytes
 _OF_OS_ERRORS = ("errno", "strerror", "filename")  # these are not in its __dict__
+_SLACK_RESPONSES = ("SlackResponse", "AsyncSlackResponse")
 
 
 def message_of(error: BaseException) -> str:
@@ -78,6 +79,8 @@ def _with_subclasses(base: type[BaseException]) -> Iterator[type[BaseException]]
 
 def _simple(value: Any) -> Any:
     try:
+        if type(value).__name__ in _SLACK_RESPONSES:  # callers read `error.response["error"]`
+            value = value.data
         plain = as_payload(value)
     except Exception:  # nothing about an attribute may keep the refusal from being recorded
         return None

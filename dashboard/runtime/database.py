@@ -94,7 +94,7 @@ def shares_sessions() -> bool:
 
     Otherwise each of two clients has a server process of its own, and keeps it.
     """
-    options = parameters() | {"autocommit": True, "prepare_threshold": None}
+    options: dict[str, Any] = parameters() | {"autocommit": True, "prepare_threshold": None}
     with psycopg.connect(**options) as first, psycopg.connect(**options) as second:
         of_first = _server_processes(first)
         of_second = _server_processes(second)

@@ -204,7 +204,7 @@ class LlmTool(Tool):
     def _picks(self, message: Message, masker: PromptMasker, call: Call) -> dict[str, Any]:
         """The steps that the model asks for, and its turn as a later call repeats it."""
         steps = []
-        turn = message.extras() | {"role": "assistant", "content": message.content}
+        turn: dict[str, Any] = message.extras() | {"role": "assistant", "content": message.content}
         for picked in message.calls(call.key):
             payload = masker.unmask(picked.function.payload())
             tool = self._tool_named(picked.function.name)

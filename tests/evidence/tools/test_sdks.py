@@ -1,6 +1,7 @@
 """Vendors' real SDKs in a Python tool, against loopback servers, with and without their retries."""
 
 import asyncio
+import json
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,6 +14,7 @@ import slack_sdk
 import stripe
 import twilio.rest
 import urllib3
+from nixie_client import refusals
 from slack_sdk.web.async_client import AsyncWebClient
 
 from evidence import start_run, tool
@@ -194,3 +196,23 @@ def test_an_exception_that_a_test_raises_by_hand_counts_as_it_stands():
         raise httpx.ConnectError("refused")
 
     assert outcome_of(work) == "retryable"
+
+
+@pytest.mark.parametrize(
+    ("client", "reply", "code_in"),
+    [
+        (with_stripe, DECLINED, lambda error: error.code),
+        (with_twilio, Reply(400, {"code": 21211, "message": "No."}), lambda error: error.code),
+        (with_slack, slack_error("is_archived"), lambda error: error.response["error"]),
+        (with_boto3, aws_error(400, "Unsupported"), lambda error: error.response["Error"]["Code"]),
+    ],
+)
+def test_a_resumed_guard_can_read_an_sdks_refusal_as_before(web_server, client, reply, code_in):
+    web_server.script(reply)
+    with pytest.raises(Exception) as raised:
+        client(web_server.url)()
+    first = raised.value
+    stored = json.loads(json.dumps(refusals.stored(first)))
+    again = refusals.restored(stored, (type(first),), code="", message="")
+    assert isinstance(again, type(first))
+    assert (str(again), code_in(again)) == (str(first), code_in(first))
