@@ -74,6 +74,10 @@ ADVICE = {
     "it ask anew for what has not happened yet; then replay.",
     StopReason.ABANDONED: "The agent went quiet. Check what it did outside Nixie, then replay.",
     StopReason.DIVERGED: "Compare the two calls, and say whether they are the same.",
+    StopReason.CANCELLED: "A person stopped this run. Compensate to undo what it did, or discard "
+    "it. Replay only if it should go on after all.",
+    StopReason.DECLINED: "The call was not approved. Compensate to undo the earlier steps, or "
+    "discard the run. A replay asks for approval again.",
     StopReason.REPORTED: "It failed elsewhere. Mend the cause there, then replay to hand it back.",
 }
 DOUBT_SETTLED = "The doubt is settled. Replay to go on, or compensate to undo what was done."

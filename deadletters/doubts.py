@@ -41,6 +41,8 @@ def resolve(
         )
     elif blocker := rejection_blocker(step):
         raise Blocked(blocker)
+    if letter.said_no and not stopped.verdict_can_resume(step):
+        then = "hold"
     goes_on = happened and then == "continue"
     if goes_on and (blocker := stopped.go_on_blocker(step)):
         approved = approved_by and blocker.code in wording.APPROVAL_BECAUSE

@@ -2,6 +2,7 @@
 
 import difflib
 import json
+from collections.abc import Callable
 from os.path import commonprefix
 from typing import Any
 
@@ -10,6 +11,7 @@ from deadletters.plans import Options
 from deadletters.unmasking import unmask
 from evidence.errors import Invalid
 from evidence.masking import mask
+from evidence.models import Step
 from evidence.receipts import Rejected
 from evidence.values import same_json, storable_text
 
@@ -21,16 +23,22 @@ def checked(stopped: StoppedRun, options: Options) -> Options:
     step = stopped.editable_step()
     if not options.edits or step is None:
         return options
-    payload = unmask(options.payload, original=step.payload)
+    payload = changed_payload(step, options.payload, stopped.validated_edit)
+    return options.model_copy(update={"payload": payload})
+
+
+def changed_payload(step: Step, typed: Any, validated: Callable[[Step, Any], Any]) -> Any:
+    """What a person typed, unmasked and validated. None if it is the step's own payload."""
+    payload = unmask(typed, original=step.payload)
     if not same_json(payload, step.payload):
         try:
-            payload = stopped.validated_edit(step, payload)
+            payload = validated(step, payload)
         except Rejected as error:
             problem, *_ = mask([str(error), step.payload, payload])  # it may quote their secrets
             raise Invalid("payload", problem) from None
     if same_json(payload, step.payload):
-        payload = None
-    return options.model_copy(update={"payload": payload})
+        return None
+    return payload
 
 
 def pretty(value: Any) -> str:

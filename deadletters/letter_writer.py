@@ -1,11 +1,11 @@
 """Keeps each run's letter in step with the run. `evidence.letters` makes these calls."""
 
-from deadletters import actions, causes, doubts, stopped_runs, transitions
+from deadletters import actions, approvals, causes, doubts, stopped_runs, transitions
 from deadletters.models import Letter, LetterStatus, Stage
 from evidence.access import nixie
 from evidence.catalog import catalog
 from evidence.letters import Failure
-from evidence.models import Event, Run, StopReason
+from evidence.models import Approval, Event, Run, StopReason
 from evidence.receipts import Outcome
 
 ENGINE = nixie("engine")
@@ -59,12 +59,12 @@ def run_compensated(run: Run) -> None:
 
 
 def evidence_arrived(run: Run, event: Event, *, may_resume: bool) -> None:
-    """Evidence is always recorded, but resumes no discarded, claimed or compensating run."""
+    """Evidence is always recorded, but resumes no run that a person has taken in hand."""
     stopped = stopped_runs.get(run.letters.latest("pk").pk)
     letter = stopped.letter
     step = next(step for step in stopped.steps if step.pk == event.step_id)
     undecided = stopped.doubts or stopped.divergence or stopped.left_behind_by(step)
-    left_to_a_person = letter.claimant or stopped.undoing or undecided
+    left_to_a_person = letter.claimant or letter.said_no or stopped.undoing or undecided
     resumes = may_resume and letter.pending and not left_to_a_person
     if letter.pending or letter.status == LetterStatus.DISCARDED:
         doubts.after_doubt(letter, step, go_on=resumes)
@@ -76,6 +76,11 @@ def evidence_arrived(run: Run, event: Event, *, may_resume: bool) -> None:
         action = "contradicted"
     why = f"{event.get_kind_display()} from {event.source} shows that {step.step_id} {shows}."
     actions.record(letter, ENGINE, action, reason=why, step=step.step_id, resumed=resumes or None)
+
+
+def approval_expired(run: Run, approval: Approval) -> None:
+    """A no that nobody said is on record too."""
+    approvals.record(approval, ENGINE, "expire")
 
 
 def _fail_compensation(letter: Letter, failure: Failure) -> None:

@@ -20,7 +20,17 @@ from evidence.access import Actor, nixie
 from evidence.config import config, config_path
 from evidence.errors import Conflict
 from evidence.masking import mask
-from evidence.models import Attempt, Divergence, Event, RemovedRun, Run, RunStatus, Step
+from evidence.models import (
+    Approval,
+    Attempt,
+    Divergence,
+    Event,
+    RemovedRun,
+    Run,
+    RunStatus,
+    Signal,
+    Step,
+)
 from evidence.values import dumps
 
 CHUNK = 200  # runs to a transaction
@@ -104,9 +114,10 @@ def _finished() -> QuerySet[Run]:
 
 
 def _empty(ids: list[int]) -> None:
-    Run.objects.filter(pk__in=ids).update(input=None, emptied=True)
+    Run.objects.filter(pk__in=ids).update(input=None, result=None, emptied=True)
     Step.objects.filter(run__in=ids).update(payload=None, result=None, rationale="", refusal=None)
     Divergence.objects.filter(run__in=ids).update(payload=None)
+    Signal.objects.filter(run__in=ids).update(data=None)
     Attempt.objects.filter(step__run__in=ids).exclude(reply="").update(reply="")
     Event.objects.filter(step__run__in=ids).update(result=None)
     Letter.objects.filter(run__in=ids).update(traceback="")
@@ -155,6 +166,8 @@ def _rows_by_run(ids: list[int]) -> dict[int, dict[str, list[Any]]]:
         Attempt: "step__run",
         Event: "step__run",
         Divergence: "run",
+        Approval: "step__run",
+        Signal: "run",
         Letter: "run",
         Note: "letter__run",
     }

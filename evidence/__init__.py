@@ -3,13 +3,13 @@
 from typing import TYPE_CHECKING, Any
 
 from evidence.catalog import tool, workflow
-from evidence.receipts import Rejected, Retryable, Unknown
+from evidence.receipts import Refused, Rejected, Retryable, Unknown
 from evidence.tools.base import Call
 
 if TYPE_CHECKING:
     from evidence.submissions import start_run
 
-__all__ = ["Call", "Rejected", "Retryable", "Unknown", "start_run", "tool", "workflow"]
+__all__ = ["Call", "Refused", "Rejected", "Retryable", "Unknown", "start_run", "tool", "workflow"]
 
 
 def __getattr__(name: str) -> Any:

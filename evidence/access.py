@@ -17,13 +17,30 @@ class Role(TextChoices):
     ADMIN = "admin"
 
 
-Right = Literal["submit runs", "read runs", "read letters", "settle letters", "manage accounts"]
+Right = Literal[
+    "submit runs",
+    "read runs",
+    "read letters",
+    "settle letters",
+    "answer approvals",
+    "cancel runs",
+    "manage accounts",
+]
+
+_OPERATE: set[Right] = {
+    "submit runs",
+    "read runs",
+    "read letters",
+    "settle letters",
+    "answer approvals",
+    "cancel runs",
+}
 
 RIGHTS: dict[str, set[Right]] = {
     Role.AGENT: {"submit runs", "read runs"},
     Role.VIEWER: {"read runs", "read letters"},
-    Role.OPERATOR: {"submit runs", "read runs", "read letters", "settle letters"},
-    Role.ADMIN: {"submit runs", "read runs", "read letters", "settle letters", "manage accounts"},
+    Role.OPERATOR: _OPERATE,
+    Role.ADMIN: _OPERATE | {"manage accounts"},
 }
 
 

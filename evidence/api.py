@@ -5,14 +5,16 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
+from django.db import transaction
 from ninja import Router, Schema, Status
 
 from evidence import submissions
 from evidence.access import Actor, Role
 from evidence.masking import mask
-from evidence.models import Attempt, Run, RunStatus, Step
-from evidence.requests import RunRequest, StepRequest
+from evidence.models import WAITING, Attempt, Run, RunStatus, Step
+from evidence.requests import RunRequest, SignalRequest, StepRequest
 from evidence.routes import ApiRequest, Reply, Wait, light
+from evidence.waiting import signals
 
 router = Router(tags=["runs"])
 
@@ -39,6 +41,8 @@ class StepOut(Schema):
     idempotency_key: str
     status: str
     undone: bool
+    waiting: bool  # for an approval, a time or a signal
+    wake_at: datetime | None
     provider_message_id: str | None
     attempts: int
     evidence: list[AttemptOut]
@@ -67,8 +71,17 @@ class RunOut(Schema):
     heard_at: datetime | None  # from its agent
     expires_at: datetime | None
     created_at: datetime
+    result: Any  # what its code returned
     steps: list[StepOut]
     superseded_steps: list[StepOut]
+
+
+class SignalOut(Schema):
+    """A signal that a run has received."""
+
+    signal_id: str
+    name: str
+    at: datetime
 
 
 @router.post("/runs", response={200: RunOut, 201: RunOut})
@@ -76,14 +89,14 @@ def start_run(request: ApiRequest, body: RunRequest) -> Status:
     """Start a run. The same body again gets 200; another body under that id gets 409."""
     request.auth.require("submit runs")
     run, created = submissions.submit(body)
-    return Status(_status(created=created), _run(run, request.auth))
+    return Status(_status(created=created), describe_run(run, request.auth))
 
 
 @router.get("/runs/{run_id}", response=RunOut)
 def get_run(request: ApiRequest, run_id: str) -> dict[str, Any]:
     """A run's status, and each step with its evidence."""
     request.auth.require("read runs")
-    return _run(submissions.find_run(run_id), request.auth)
+    return describe_run(submissions.find_run(run_id), request.auth)
 
 
 @light(router, "/runs/{run_id}/steps", response={200: AddedStepOut, 201: AddedStepOut})
@@ -98,7 +111,17 @@ def add_step(request: ApiRequest, run_id: str, body: StepRequest, wait: Wait = 0
 def close_run(request: ApiRequest, run_id: str) -> dict[str, Any]:
     """Say that an open run will get no more steps."""
     request.auth.require("submit runs")
-    return _run(submissions.close_run(run_id), request.auth)
+    return describe_run(submissions.close_run(run_id), request.auth)
+
+
+@router.post("/runs/{run_id}/signals", response={200: SignalOut, 201: SignalOut})
+def send_signal(request: ApiRequest, run_id: str, body: SignalRequest) -> Status:
+    """Give a run news that its code waits for, now or later. A repeated `signal_id` gets 200."""
+    request.auth.require("submit runs")
+    with transaction.atomic():
+        run = submissions.find_run(run_id, lock=True)
+        signal, created = signals.receive(run, body, sender=request.auth.name)
+    return Status(_status(created=created), signal)
 
 
 def _added(added: Step, run_id: str, actor: Actor, *, status: int) -> Reply:
@@ -118,7 +141,8 @@ def _status(*, created: bool) -> int:
     return 200
 
 
-def _run(run: Run, actor: Actor) -> dict[str, Any]:
+def describe_run(run: Run, actor: Actor) -> dict[str, Any]:
+    """The fields of RunOut."""
     attempts = defaultdict(list)
     for attempt in Attempt.objects.filter(step__run=run).defer("reply"):
         attempts[attempt.step_id].append(attempt)
@@ -130,17 +154,28 @@ def _run(run: Run, actor: Actor) -> dict[str, Any]:
             superseded.append(answer)
         else:
             current.append(answer)
-    return vars(run) | {"run_id": run.name, "steps": current, "superseded_steps": superseded}
+    answer = vars(run) | {
+        "run_id": run.name,
+        "result": _as_seen_by(actor, run.result),
+        "steps": current,
+        "superseded_steps": superseded,
+    }
+    if any(step["waiting"] for step in current) and run.status == RunStatus.RUNNING:
+        answer["status"] = WAITING
+    return answer
 
 
 def _step(step: Step, run_id: str, attempts: list[Attempt], actor: Actor) -> dict[str, Any]:
-    result = step.result
-    if actor.role != Role.AGENT:  # an agent acts on its results, so it gets them as they are
-        result = mask(result)
     return vars(step) | {
         "run_id": run_id,
         "undone": step.undone_at is not None,
         "provider_message_id": step.provider_message_id or None,
         "evidence": attempts,
-        "result": result,
+        "result": _as_seen_by(actor, step.result),
     }
+
+
+def _as_seen_by(actor: Actor, result: Any) -> Any:
+    if actor.role == Role.AGENT:  # an agent acts on its results, so it gets them as they are
+        return result
+    return mask(result)

@@ -20,6 +20,7 @@ from evidence.tools.base import Limits, Tool
 from evidence.tools.guarded import GuardedTool, ModelTurn
 from evidence.tools.python import PythonTool
 from evidence.tools.sources import PREFIX, Source
+from evidence.tools.waits import WAITS
 from evidence.values import has_unstorable_text
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -101,6 +102,8 @@ class Catalog:
 
     def tool_of(self, step: NamesTool) -> Tool | None:
         """The step's tool. None if a worker should call it, and it has left the configuration."""
+        if step.tool in WAITS:
+            return WAITS[step.tool]
         if step.declared is None:
             return self.tools.get(step.tool)
         return self.guarded_tool(step.tool, step.declared)
@@ -287,8 +290,12 @@ def _check_references(tools: dict[str, Tool], settings: Config, found: Mistakes)
                 found.add(f"{place}: there is no tool named {name!r}")
 
     for tool in tools.values():
+        if tool.name in WAITS:
+            raise ConfigError(f"tools.{tool.name}: Nixie uses this name itself")
         if isinstance(tool, GuardedTool):  # it may name a tool that only its agent declares
             continue
+        if tool.approve_within and not tool.approve and tool.approve_if is None:
+            raise ConfigError(f"tools.{tool.name}.approve_within: needs approve or approve_if")
         for setting, names in tool.other_tools().items():
             require(f"tools.{tool.name}.{setting}", names)
         if isinstance(tools.get(tool.compensate_with or ""), GuardedTool):

@@ -1,7 +1,7 @@
 """Where a run queues, without a thread, while its next call cannot be made.
 
-A lane is named after the provider that has no room for the call, or after the tool that only other
-workers may call. A run outside any lane has the empty name.
+A lane is named after the provider that has no room for the call, the tool that only other workers
+may call, or the workflow that is paused. A run outside any lane has the empty name.
 """
 
 from django.db import transaction
@@ -12,6 +12,7 @@ from evidence.tools.base import Tool
 from evidence.transitions.statements import execute
 
 TOOL_PREFIX = "tool "
+WORKFLOW_PREFIX = "workflow "
 
 # Steps from one name to the next in the index, however many runs each lane has.
 _OCCUPIED = """
@@ -36,6 +37,11 @@ def of_provider(tool: Tool) -> str:
 def of_tool(tool: Tool) -> str:
     """The lane for a call that waits for a worker which may make it. No provider has a space."""
     return f"{TOOL_PREFIX}{tool.name}"[:128]
+
+
+def of_workflow(name: str) -> str:
+    """The lane of a paused workflow. A Provider row of the same name holds its pause."""
+    return f"{WORKFLOW_PREFIX}{name}"
 
 
 def occupied() -> list[str]:

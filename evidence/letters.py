@@ -9,7 +9,7 @@ from typing import Any, Protocol, Self
 
 from django.core.exceptions import ImproperlyConfigured
 
-from evidence.models import Event, Run, Step, StopReason
+from evidence.models import Approval, Event, Run, Step, StopReason
 
 # The codes of a run whose workflow has changed
 STEPS_DIFFER = "steps_differ"
@@ -56,6 +56,9 @@ class LetterWriter(Protocol):
 
     def evidence_arrived(self, run: Run, event: Event, *, may_resume: bool) -> None:
         """Note evidence that settled a step, or that contradicts a person."""
+
+    def approval_expired(self, run: Run, approval: Approval) -> None:
+        """Put on record that nobody answered in time."""
 
 
 _writer: LetterWriter | None = None

@@ -30,6 +30,10 @@ class Next:
         """Whether the run takes its next step now."""
         return self.retry_in is None and self.stop is None
 
+    def is_refusal_of(self, step: Step) -> bool:
+        """Whether the step certainly did not happen, for a reason that the run's code can read."""
+        return self.stop == StopReason.REJECTED and not step.doubt and not step.undoes_id
+
 
 GO_ON = Next()
 

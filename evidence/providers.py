@@ -7,6 +7,7 @@ from django.db.models import Max, Q
 from django.db.models.functions import Now
 from django.utils import timezone
 
+from evidence import lanes
 from evidence.calls import GRACE
 from evidence.catalog import catalog
 from evidence.letters import Failure
@@ -25,9 +26,10 @@ UNDECLARED = "(new guarded tools)"
 
 @dataclass(frozen=True)
 class Wait:
-    """A call must wait: for so many seconds or, with none, until its provider has room."""
+    """A call must wait: for so many seconds, or until there is room in a lane."""
 
     seconds: float = 0
+    lane: str = ""
 
 
 def is_limited(tool: Tool) -> bool:
@@ -38,6 +40,8 @@ def is_limited(tool: Tool) -> bool:
 
 def admit(tool: Tool, step: Step) -> Failure | Wait | None:
     """None lets the call go now. Needs the transaction that then commits the attempt."""
+    if step.scope is not None and step.scope in paused_workflows():
+        return Wait(lane=lanes.of_workflow(step.scope))
     provider, now = _lock(tool.provider)
     if provider.open_until and provider.open_until > now and not provider.paused:
         # Only another call can settle a doubt, and a pause has promised that its steps wait.
@@ -46,7 +50,7 @@ def admit(tool: Tool, step: Step) -> Failure | Wait | None:
         down = f"{provider.name} is down and its breaker is open, so no call was made."
         return Failure(StopReason.CIRCUIT_OPEN, "circuit_open", down, step)
     if _room(provider, now) < 1:
-        return Wait()
+        return Wait(lane=lanes.of_provider(tool))
     if provider.open_until:
         provider.trial_until = now + timedelta(seconds=tool.timeout + GRACE)
     if rate := _limits(provider.name).rate_limit:
@@ -81,6 +85,12 @@ def names() -> list[str]:
     """The configured providers, and those of the tools that only agents have declared."""
     declared = Provider.objects.filter(declared=True).values_list("name", flat=True)
     return sorted({*catalog().providers, *declared})
+
+
+def paused_workflows() -> list[str]:
+    """The workflows whose runs begin no call, other than an undo."""
+    paused = Provider.objects.filter(paused=True, name__startswith=lanes.WORKFLOW_PREFIX)
+    return sorted(row.name.removeprefix(lanes.WORKFLOW_PREFIX) for row in paused)
 
 
 def declare(name: str) -> None:

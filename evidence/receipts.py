@@ -98,3 +98,12 @@ class Unknown(ToolError):
     """The call may have been applied."""
 
     outcome = Outcome.UNKNOWN
+
+
+class Refused(Exception):
+    """Raised into a workflow by `run.step(..., raise_refusal=True)`: the step did not happen."""
+
+    def __init__(self, message: str, *, code: str = "") -> None:
+        super().__init__(message)
+        self.message = message
+        self.code = code

@@ -31,7 +31,8 @@ def _label(text: str) -> str:
     return text
 
 
-def _payload(value: Any) -> Any:
+def storable_payload(value: Any) -> Any:
+    """`value` as JSON values within the limits, or a ValueError."""
     try:
         return storable_json(value, MAX_PAYLOAD_BYTES)
     except NotJson:
@@ -39,7 +40,7 @@ def _payload(value: Any) -> Any:
 
 
 Moment = Annotated[AwareDatetime, AfterValidator(_in_range)]
-Payload = Annotated[Any, AfterValidator(_payload)]
+Payload = Annotated[Any, AfterValidator(storable_payload)]
 Label = Annotated[str, Field(max_length=128), AfterValidator(_label)]
 Subject = Annotated[str, Field(max_length=256), AfterValidator(_label)]
 Prose = Annotated[str, Field(max_length=20_000)]
@@ -69,6 +70,14 @@ class StepRequest(Request):
     payload: Payload
     intent: Prose | None = None
     decision: Decision | None = None
+
+
+class SignalRequest(Request):
+    """News for a run. The same `signal_id` again counts once."""
+
+    signal_id: Annotated[Subject, Field(min_length=1)]
+    name: Annotated[Label, Field(min_length=1)]
+    data: Payload = None
 
 
 class RunRequest(Request):

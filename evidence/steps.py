@@ -10,6 +10,7 @@ from evidence.catalog import catalog
 from evidence.masking import safe_text, secrets_in
 from evidence.models import Run, Step
 from evidence.requests import Decision, StepRequest
+from evidence.tools import waits
 from evidence.values import digest, storable_text, walk
 
 MAX_ADDRESSES = 1000
@@ -39,7 +40,18 @@ _INHERITED = [
 
 def fingerprint(request: StepRequest) -> str:
     """The same for two requests exactly if they ask for the same call."""
+    if request.tool in waits.WAITS:
+        return digest([request.tool, waits.without_times(request.payload)])
     return digest([request.tool, request.payload])
+
+
+def validated_payload(step: Step, payload: Any) -> Any:
+    """Another payload for this step, as its tool would take it. Raises Rejected."""
+    if step.guarded:
+        tool = catalog().guarded_tool(step.tool, step.declared)
+        return catalog().guarded_action(step.scope, tool, payload)
+    _tool, validated = catalog().action(step.scope, step.tool, payload)
+    return validated
 
 
 def addresses_in(payload: Any) -> list[str]:

@@ -103,6 +103,8 @@ def add_step(run_id: str, request: StepRequest) -> tuple[Step, bool]:
         return step, False
     if run.status != RunStatus.RUNNING:
         raise RunStopped(f"Run {run_id} is {run.status} and takes no new step.")
+    if run.stopping:
+        raise RunStopped(f"Run {run_id} is stopping and takes no new step.")
     if not run.open:
         raise Conflict(f"Run {run_id} is not open.")
     position = next_position(run)
@@ -122,7 +124,8 @@ def close_run(run_id: str) -> Run:
         raise Conflict(f"Run {run_id} is guarded, and ends when its agent leaves the guard.")
     if run.open:
         run.open = False
-        if run.status == RunStatus.RUNNING and not run.steps.unfinished().exists():
+        goes_on = run.status == RunStatus.RUNNING and not run.stopping
+        if goes_on and not run.steps.unfinished().exists():
             runs.finish_closed(run)
         revise(run)
     return run

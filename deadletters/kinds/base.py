@@ -50,6 +50,7 @@ class StoppedRun(ABC):
     plans_read_input: ClassVar[bool] = False
     open_ended: ClassVar[bool] = False  # its code may go on to steps that no plan can show
     has_agent: ClassVar[bool] = False  # an outside process must take a replay up
+    can_be_cancelled: ClassVar[bool] = True
     verdict_takes_receipt: ClassVar[bool] = True  # the provider's id and result
 
     # What the run has done
@@ -191,7 +192,7 @@ class StoppedRun(ABC):
 
     def verdict_can_resume(self, step: Step) -> bool:
         """Whether a verdict on this step can let anything go on."""
-        return True
+        return step.is_undo or not self.letter.said_no
 
     def search_terms(self) -> dict[str, str]:
         """What else a person can search for at the provider, by label."""

@@ -15,9 +15,10 @@ from evidence.transitions import steps
 
 
 class GuardedRun(PythonWorkflow):
-    """As a Python workflow, but its code may have gone on from refusals, and may reword a call."""
+    """As a Python workflow, but its code may ask in any order, and may reword a call."""
 
     has_agent = True
+    asks_in_order = False
 
     @cached_property
     def divergence(self) -> Divergence | None:
@@ -40,13 +41,6 @@ class GuardedRun(PythonWorkflow):
             if needed and line.treatment == Treatment.REUSED:
                 return Blocker(Code.RESULT_LOST, {"step": line.step.step_id})
         return None
-
-    def _replay_line(
-        self, step: Step, options: Options, *, past_start: int, stood_before: set[str]
-    ) -> Line:
-        if step.refused and step != self.failed and past_start < 0:
-            return Line(step, Treatment.REFUSED)
-        return super()._replay_line(step, options, past_start=past_start, stood_before=stood_before)
 
     def _fate_of_edit(self, step: Step, *, past_start: int) -> EditFate:
         """A reworded effect waits for a person's word, but a reworded read does not."""

@@ -23,9 +23,15 @@ from evidence.catalog import catalog
 from evidence.masking import safe_text, secrets_in
 from evidence.models import EventKind, Step, StepStatus, StopReason
 from evidence.receipts import Rejected
-from evidence.steps import next_position, undo_declaration, undo_stand_in, undo_step
+from evidence.steps import (
+    next_position,
+    undo_declaration,
+    undo_stand_in,
+    undo_step,
+    validated_payload,
+)
 from evidence.tools.base import Tool
-from evidence.transitions import steps
+from evidence.transitions import approvals, steps
 
 
 class StepList(StoppedRun):
@@ -34,7 +40,7 @@ class StepList(StoppedRun):
     def editable_step(self) -> Step | None:
         """The failed step, if it certainly did not happen."""
         step = self.failed
-        if step is None or not step.is_forward or catalog().tool_of(step) is None:
+        if step is None or not step.is_forward or step.is_wait or catalog().tool_of(step) is None:
             return None
         if step.status not in (StepStatus.REJECTED, StepStatus.PENDING):
             return None
@@ -42,11 +48,7 @@ class StepList(StoppedRun):
 
     def validated_edit(self, step: Step, payload: Any) -> Any:
         """As the step's tool would take it."""
-        if step.guarded:
-            tool = catalog().guarded_tool(step.tool, step.declared)
-            return catalog().guarded_action(self.run.workflow, tool, payload)
-        _tool, validated = catalog().action(self.run.workflow, step.tool, payload)
-        return validated
+        return validated_payload(step, payload)
 
     # Replay
 
@@ -126,6 +128,8 @@ class StepList(StoppedRun):
         if options.edits:
             edited = self.editable_step()
         rewinds = any(line.again for line in plan.lines)
+        if rewinds:  # what a person said yes to rested on the steps that are now made again
+            approvals.revoke([line.step for line in plan.lines if not line.step.accepted])
         for line in plan.lines:
             if line.step == edited:
                 steps.supersede(line.step, payload=options.payload, edited=True, provisional=False)
@@ -228,7 +232,7 @@ class StepList(StoppedRun):
 
     def after_verdict(self, step: Step) -> AfterVerdict:
         """Whatever was under way goes on, once nothing else waits for a verdict."""
-        if self.doubts or self.divergence:
+        if self.doubts or self.divergence or not self.verdict_can_resume(step):
             return AfterVerdict.STAY
         if step.undoes_id:
             return AfterVerdict.RESUME_COMPENSATION

@@ -1,5 +1,7 @@
 """Runs of a Python workflow, whose code asks for its steps anew on each replay."""
 
+from typing import ClassVar
+
 from deadletters.blockers import Blocker, Code
 from deadletters.kinds.base import Retries
 from deadletters.kinds.step_list import StepList
@@ -16,6 +18,7 @@ class PythonWorkflow(StepList):
 
     starts_from_input = True
     open_ended = True
+    asks_in_order: ClassVar[bool] = True
 
     @property
     def misfit(self) -> Step | None:
@@ -42,9 +45,19 @@ class PythonWorkflow(StepList):
                 return step
         return None
 
+    def _start_of(self, options: Options) -> int:
+        """Code that took steps after a refusal, and then raised it, may now take another way."""
+        start = super()._start_of(options)
+        failed = self.failed
+        if self.asks_in_order and failed and failed.refused and failed in self.forward:
+            return min(start, self.forward.index(failed))
+        return start
+
     def _replay_line(
         self, step: Step, options: Options, *, past_start: int, stood_before: set[str]
     ) -> Line:
+        if step.refused and step != self.failed and past_start < 0:
+            return Line(step, Treatment.REFUSED)
         asked_anew = past_start > 0 or (past_start < 0 and step.provisional)
         if step.stands and asked_anew:
             # Reused if the code asks for the very same call, but it may now ask for another.

@@ -5,7 +5,7 @@ from django.db.models import CheckConstraint, Index, Q, UniqueConstraint
 from django.utils import timezone
 
 from evidence.fields import ExactJSONField
-from evidence.models import Run, Step, StopReason
+from evidence.models import SAID_NO, Run, Step, StopReason
 
 
 class LetterStatus(models.TextChoices):
@@ -179,6 +179,11 @@ class Letter(Claimable):
         """The names of the effects that stand, for steps that were completed elsewhere."""
         without = {*self.traced("read_steps"), *self.traced("undone_steps")}
         return self.traced("earlier_effects") + [name for name in completed if name not in without]
+
+    @property
+    def said_no(self) -> bool:
+        """Whether its run was cancelled or declined, so that only a person's replay resumes it."""
+        return self.reason in SAID_NO
 
     @property
     def diverged(self) -> bool:

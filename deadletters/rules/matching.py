@@ -15,6 +15,7 @@ from deadletters.models import AuditEntry, BatchAction, Cause, Condition, Letter
 from evidence import providers
 from evidence.catalog import catalog
 from evidence.config import config
+from evidence.models import SAID_NO
 
 MATCHES = ["workflow", "tool", "provider", "reason", "error_code"]
 TRIAL_BACKOFF = 4  # each failed trial makes its run wait this many times longer for the next
@@ -76,7 +77,7 @@ def _blockers(rule: Rule) -> dict[Code, Q]:
         Code.UNTRACED: Q(trace_known=False) & ~Q(run__source__in=_sources_safe_to_repeat()),
         Code.DOUBT: Q(doubt=True),
         Code.CLAIMED: Q(claimed_until__gt=now) | Q(cause__claimed_until__gt=now),
-        Code.DECIDED_BY_A_PERSON: Q(Exists(decisions), version__gt=1),
+        Code.DECIDED_BY_A_PERSON: Q(Exists(decisions), version__gt=1) | Q(reason__in=SAID_NO),
     }
     if rule.action == BatchAction.DISCARD:
         blockers[Code.LEAVES_EFFECTS] = Q(effects__gt=0)

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 from django.utils import timezone
 
-from evidence import calls, lanes, leases, logs, policy, providers, recovery
+from evidence import calls, lanes, leases, logs, policy, providers, recovery, refusals
 from evidence.catalog import catalog
 from evidence.config import config
 from evidence.database import brief_transaction, persistently
@@ -22,6 +22,7 @@ from evidence.receipts import Outcome, Receipt, Rejected
 from evidence.reconciliation import events, late_results, repeats
 from evidence.tools.base import Call, Tool
 from evidence.transitions import attempts, runs, steps
+from evidence.waiting import approvals, parking, timers
 
 logger = logging.getLogger(__name__)
 
@@ -67,14 +68,19 @@ class Executor:
             lost = "A worker died or hung twice while it held this run, outside any call."
             self.stop(Failure(StopReason.CRASHED, policy.WORKER_LOST, lost, self._next_step()))
 
-    def perform(self, step: Step) -> None:
-        """Return once the step is accepted."""
+    def perform(self, step: Step, *, raise_refusal: bool = False) -> None:
+        """Return once the step is accepted. With `raise_refusal`, a refusal raises Refused."""
         logs.about.set({"run_id": self.run.name, "step_id": step.step_id})
+        if step.refused:
+            self._meet_refusal(step, raise_refusal)
         self._require_time_for(step)
-        tool, payload = self._validated(step)
+        tool, payload = self._validated(step, raise_refusal)
         if not self._slots.may_call(step.tool):
             self._queue(step, lanes.of_tool(tool))
         self._require_no_repeat(step, tool)
+        if approvals.concern(step, tool, payload):
+            step.payload = payload
+            self._pass_gate(step, partial(approvals.check, step, tool))
         with self._slots.take(tool.provider) as granted:
             if not granted:
                 self._queue(step, lanes.of_provider(tool))
@@ -82,7 +88,12 @@ class Executor:
             call = self._begin(step, tool)
             keep_late = partial(self._keep_late_result, step, call.attempt)
             receipt = calls.call_tool(tool, payload, call, keep_late)
-        self._record(step, receipt)
+        self._record(step, receipt, raise_refusal)
+
+    def wait(self, step: Step) -> None:
+        """Return once a sleep, or a wait for a signal, is over."""
+        self._require_time_for(step)
+        self._pass_gate(step, partial(timers.check, step))
 
     def finish(self) -> None:
         """Every step is accepted: end the run, or leave it idle for its agent."""
@@ -118,9 +129,31 @@ class Executor:
             leases.idle(self.run, seconds=config().engine.lease)
         return stopping
 
+    def _pass_gate(self, step: Step, is_open: Callable[[], bool]) -> None:
+        """Return if the gate is open, and else put the run down."""
+        passed = False
+
+        def check() -> None:
+            nonlocal passed
+            passed = False  # of a try that was rolled back
+            if self._let_go_if_stopping():
+                return
+            passed = is_open()
+            if step.waiting:
+                parking.park(step)
+
+        self.commit(check, step=step)
+        if not passed:
+            raise Halt
+
+    def _meet_refusal(self, step: Step, raise_refusal: bool) -> NoReturn:
+        if raise_refusal:
+            raise refusals.as_exception(step)
+        self.stop(refusals.as_failure(step))
+
     def _next_step(self) -> Step | None:
         for step in self.steps:
-            if not step.superseded and not step.accepted:
+            if not (step.superseded or step.accepted or step.refused):
                 return step
         return None
 
@@ -159,13 +192,17 @@ class Executor:
             self.commit(partial(leases.release, self.run))
             raise Halt
 
-    def _validated(self, step: Step) -> tuple[Tool, Any]:
+    def _validated(self, step: Step, raise_refusal: bool) -> tuple[Tool, Any]:
         """The step's tool, and its payload as that tool wants it."""
         calls_its_source = self.run.kind == RunKind.REPORTED
         try:
             return catalog().action(step.scope, step.tool, step.payload, reported=calls_its_source)
         except Rejected as error:
-            self.stop(Failure(StopReason.INVALID_ACTION, error.receipt.code, str(error), step))
+            failure = Failure(StopReason.INVALID_ACTION, error.receipt.code, str(error), step)
+        if not raise_refusal or step.doubt or step.partly_done:
+            self.stop(failure)
+        self.commit(partial(refusals.keep, failure), step=step)
+        raise refusals.as_exception(step)
 
     def _require_no_repeat(self, step: Step, tool: Tool) -> None:
         if not step.doubt and not self.run.restored_at:
@@ -210,9 +247,9 @@ class Executor:
         elif bar.seconds:
             leases.release(self.run, seconds=bar.seconds)
         else:
-            leases.release(self.run, lane=lanes.of_provider(attempt.tool))
+            leases.release(self.run, lane=bar.lane)
 
-    def _record(self, step: Step, receipt: Receipt) -> None:
+    def _record(self, step: Step, receipt: Receipt, raise_refusal: bool) -> None:
         """Record the receipt, and return only if the run goes on."""
         self.note_progress()
         logger.info(
@@ -223,8 +260,12 @@ class Executor:
             self.run.waiting_since = timezone.now()
         then = policy.apply(step, receipt, catalog().tool_of(step), self.run.crashes)
         record = partial(attempts.record_receipt, self.run, step, receipt)
+        # A refusal over credentials or quota is an incident, whatever the code expects.
+        is_expected = raise_refusal and not receipt.config and then.is_refusal_of(step)
         try:
-            if not then.goes_on:
+            if is_expected:
+                self.commit(partial(self._store_refusal, step, receipt))
+            elif not then.goes_on:
                 self.commit(partial(self._record_and_let_go, step, receipt, then))
             elif step.undoes_id or receipt.is_repeat:  # these write more, in one transaction
                 self.commit(partial(self._store_receipt, step, receipt))
@@ -233,12 +274,18 @@ class Executor:
         except Halt:  # the lease is lost, but the receipt is still evidence
             self._keep_late_result(step, step.attempts, receipt)
             raise
+        if is_expected:
+            raise refusals.as_exception(step)
         if not then.goes_on:
             raise Halt
 
     def _store_receipt(self, step: Step, receipt: Receipt) -> None:
         attempts.record_receipt(self.run, step, receipt)
         repeats.record(step, receipt)
+
+    def _store_refusal(self, step: Step, receipt: Receipt) -> None:
+        self._store_receipt(step, receipt)
+        refusals.keep(Failure(StopReason.REJECTED, receipt.code, receipt.message, step))
 
     def _record_and_let_go(self, step: Step, receipt: Receipt, then: policy.Next) -> None:
         self._store_receipt(step, receipt)

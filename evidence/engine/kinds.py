@@ -78,6 +78,10 @@ class OpenRun(StepList):
 class GuardedRun(OpenRun):
     """Its agent makes its own calls. A worker makes the others, and notices a long silence."""
 
+    def is_for_a_worker(self, step: Step) -> bool:
+        """A call that was declined is the agent's to deal with."""
+        return not step.guarded and not step.refused
+
     def finish(self, executor: Executor) -> None:
         """End the run if its agent has left it with success, and else leave it to the agent."""
         if executor.run.open:

@@ -24,7 +24,7 @@ class Slots:
 
     def serves(self, lane: str) -> bool:
         """Whether this worker could make the calls that queue in that lane."""
-        if self._tools is None:
+        if self._tools is None or lane.startswith(lanes.WORKFLOW_PREFIX):
             return True
         tools = [tool for name, tool in catalog().tools.items() if self.may_call(name)]
         return any(lane in (lanes.of_provider(tool), lanes.of_tool(tool)) for tool in tools)

@@ -3,22 +3,28 @@
 import inspect
 import threading
 from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
 from copy import deepcopy
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import partial
 from typing import Any, NoReturn
 
 from django.db import connection
 from pydantic import ValidationError
 
+from evidence import refusals
 from evidence.calls import unexpected
 from evidence.catalog import catalog
 from evidence.engine.executor import Executor, Halt
 from evidence.errors import problems
 from evidence.letters import NO_SUCH_WORKFLOW, STEPS_DIFFER, Failure
 from evidence.models import Step, StopReason
-from evidence.requests import StepRequest
+from evidence.receipts import Refused
+from evidence.requests import StepRequest, storable_payload
 from evidence.steps import fingerprint, new_step
+from evidence.tools.base import Tool
+from evidence.tools.waits import SLEEP, WAIT_FOR
 from evidence.transitions import steps
 from evidence.values import MAX_STEPS
 
@@ -38,6 +44,7 @@ class WorkflowRun:
         oldest_first = sorted(executor.steps, key=lambda step: step.generation)
         self._newest = {step.step_id: step for step in oldest_first}
         self._asked: set[str] = set()
+        self._refused: dict[Refused, Step] = {}
         self._thread = threading.current_thread()
         self._ended_by: BaseException | None = None
 
@@ -52,31 +59,34 @@ class WorkflowRun:
         model: str | None = None,
         decided_at: datetime | None = None,
         rationale: str | None = None,
+        raise_refusal: bool = False,
     ) -> Any:
-        """Take one step and return its result, as JSON values."""
-        if self._ended_by:
-            raise Halt
-        if threading.current_thread() is not self._thread or connection.in_atomic_block:
-            raise RuntimeError("Call run.step in the workflow's own thread, outside a transaction.")
+        """Take one step and return its result, as JSON values.
+
+        With `raise_refusal`, a step that is certainly refused raises Refused, and the run goes on.
+        """
         decision = {
             "prompt_version": prompt_version,
             "model": model,
             "decided_at": decided_at,
             "rationale": rationale,
         }
-        try:
-            request = self._request(
-                step_id=step_id, tool=tool, payload=payload, intent=intent, decision=decision
-            )
-            step = self._find(request)
-            self._asked.add(request.step_id)
-            self._executor.note_progress()
-            if not step.accepted:
-                self._executor.perform(step)
-        except BaseException as error:
-            self._ended_by = error
-            raise Halt from error
-        return deepcopy(step.result)
+        fields = {
+            "step_id": step_id,
+            "tool": tool,
+            "payload": payload,
+            "intent": intent,
+            "decision": decision,
+        }
+        return self._take(fields, partial(self._executor.perform, raise_refusal=raise_refusal))
+
+    def sleep(self, step_id: str, seconds: float | timedelta) -> None:
+        """Go on after this time, a year at most. Meanwhile the run holds no worker."""
+        self._wait(step_id, SLEEP, {"seconds": _in_seconds(seconds)})
+
+    def wait_for(self, step_id: str, name: str, timeout: float | timedelta | None = None) -> Any:
+        """The data of the run's next signal of this name, or None if `timeout` passes first."""
+        return self._wait(step_id, WAIT_FOR, {"name": name, "timeout": _in_seconds(timeout)})
 
     def execute(self) -> None:
         """Return if the function ran to its end and still fits its stored steps."""
@@ -84,6 +94,8 @@ class WorkflowRun:
         # However the function dealt with it, a stop is a stop.
         if self._ended_by:
             raise self._ended_by
+        if isinstance(raised, Refused) and raised in self._refused:
+            self._executor.stop(refusals.as_failure(self._refused[raised]))
         if raised:
             failed = unexpected(raised)
             self._stop(StopReason.WORKFLOW_ERROR, failed.code, failed.message, trace=failed.reply)
@@ -91,6 +103,35 @@ class WorkflowRun:
             self._changed(f"The code ended without asking for {self._expected[0].step_id!r}.")
         if self._offered:
             self._retire(list(self._offered.values()))
+
+    def _take(self, fields: dict[str, Any], do: Callable[[Step], None]) -> Any:
+        """The result of the step with these fields. `do` is called unless it is accepted."""
+        if self._ended_by:
+            raise Halt
+        if threading.current_thread() is not self._thread or connection.in_atomic_block:
+            raise RuntimeError("Call run.step in the workflow's own thread, outside a transaction.")
+        try:
+            request = self._request(**fields)
+            step = self._find(request)
+            self._asked.add(request.step_id)
+            self._executor.note_progress()
+            if not step.accepted:
+                do(step)
+        except Refused as refused:
+            self._refused[refused] = step
+            raise
+        except BaseException as error:
+            self._ended_by = error
+            raise Halt from error
+        return deepcopy(step.result)
+
+    def _wait(self, step_id: str, tool: Tool, payload: dict[str, Any]) -> Any:
+        try:
+            tool.normalise(payload)
+        except ValueError as error:
+            raise ValueError(f"The wait {step_id!r} is not possible. {error}") from None
+        fields = {"step_id": step_id, "tool": tool.name, "payload": payload}
+        return self._take(fields, self._executor.wait)
 
     def _call_function(self) -> BaseException | None:
         """Returns what it raised."""
@@ -106,6 +147,8 @@ class WorkflowRun:
                 raise TypeError("A workflow is a plain function: no async def, no yield.")
         except BaseException as error:
             return error
+        with suppress(Exception):  # the work is done, whatever became of its summary
+            run.result = storable_payload(value)
         return None
 
     def _request(self, **fields: Any) -> StepRequest:
@@ -152,5 +195,12 @@ class WorkflowRun:
 
     def _stop(self, reason: StopReason, code: str, message: str, **details: str) -> NoReturn:
         # A step that was waiting for its next try stops with the run, and keeps any doubt.
-        waiting = next((step for step in self._expected if not step.accepted), None)
+        unfinished = (step for step in self._expected if not step.accepted and not step.refused)
+        waiting = next(unfinished, None)
         self._executor.stop(Failure(reason, code, message, waiting, **details))
+
+
+def _in_seconds(time: float | timedelta | None) -> float | None:
+    if isinstance(time, timedelta):
+        return time.total_seconds()
+    return time

@@ -24,7 +24,7 @@ def hold(request: ApiRequest, run_id: str, body: messages.HoldRequest) -> Reply:
 
 @light(router, "/runs/{run_id}/calls", response=messages.Instruction)
 def ask(request: ApiRequest, run_id: str, body: messages.CallRequest, wait: Wait = 0) -> Reply:
-    """Ask before a call. A worker's receipt is waited for, up to `wait` seconds."""
+    """Ask before a call. Waits up to `wait` seconds for a worker's receipt or a wait's end."""
     _require_agent(request.auth)
     return _ask(run_id, body)
 
@@ -75,9 +75,14 @@ def _require_agent(actor: Actor) -> None:
 
 def _ask(run_id: str, body: messages.CallRequest) -> Reply:
     instruction = asking.ask(run_id, body)
-    if instruction == instructions.WAIT_FOR_A_WORKER:
+    if instruction == instructions.WAIT_FOR_A_WORKER or _is_awaited(instruction, body):
         return Reply(instruction, again=partial(_ask, run_id, body))
     return Reply(instruction)
+
+
+def _is_awaited(instruction: instructions.Instruction, body: messages.CallRequest) -> bool:
+    """An agent first hears at once that its step waits, and then says whether it will stay."""
+    return "waits_for" in instruction and body.stays
 
 
 def _jobs(body: messages.WorkRequest) -> Reply:

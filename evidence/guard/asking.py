@@ -8,7 +8,7 @@ from django.utils import timezone
 from evidence import calls, providers, recovery, step_ids, submissions
 from evidence.catalog import catalog
 from evidence.errors import Invalid
-from evidence.guard import holds, instructions, matching
+from evidence.guard import gates, holds, instructions, matching
 from evidence.guard.instructions import Instruction
 from evidence.guard.messages import CallRequest
 from evidence.letters import Failure, expiry
@@ -26,6 +26,7 @@ _IS_DECLARED = "SELECT FROM evidence_provider WHERE name = %(name)s AND declared
 @transaction.atomic
 def ask(run_id: str, request: CallRequest) -> Instruction:
     """What the agent is to do about this call."""
+    gates.require_sound_wait(request)
     run = holds.lock(run_id)
     if run.status == RunStatus.SUCCEEDED:
         return _from_the_record(run, request)
@@ -72,6 +73,8 @@ def _answer(run: Run, request: CallRequest) -> Instruction | Failure:
         return instructions.raise_again(step)
     if request.declared is None or not step.guarded:
         return _leave_to_a_worker(run, step)
+    if step.is_wait:
+        return gates.wait(step)
     if step.status == StepStatus.RUNNING:
         return _under_way(step, request)
     return _begin(run, step, request)
@@ -93,6 +96,8 @@ def _leave_to_a_worker(run: Run, step: Step) -> Instruction | Failure:
     if step.pk is None:
         step.save()
         submissions.revise(run)
+    if step.waiting:
+        return instructions.waiting(step)
     return instructions.WAIT_FOR_A_WORKER
 
 
@@ -119,6 +124,8 @@ def _begin(run: Run, step: Step, request: CallRequest) -> Instruction | Failure:
         step.effect = tool.effect
     if failure := _bar(run, step, tool):
         return failure
+    if instead := gates.ask_approval(step, tool):
+        return instead
 
     running = copy(step)
     steps.begin_call(running)

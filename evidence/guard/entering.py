@@ -1,13 +1,15 @@
 """An agent enters a run's guard, and leaves it."""
 
+from contextlib import suppress
 from datetime import timedelta
+from typing import Any
 
 from django.db import transaction
 from django.db.models.functions import Now
 from django.utils import timezone
 from pydantic import ValidationError
 
-from evidence import submissions
+from evidence import refusals, submissions
 from evidence.config import config
 from evidence.errors import Conflict, Invalid, Refusal, RunStopped, problems
 from evidence.guard import holds, instructions, lapses
@@ -15,7 +17,7 @@ from evidence.guard.instructions import Instruction
 from evidence.guard.messages import Error, HoldRequest, LeaveRequest
 from evidence.letters import Failure
 from evidence.models import Run, RunKind, RunStatus, Step, StepStatus, StopReason
-from evidence.requests import RunRequest
+from evidence.requests import RunRequest, storable_payload
 from evidence.transitions import runs, steps
 from evidence.values import digest
 
@@ -85,7 +87,9 @@ def leave(run_id: str, request: LeaveRequest) -> Instruction:
     elif lapses.stop_in_doubt(run):
         return instructions.stop(run)
     elif request.outcome == "succeeded":
-        _succeed(run)
+        _succeed(run, request.result)
+    elif request.outcome == "waiting":
+        _rest(run, request.waits)
     return instructions.GO_ON
 
 
@@ -162,10 +166,18 @@ def _left_before(run: Run, request: LeaveRequest) -> Instruction:
     return instructions.stop(run)
 
 
+def _rest(run: Run, step_ids: list[str]) -> None:
+    """The agent is wanted again when a wait ends. One may have ended while it was leaving."""
+    still_waiting = run.steps.filter(waiting=True, step_id__in=step_ids)
+    if not step_ids or still_waiting.count() < len(set(step_ids)):
+        holds.want_agent(run)
+
+
 def _failure(run: Run, error: Error) -> Failure:
-    return Failure(
-        StopReason.WORKFLOW_ERROR, error.code, error.message, _failed_step(run, error), error.trace
-    )
+    step = _failed_step(run, error)
+    if step and step.refused and refusals.as_failure(step).reason == StopReason.DECLINED:
+        return refusals.as_failure(step)
+    return Failure(StopReason.WORKFLOW_ERROR, error.code, error.message, step, error.trace)
 
 
 def _failed_step(run: Run, error: Error) -> Step | None:
@@ -174,18 +186,24 @@ def _failed_step(run: Run, error: Error) -> Step | None:
     if run.status == RunStatus.COMPENSATING:
         return current.unfinished().filter(undoes__isnull=False).first()
     step = current.filter(step_id=error.step_id).first() or current.filter(unmet=False).last()
+    if step and step.refused:
+        return step
     if step and step.guarded and step.status in (StepStatus.REJECTED, StepStatus.RETRYABLE):
         return step
     return None
 
 
-def _succeed(run: Run) -> None:
+def _succeed(run: Run, result: Any) -> None:
+    if result is not None:
+        with suppress(ValueError):
+            Run.objects.filter(pk=run.pk).update(result=storable_payload(result))
     its_own = run.steps.unfinished().filter(declared__isnull=False)
+    steps.drop_waits(its_own)
     steps.retire(its_own.filter(status=StepStatus.PENDING))  # the code did not ask for them again
     for step in its_own.filter(status=StepStatus.RETRYABLE):
         steps.reject(step)
         step.save()
     run.open = False
-    if not run.steps.unfinished().filter(declared=None).exists():
+    if not run.steps.unfinished().filter(declared=None, refusal=None).exists():
         runs.finish_closed(run)
     submissions.revise(run)

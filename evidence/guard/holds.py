@@ -114,7 +114,7 @@ def seconds_until_abandoned(run: Run) -> float:
     """A run that a person has let go on waits for its agent however long that takes."""
     patience = config().engine.abandon_after
     sent_on_by_a_person = run.wanted_since and not run.lapses
-    if run.held or sent_on_by_a_person or run.status != RunStatus.RUNNING:
+    if run.held or sent_on_by_a_person or run.status != RunStatus.RUNNING or run.waits:
         return patience
     silence = timezone.now() - (run.heard_at or run.created_at)
     return patience - silence.total_seconds()

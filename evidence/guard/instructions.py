@@ -2,8 +2,11 @@
 
 from typing import Any
 
+from django.utils import timezone
+
 from evidence.letters import Failure
 from evidence.models import IN_PROGRESS, Run, RunStatus, Step
+from evidence.tools.waits import SLEEP, WAIT_FOR
 
 Instruction = dict[str, Any]
 
@@ -30,13 +33,23 @@ def reuse(step: Step) -> Instruction:
 
 
 def raise_again(step: Step) -> Instruction:
-    """The step was refused, and the code went on."""
-    return {"action": "raise", **step.refusal, **naming(step)}
+    """The step was declined; or it was refused, and the code went on."""
+    told = {name: step.refusal.get(name) for name in ("code", "message", "refusal")}
+    return {"action": "raise", **told, **naming(step)}
 
 
 def wait(seconds: float) -> Instruction:
     """The call cannot be made, or its result given, yet."""
     return {"action": "wait", "seconds": seconds}
+
+
+def waiting(step: Step) -> Instruction:
+    """The step waits for what may take days. The agent may ask again, or leave meanwhile."""
+    waits_for = {SLEEP.name: "time", WAIT_FOR.name: "signal"}.get(step.tool, "approval")
+    instruction = wait(0.25) | {"waits_for": waits_for, "step_id": step.step_id}
+    if step.wake_at:
+        instruction["ends_in"] = max((step.wake_at - timezone.now()).total_seconds(), 0)
+    return instruction
 
 
 def stop_for(run: Run, failure: Failure) -> Instruction:

@@ -24,6 +24,9 @@ def end_hold(run: Run) -> None:
     failures = end_open_attempts(run)
     holds.release(run)
     if not failures and run.lapses >= policy.MAX_CRASHES and not run.stopping:
+        if run.waits:  # it has nothing to do, and the end of the wait will want an agent
+            stop_in_doubt(run)
+            return
         twice = "Its agent went silent twice, and no step was completed in between."
         failures.append(Failure(StopReason.CRASHED, policy.AGENT_LOST, twice))
     if failures:

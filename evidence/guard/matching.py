@@ -146,6 +146,7 @@ def _new(run: Run, request: CallRequest, position: int, *, id_was_used: bool) ->
     if id_was_used:
         same_id = run.steps.filter(step_id=request.step_id)
         after = same_id.order_by("generation").last()
+        steps.drop_waits(same_id)
         steps.retire(same_id.current())
     call_id = request.call_id or ""
     return new_step(run, position, request, after, declared=request.settings, call_id=call_id)

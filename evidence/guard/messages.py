@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field, model_validator
 from evidence import step_ids
 from evidence.receipts import Outcome
 from evidence.requests import GivenId, Label, Moment, Payload, Request, StepRequest, Subject
-from evidence.tools.base import Name, Seconds, is_name
+from evidence.tools.base import JsonSchema, Name, Seconds, is_name
 from evidence.values import MAX_STEPS, storable_text
 
 MAX_SENSITIVE = 1000  # tools of one agent
@@ -56,6 +56,9 @@ class Declaration(Request):
     key_window: Seconds | None = None
     timeout: Seconds | None = None
     sensitive: bool | None = None
+    approve: bool | None = None
+    approve_if: JsonSchema | None = None
+    approve_within: Seconds | None = None
     stores_refusals: bool | None = None
     compensate_with: Name | None = None
     lookup: bool | None = None
@@ -71,6 +74,7 @@ class CallRequest(StepRequest):
     declared: Declaration | None = None
     call_id: CallId | None = None
     met: list[CallId] = Field([], max_length=MAX_STEPS)
+    stays: bool = False  # it knows that the step waits, and would wait with it
 
     @property
     def settings(self) -> dict[str, Any] | None:
@@ -114,8 +118,10 @@ class LeaveRequest(Request):
     """An agent lets go of a run."""
 
     hold: UUID
-    outcome: Literal["succeeded", "failed", "paused", "interrupted"]
+    outcome: Literal["succeeded", "failed", "paused", "waiting", "interrupted"]
     error: Error | None = None
+    waits: list[CallId] = Field([], max_length=MAX_STEPS)  # the steps for which it is `waiting`
+    result: Any = None  # what its code returned; dropped if it cannot be stored
 
     @model_validator(mode="after")
     def _says_why_it_failed(self) -> "LeaveRequest":
@@ -175,6 +181,8 @@ class Instruction(Schema):
     code: str = ""
     message: str = ""
     refusal: Any = None
+    waits_for: Literal["approval", "time", "signal"] | None = None
+    ends_in: float | None = None  # seconds until that wait ends at the latest
 
 
 class JobStep(Schema):

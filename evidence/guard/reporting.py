@@ -87,7 +87,7 @@ def _apply(step: Step, receipt: Receipt, tool: Tool) -> StopReason | None:
         steps.await_retry(step)
         return None
     then = policy.apply(step, replace(receipt, final=True), tool, crashes=0)
-    if then.stop == StopReason.REJECTED and not step.doubt and not step.undoes_id:
+    if then.is_refusal_of(step):
         return None
     return then.stop
 

@@ -1,10 +1,10 @@
-"""Notices what no request announces: a hold that lapses, a call that hangs, a stop that waits."""
+"""Notices what no request announces: a lapsed hold, a hung call, a due stop, the end of a wait."""
 
 import logging
 import time
 
 from evidence.database import UNREACHABLE, brief_transaction
-from evidence.guard import lapses
+from evidence.guard import gates, lapses
 from evidence.models import Run
 from evidence.transitions import runs
 from evidence.transitions.statements import execute
@@ -42,11 +42,16 @@ _NOT_RESENT = f"""
             WHERE run_id = run.id AND doubt AND declared IS NOT NULL AND NOT superseded
         )
 """
+_WAITED = f"""
+    SELECT run.id FROM evidence_run run JOIN evidence_step step ON step.run_id = run.id
+    WHERE waiting AND declared IS NOT NULL AND wake_at <= now() AND {_ONLY}
+"""
 _DUTIES = {
     _LAPSED: lapses.end_hold,
     _OVERDUE: lapses.end_overdue,
     _STOPPING: runs.finish_stopping,
     _NOT_RESENT: lapses.stop_in_doubt,
+    _WAITED: gates.end_due_waits,
 }
 
 

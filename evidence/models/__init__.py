@@ -1,13 +1,28 @@
 """The tables of runs, their steps and their evidence."""
 
 from evidence.models.agents import Divergence, DivergenceVerdict, ServingAgent
-from evidence.models.runs import IN_PROGRESS, LIVE, RemovedRun, Run, RunKind, RunStatus, StopReason
+from evidence.models.runs import (
+    IN_PROGRESS,
+    LIVE,
+    SAID_NO,
+    WAITING,
+    RemovedRun,
+    Run,
+    RunKind,
+    RunStatus,
+    StopReason,
+)
 from evidence.models.shared import Heartbeat, Provider
 from evidence.models.steps import Attempt, Event, EventKind, Step, StepStatus
+from evidence.models.waits import Approval, ApprovalStatus, Signal
 
 __all__ = [
     "IN_PROGRESS",
     "LIVE",
+    "SAID_NO",
+    "WAITING",
+    "Approval",
+    "ApprovalStatus",
     "Attempt",
     "Divergence",
     "DivergenceVerdict",
@@ -20,6 +35,7 @@ __all__ = [
     "RunKind",
     "RunStatus",
     "ServingAgent",
+    "Signal",
     "Step",
     "StepStatus",
     "StopReason",

@@ -45,8 +45,14 @@ class StopReason(models.TextChoices):
     ABANDONED = "abandoned", "Abandoned by its agent"
     REPORTED = "reported", "Reported failure"
     DIVERGED = "diverged", "Asked again, differently"
+    CANCELLED = "cancelled", "Cancelled"
+    DECLINED = "declined", "Approval declined"
 
 
+# Only a person's replay resumes a run that stopped for one of these.
+SAID_NO = (StopReason.CANCELLED, StopReason.DECLINED)
+# What people are told of a running run in which a step waits: see evidence.waiting
+WAITING = "waiting"
 IN_PROGRESS = (RunStatus.RUNNING, RunStatus.COMPENSATING)
 # A run that is not over: it is under way, awaits a report, or has an open letter.
 LIVE = Q(status__in=[*IN_PROGRESS, RunStatus.DEAD]) | Q(report_due_at__isnull=False)
@@ -60,6 +66,7 @@ class Run(models.Model):
     subject = models.CharField(max_length=256, blank=True)  # whom or what the run is about
     coded = models.BooleanField(default=False)  # a Python workflow asks for the steps
     input = ExactJSONField(null=True)
+    result = ExactJSONField(null=True)  # what its code returned
     request_hash = models.CharField(max_length=64)
     open = models.BooleanField(default=False)  # an outside agent may add steps
     test = models.BooleanField(default=False)  # left out of measures and alerts
@@ -78,7 +85,7 @@ class Run(models.Model):
     # When a worker should next look: the next try, or the end of the lease or of the idle time.
     due_at = models.DateTimeField(null=True)
     lease = models.UUIDField(null=True)
-    lane = models.CharField(max_length=128, blank=True)  # what it queues for: see evidence.lanes
+    lane = models.CharField(max_length=160, blank=True)  # what it queues for: see evidence.lanes
     waiting_since = models.DateTimeField(null=True)  # None while an open run is idle
     crashes = models.PositiveSmallIntegerField(default=0)  # leases lost since the last acceptance
     revision = models.PositiveIntegerField(default=0)  # counts an outside agent's changes
@@ -165,6 +172,23 @@ class Run(models.Model):
     def held(self) -> bool:
         """Whether an agent's process holds it, as far as Nixie has noticed."""
         return self.held_until is not None
+
+    @property
+    def waits(self) -> bool:
+        """Whether one of its steps waits for an approval, a time or a signal."""
+        return self.status == RunStatus.RUNNING and self.steps.filter(waiting=True).exists()
+
+    @property
+    def shown_status(self) -> str:
+        """Its status as pages and the API give it."""
+        if self.waits:
+            return WAITING
+        return self.status
+
+    @property
+    def cancelling(self) -> bool:
+        """Whether it is cancelled, and still has a call in flight."""
+        return self.stopping is not None and self.stopping["reason"] == StopReason.CANCELLED
 
     @property
     def expired(self) -> bool:

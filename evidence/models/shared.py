@@ -5,9 +5,9 @@ from django.db import models
 
 
 class Provider(models.Model):
-    """The state that all workers share about one provider."""
+    """The state that all workers share about one provider, or about a workflow's pause."""
 
-    name = models.CharField(max_length=128, primary_key=True)
+    name = models.CharField(max_length=160, primary_key=True)
     failures = models.PositiveIntegerField(default=0)  # transient ones, in a row
     open_until = models.DateTimeField(null=True)  # set from the breaker's opening to its closing
     trial_until = models.DateTimeField(null=True)

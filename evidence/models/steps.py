@@ -11,6 +11,7 @@ from django.utils import timezone
 from evidence.fields import ExactJSONField
 from evidence.models.runs import Run
 from evidence.receipts import Outcome
+from evidence.tools.waits import WAITS
 from evidence.values import digest
 
 
@@ -80,12 +81,16 @@ class Step(models.Model):
     look_up_at = models.DateTimeField(null=True)
     closed_at = models.DateTimeField(null=True)
     undone_at = models.DateTimeField(null=True)
+    refusal = ExactJSONField(null=True)  # what the run's code is told, and may go on from
+
+    # See evidence.waiting
+    waiting = models.BooleanField(default=False, db_default=False)
+    wake_at = models.DateTimeField(null=True)  # when its wait ends at the latest
 
     # Of a guarded run: see evidence.guard
     declared = ExactJSONField(null=True)  # the tool's settings, if the agent makes the call
     call_id = models.CharField(max_length=256, blank=True, db_default="", default="")
     unmet = models.BooleanField(default=False, db_default=False)  # not asked for since the resume
-    refusal = ExactJSONField(null=True)  # what the agent's code was told, and went on from
     result_lost = models.BooleanField(default=False, db_default=False)  # it could not be stored
     look_up_wanted = models.BooleanField(default=False, db_default=False)  # of its agent
 
@@ -110,6 +115,12 @@ class Step(models.Model):
             # For the foreign key's check when a step is removed
             Index(fields=["undoes"], condition=Q(undoes__isnull=False), name="step_undoes"),
             Index(fields=["run", "tool"], condition=Q(unmet=True), name="step_unmet"),
+            Index(fields=["run"], condition=Q(waiting=True), name="step_waiting"),
+            Index(
+                fields=["wake_at"],
+                condition=Q(waiting=True, declared__isnull=False),
+                name="step_agents_wait",
+            ),
         ]
         constraints = [
             UniqueConstraint(fields=["idempotency_key"], name="step_key"),
@@ -170,6 +181,11 @@ class Step(models.Model):
     def partly_done(self) -> bool:
         """Whether the provider has taken a part of it, such as a mail for some recipients."""
         return bool(self.provider_message_id) and not self.accepted
+
+    @property
+    def is_wait(self) -> bool:
+        """Whether it is a sleep or a wait for a signal, and no call."""
+        return self.tool in WAITS
 
     @property
     def is_forward(self) -> bool:

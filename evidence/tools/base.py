@@ -38,12 +38,15 @@ def _well_formed(schema: dict[str, Any]) -> dict[str, Any]:
 JsonSchema = Annotated[dict[str, Any], AfterValidator(_well_formed)]
 
 
+def _validator(schema: dict[str, Any]) -> Draft202012Validator:
+    # An empty registry keeps a $ref from being fetched over the network.
+    return Draft202012Validator(schema, registry=Registry())
+
+
 def conform(value: Any, schema: dict[str, Any]) -> None:
     """Raise a ValueError that names where `value` breaks `schema`."""
-    # An empty registry keeps a $ref from being fetched over the network.
-    validator = Draft202012Validator(schema, registry=Registry())
     with patterns.time_limit():
-        error = best_match(validator.iter_errors(value))
+        error = best_match(_validator(schema).iter_errors(value))
     if error:
         place = ".".join(map(str, error.absolute_path))
         raise ValueError(f"{place}: {error.message}" if place else error.message)
@@ -117,6 +120,9 @@ class Tool(Limits):
     stores_refusals: bool = False
     compensate_with: Name | None = None
     sensitive: bool = False
+    approve: bool = False  # each call needs a person's yes
+    approve_if: JsonSchema | None = None  # or only one whose payload fits this
+    approve_within: Seconds | None = None  # after that, the answer is no
     timeout: Seconds = 60
     max_attempts: int = Field(5, ge=1, le=1000)
     backoff: float = Field(1.0, ge=0, le=YEAR)
@@ -134,6 +140,16 @@ class Tool(Limits):
         """
         conform(payload, self.input_schema)
         return payload
+
+    def needs_approval(self, payload: Any) -> bool:
+        """Whether a person must say yes before a call with this payload."""
+        if self.approve or self.approve_if is None:
+            return self.approve
+        try:
+            with patterns.time_limit():
+                return _validator(self.approve_if).is_valid(payload)
+        except Exception:  # such as a $ref that leads nowhere; where it cannot tell, it asks
+            return True
 
     def check_result(self, result: Any) -> None:
         """Raise a ValueError where a result, the provider's or a person's, breaks the schema."""

@@ -29,6 +29,8 @@ class Source(Tool):
 
     effect: Literal["idempotent", "once"] = "once"
     compensate_with: None = None
+    approve: Literal[False] = False  # a hand-back is a person's or a rule's replay already
+    approve_if: None = None
     report_within: Seconds | None = None  # it promises to report how a replay ended
     safe_to_repeat: bool = False
     wakes: list[str] = []  # the workflows whose agent it is told to wake

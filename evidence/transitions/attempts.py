@@ -31,7 +31,16 @@ def _step_columns(names: list[str]) -> dict[str, Any]:
     return columns
 
 
-_KNOWN_LATER = ["id", "result", "unmet", "refusal", "result_lost", "look_up_wanted"]
+_KNOWN_LATER = [
+    "id",
+    "result",
+    "unmet",
+    "refusal",
+    "result_lost",
+    "look_up_wanted",
+    "waiting",
+    "wake_at",
+]
 # What a new step brings, apart from its run and its JSON.
 _NEW_STEP = [
     field.attname
@@ -58,7 +67,8 @@ _BEGIN = Statement(
     where="""
         run.stopping IS NULL AND (admitted OR NOT EXISTS (
             SELECT FROM evidence_provider
-            WHERE name = provider AND (paused OR open_until IS NOT NULL)
+            WHERE name IN (provider, 'workflow ' || run.workflow)
+                AND (paused OR open_until IS NOT NULL)
         ))
     """,
     body=f"""
@@ -131,8 +141,8 @@ def begin(
     """Commit the attempt that `steps.begin_call` has counted, and the step if it is new.
 
     The call may go out for `seconds` from now. Returns the step's id; or None if the lease is lost,
-    the run is stopping or, unless the call is `admitted`, its provider is paused or has an open
-    breaker.
+    the run is stopping or, unless the call is `admitted`, its workflow or its provider is paused,
+    or its provider has an open breaker.
     """
     fields = {name: getattr(step, name) for name in _NEW_STEP}
     fields |= {

@@ -20,6 +20,7 @@ from evidence.signals import announce_agent_work, announce_news, announce_work
 from evidence.transitions import steps
 from evidence.transitions.statements import Statement, Writer, row_for, write_alone
 from evidence.transitions.table import Table, Transition
+from evidence.values import dumps
 
 RUNNING = RunStatus.RUNNING
 SUCCEEDED = RunStatus.SUCCEEDED
@@ -41,7 +42,12 @@ DISCARD = TABLE.allow(DEAD, to=DISCARDED)
 UNDO_DISCARD = TABLE.allow(DISCARDED, to=DEAD)
 
 _FINISH = Statement(
-    columns={"revision": "int", "idle_seconds": "float", "expires_at": "timestamptz"},
+    columns={
+        "revision": "int",
+        "idle_seconds": "float",
+        "expires_at": "timestamptz",
+        "result": "text",
+    },
     where="run.stopping IS NULL",
     body=f"""
         state AS (
@@ -52,6 +58,7 @@ _FINISH = Statement(
         )
         UPDATE evidence_run run SET
             lease = NULL, lane = '', crashes = 0,
+            result = coalesce(state.result::json, run.result),
             status = CASE WHEN ended THEN '{FINISH.target}' ELSE status END,
             ended_at = CASE WHEN ended THEN now() END,
             waiting_since = CASE WHEN revised THEN now() END,
@@ -72,7 +79,13 @@ def finish(run: Run, *, idle_seconds: float, writer: Writer = write_alone) -> in
     One that its agent has revised since the claim is due again instead. Returns None if the lease
     is lost, or the run is stopping.
     """
-    fields = {"revision": run.revision, "idle_seconds": idle_seconds, "expires_at": run.expires_at}
+    fields: dict[str, Any] = {
+        "revision": run.revision,
+        "idle_seconds": idle_seconds,
+        "expires_at": run.expires_at,
+    }
+    if run.coded and run.result is not None:
+        fields["result"] = dumps(run.result)
     return writer(_FINISH, row_for(run, fields))
 
 
@@ -94,12 +107,12 @@ def stop(run: Run, failure: Failure) -> None:
     """
     if failure.step and not failure.step.accepted:
         _stop_step(failure.step, failure.reason)
-    failure = _stopping_for(run) or _fit_to_store(run, failure)
-    if run.steps.filter(status=StepStatus.RUNNING).exists():
-        run.stopping = failure.as_json()
-        run.save(update_fields=["stopping"])
-    else:
-        _write_letter(run, failure)
+    _begin_stopping(run, _stopping_for(run) or _fit_to_store(run, failure))
+
+
+def cancel(run: Run, failure: Failure) -> None:
+    """As `stop`, but a person's word outweighs any other reason for which the run is stopping."""
+    _begin_stopping(run, _fit_to_store(run, failure))
 
 
 def finish_stopping(run: Run) -> bool:
@@ -159,7 +172,20 @@ def _stopping_for(run: Run) -> Failure | None:
     return Failure.from_json(stored)
 
 
+def _begin_stopping(run: Run, failure: Failure) -> None:
+    steps.drop_waits(run.steps.all())
+    if run.steps.filter(status=StepStatus.RUNNING).exists():
+        run.stopping = failure.as_json()
+        run.save(update_fields=["stopping"])
+        announce_news([run.run_id])
+    else:
+        _write_letter(run, failure)
+
+
 def _write_letter(run: Run, failure: Failure) -> None:
+    if failure.reason == StopReason.CANCELLED:
+        for step in run.steps.current().filter(status=StepStatus.RETRYABLE):
+            _stop_step(step, failure.reason)
     steps.expose_doubts(run)
     _end([run], STOP)
     letters.writer().run_stopped(run, failure)

@@ -1,9 +1,10 @@
 """Every change of a step's status, and of which row stands for a step.
 
-A function that takes one step changes it in memory, since the hot statements store it together
-with its attempt. The others write at once. Whatever is stored needs the run's lock.
+A function that takes one step changes its status in memory, since the hot statements store it
+together with its attempt. The others write at once. Whatever is stored needs the run's lock.
 """
 
+from datetime import datetime
 from typing import Any
 
 from django.db import connection
@@ -14,6 +15,7 @@ from django.utils import timezone
 from evidence.models import Run, Step, StepStatus
 from evidence.signals import announce_work
 from evidence.steps import next_generation
+from evidence.transitions import approvals
 from evidence.transitions.table import Table
 
 PENDING = StepStatus.PENDING
@@ -89,6 +91,27 @@ def _close(step: Step) -> None:
     step.doubt = False
     step.closed_at = timezone.now()
     step.look_up_at = None
+
+
+def begin_wait(step: Step, *, until: datetime | None) -> None:
+    """Store that the step waits for an approval, a time or a signal. It keeps its status."""
+    step.waiting = True
+    step.wake_at = until
+    step.save()
+
+
+def end_wait(step: Step) -> None:
+    """Store that what the step waited for has come."""
+    step.waiting = False
+    step.save(update_fields=["waiting"])
+
+
+def drop_waits(rows: QuerySet[Step]) -> None:
+    """Nothing is waited for on behalf of these steps, until they are asked for again."""
+    waiting = rows.filter(waiting=True)
+    if waiting.exists():
+        approvals.withdraw(waiting)
+        waiting.update(waiting=False)
 
 
 def expose_doubts(run: Run) -> None:

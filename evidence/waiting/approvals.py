@@ -1,0 +1,76 @@
+"""The gate before a call that needs a person's yes, and the answers that open or close it."""
+
+from datetime import timedelta
+from typing import Any
+
+from django.utils import timezone
+
+from evidence import letters, refusals
+from evidence.letters import Failure
+from evidence.models import Approval, ApprovalStatus, Step, StopReason
+from evidence.tools.base import Tool
+from evidence.transitions import approvals, runs, steps
+from evidence.values import digest
+from evidence.waiting import parking
+
+
+def concern(step: Step, tool: Tool, payload: Any) -> bool:
+    """Whether this call must pass the gate. An undo need not: a person has ordered it."""
+    if step.undoes_id:
+        return False
+    return step.waiting or tool.needs_approval(payload)
+
+
+def check(step: Step, tool: Tool) -> bool:
+    """Whether the call may be made now. If not, the step waits, or has been declined."""
+    standing = [ApprovalStatus.PENDING, ApprovalStatus.APPROVED]
+    approval = step.approvals.filter(status__in=standing, revoked=False).first()
+    if approval is None or approval.payload_hash != digest(step.payload):
+        _ask(step, tool)
+        return False
+    if approval.overdue:
+        expire(approval, step)
+    return approval.status == ApprovalStatus.APPROVED
+
+
+def approve(approval: Approval, *, person: str, reason: str, edit: Any = None) -> None:
+    """Let the call go out, with the payload `edit` if there is one."""
+    step = approval.step
+    steps.end_wait(step)
+    if edit is not None:
+        step = steps.supersede(step, payload=edit, edited=True)
+    approvals.approve(approval, step, person=person, reason=reason)
+    parking.wake(step)
+
+
+def decline(approval: Approval, *, person: str, reason: str) -> None:
+    """Refuse the call."""
+    approvals.decline(approval, person=person, reason=reason)
+    _refuse(approval.step, "declined", f"Declined by {person}: {reason}")
+
+
+def expire(approval: Approval, step: Step) -> None:
+    """The deadline has passed, so the answer is no."""
+    approvals.expire(approval)
+    _refuse(step, "approval_expired", "Nobody approved this call in time, so the answer is no.")
+    letters.writer().approval_expired(step.run, approval)
+
+
+def _ask(step: Step, tool: Tool) -> None:
+    deadline = None
+    if tool.approve_within:
+        deadline = timezone.now() + timedelta(seconds=tool.approve_within)
+    # A new version of its tool may have changed the payload that was asked about.
+    approvals.revoke([step])
+    approvals.withdraw(Step.objects.filter(pk=step.pk))
+    steps.begin_wait(step, until=deadline)
+    approvals.ask(step, deadline=deadline)
+
+
+def _refuse(step: Step, code: str, message: str) -> None:
+    steps.end_wait(step)
+    if step.doubt:  # an earlier call may have been applied, and no code may go on from that
+        runs.stop(step.run, Failure(StopReason.DECLINED, code, message))
+        return
+    refusals.keep(Failure(StopReason.DECLINED, code, message, step))
+    parking.wake(step)
