@@ -31,7 +31,7 @@ def approve(approval_id: int, *, actor: Actor, reason: str = "", payload: Any = 
     edit = None
     if payload is not None:
         edit = edits.changed_payload(approval.step, payload, steps.validated_payload)
-    if edit is not None and approval.step.doubt:
+    if edit is not None and approvals.may_have_happened(approval.step):
         raise Conflict("An earlier call of this step may have been applied, so it takes no edit.")
     approvals.approve(approval, person=actor.name, reason=reason.strip(), edit=edit)
     record(approval, actor, "approve")

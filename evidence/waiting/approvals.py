@@ -5,7 +5,8 @@ from typing import Any
 
 from django.utils import timezone
 
-from evidence import letters, refusals
+from evidence import letters, recovery, refusals
+from evidence.catalog import catalog
 from evidence.letters import Failure
 from evidence.models import Approval, ApprovalStatus, Step, StopReason
 from evidence.tools.base import Tool
@@ -56,6 +57,14 @@ def expire(approval: Approval, step: Step) -> None:
     letters.writer().approval_expired(step.run, approval)
 
 
+def may_have_happened(step: Step) -> bool:
+    """It waits to be resent; or a backup was restored, after which it may have had its yes."""
+    tool = catalog().tool_of(step)
+    if tool and recovery.may_have_run(step.run, step.step_id, tool):
+        return True
+    return step.doubt
+
+
 def _ask(step: Step, tool: Tool) -> None:
     deadline = None
     if tool.approve_within:
@@ -69,7 +78,9 @@ def _ask(step: Step, tool: Tool) -> None:
 
 def _refuse(step: Step, code: str, message: str) -> None:
     steps.end_wait(step)
-    if step.doubt:  # an earlier call may have been applied, and no code may go on from that
+    if may_have_happened(step):  # no code may go on from that
+        step.doubt = True
+        step.save()
         runs.stop(step.run, Failure(StopReason.DECLINED, code, message))
         return
     refusals.keep(Failure(StopReason.DECLINED, code, message, step))

@@ -6,7 +6,7 @@ from dashboard.measures import queue
 from deadletters.models import AuditEntry
 from evidence import Refused, Rejected, Retryable, catalog, start_run
 from evidence.engine.kinds import carry
-from evidence.errors import ConfigError
+from evidence.errors import ConfigError, Conflict
 from evidence.models import Approval, Attempt, Run
 from evidence.recovery import doubt_the_unfinished
 from tests.faults.mishaps import claim, crash
@@ -221,10 +221,10 @@ def test_a_restored_backup_is_no_way_around_a_yes_or_a_doubt(world):
 
     start(careful)
     doubt_the_unfinished()
-    Run.objects.update(due_at=Run.objects.get().created_at)
-    drain()
-    assert not Attempt.objects.exists()
+    with pytest.raises(Conflict, match="takes no edit"):
+        approve(payload={"cents": 1})
     decline()
+    assert not Attempt.objects.exists()
     letter = letter_of("r")
     assert (letter.reason, letter.doubt) == ("declined", True)
     assert step_of("r", "pay").status == "unknown"

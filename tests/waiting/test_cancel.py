@@ -104,7 +104,7 @@ def test_the_end_of_a_doubt_does_not_resume_it(world, by):
     if by == "evidence":
         events.add(step_of("r", "charge"), Event(kind="lookup", source="p", outcome="accepted"))
     else:
-        resolve("r", "accepted", then="continue")
+        resolve("r", "accepted", then="continue", result={"id": "ch_1"})
     drain()
     assert (shown(), letter_of("r").doubt) == ("dead", False)
     replay()
