@@ -9,14 +9,17 @@ from typing import Any
 from django.db.models import QuerySet, Value
 from django.db.models.functions import Coalesce, NullIf
 
+from deadletters import effects
 from deadletters.filters import page
 from deadletters.models import AuditEntry, Letter
 from deadletters.outside import exporting
 from evidence.masking import mask_text
+from evidence.models import Run
 from evidence.values import dumps
 
 CONTENT_TYPES = {"csv": "text/csv; charset=utf-8", "jsonl": "application/jsonl"}
 PAGE = 200
+MOST_EFFECTS = 50  # in one cell
 
 _LETTER_COLUMNS = {
     "id": "pk",
@@ -48,8 +51,8 @@ def letters(rows: QuerySet[Letter], form: str) -> Iterator[str]:
         pages = _oldest_first(rows.select_related("run", "cause"))
         return (_lines(exporting.records(items)) for items in pages)
     named = rows.annotate(name=Coalesce(NullIf("run__task_id", Value("")), "run__run_id"))
-    cells = named.values_list(*_LETTER_COLUMNS.values(), named=True)
-    return _csv(_LETTER_COLUMNS, _pages(cells))
+    cells = named.values_list(*_LETTER_COLUMNS.values(), "run", named=True)
+    return _csv([*_LETTER_COLUMNS, "account"], map(_with_accounts, _pages(cells)))
 
 
 def entries(rows: QuerySet[AuditEntry], form: str) -> Iterator[str]:
@@ -57,6 +60,34 @@ def entries(rows: QuerySet[AuditEntry], form: str) -> Iterator[str]:
     if form == "csv":
         return _csv(_AUDIT_COLUMNS, (map(_entry_cells, items) for items in _pages(rows)))
     return (_lines(map(_entry_fields, items)) for items in _pages(rows))
+
+
+def _with_accounts(rows: list[Any]) -> list[list[Any]]:
+    """Each row ends with its run's id, which gives way to the account of that run's effects."""
+    runs = Run.objects.filter(pk__in=[row.run for row in rows]).defer("input")
+    accounts = effects.of_runs(list(runs))
+    untraced = {run.pk for run in effects.untraced(list(runs))}
+    cells = []
+    for *columns, run in rows:
+        lines = [_in_words(effect) for effect in accounts[run][-MOST_EFFECTS:]]
+        if len(accounts[run]) > MOST_EFFECTS:
+            lines.insert(0, f"{len(accounts[run]) - MOST_EFFECTS:,} earlier")
+        if run in untraced:
+            lines.append("Not known which steps were completed")
+        cells.append([*columns, "; ".join(lines)])
+    return cells
+
+
+def _in_words(effect: effects.Effect) -> str:
+    words = f"{effect.name}: {effect.state.label}"
+    if effect.mailing.not_delivered:
+        words += f" ({', '.join(effect.mailing.not_delivered)})"
+    word = effect.undo_word or effect.word
+    if word and word.witness == effects.Witness.PERSON:
+        words += f", on the word of {word.name}"
+    if effect.contradicted:
+        words += ", disputed"
+    return words
 
 
 def _entry_fields(entry: AuditEntry) -> dict[str, Any]:

@@ -13,8 +13,9 @@ from django.utils import timezone
 
 from deadletters.causes import OF_AN_OUTAGE
 from deadletters.models import OPEN, AuditEntry, Cause, Letter, LetterStatus, Stage
+from deadletters.search import run_id_stem, run_named, runs_about
 from evidence.errors import Invalid
-from evidence.models import Run, RunStatus, Step, StopReason
+from evidence.models import Run, RunStatus, StopReason
 from evidence.values import storable_text
 
 YES_NO = [("yes", "Yes"), ("no", "No")]
@@ -81,23 +82,6 @@ def _among(field: str, *id_queries: QuerySet) -> Q:
     return Q(_Any(F(field), ids))
 
 
-def _named(text: str) -> Q:
-    """Runs with this run id, or with this task id from their source."""
-    return Q(run_id=text) | (Q(task_id=text) & ~Q(task_id=""))
-
-
-def runs_about(text: str) -> QuerySet:
-    """The ids of runs with this id or subject, or a step with this address, key or provider id."""
-    runs = Run.objects.values_list("pk")
-    steps = Step.objects.order_by().values_list("run")
-    return runs.filter(_named(text)).union(
-        runs.exclude(subject="").filter(subject=text),
-        steps.filter(idempotency_key=text),
-        steps.exclude(provider_message_id="").filter(provider_message_id=text),
-        steps.exclude(addresses=[]).filter(addresses__contains=[text.lower()]),
-    )
-
-
 class LetterFilter(StrictFilterSet):
     """The filters on letters."""
 
@@ -124,7 +108,7 @@ class LetterFilter(StrictFilterSet):
 
     def named(self, letters: QuerySet, _: str, text: str) -> QuerySet:
         """The letters of the run with this run id or task id."""
-        return letters.filter(run__in=Run.objects.filter(_named(text)))
+        return letters.filter(run__in=Run.objects.filter(run_named(text)))
 
     def search(self, letters: QuerySet, _: str, text: str) -> QuerySet:
         """Any letter by a whole value or by its cause's words, and an open one by a part."""
@@ -175,7 +159,7 @@ class AuditFilter(StrictFilterSet):
     """The filters on the audit log."""
 
     q = filters.CharFilter(method="search")
-    actor = filters.CharFilter()
+    actor = filters.CharFilter(lookup_expr="iexact")
     action = filters.CharFilter(lookup_expr="startswith")
     target = filters.CharFilter()
     via = filters.CharFilter()
@@ -189,12 +173,17 @@ class AuditFilter(StrictFilterSet):
 
     def named(self, entries: QuerySet, _: str, text: str) -> QuerySet:
         """The entries about this run id or task id. The run itself may have been removed."""
-        runs = Run.objects.filter(_named(text)).values_list("run_id", flat=True)
+        runs = Run.objects.filter(run_named(text)).values_list("run_id", flat=True)
         return entries.filter(run_id__in=[text, *runs[:1000]])
 
     def search(self, entries: QuerySet, _: str, text: str) -> QuerySet:
-        """Entries by a part of their reason, or by a whole run id or target."""
-        return entries.filter(Q(reason__icontains=text) | Q(run_id=text) | Q(target=text))
+        """Entries by a part of their reason, run id, task id or actor, or by a whole target."""
+        parts = Q(reason__icontains=text) | Q(actor__icontains=text)
+        # A reported task's run id begins with its task id, as far as that fits in one.
+        in_run_id = Q(run_id__icontains=text)
+        if (stem := run_id_stem(text)) != text:
+            in_run_id |= Q(run_id__icontains=stem, run_id__contains="~")
+        return entries.filter(parts | in_run_id | Q(target=text))
 
 
 @dataclass(frozen=True)

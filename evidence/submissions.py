@@ -13,7 +13,7 @@ from evidence.errors import Conflict, Invalid, NotFound, RunStopped, problems
 from evidence.models import IN_PROGRESS, RemovedRun, Run, RunStatus, Step
 from evidence.requests import RunRequest, StepRequest
 from evidence.signals import announce_work
-from evidence.steps import fingerprint, new_step, next_position
+from evidence.steps import addresses_in, fingerprint, new_step, next_position
 from evidence.transitions import runs
 from evidence.values import MAX_STEPS, digest, storable_text
 
@@ -76,6 +76,7 @@ def get_or_create(request: RunRequest, **fields: Any) -> tuple[Run, bool]:
         "subject": request.subject or "",
         "coded": request.coded,
         "input": request.input,
+        "addresses": addresses_in(request.input),
         "request_hash": _hash_of(request),
         "open": request.open,
         "test": request.test,

@@ -10,7 +10,7 @@ from django.utils.html import format_html
 from django.views.decorators.http import require_POST, require_safe
 from django_htmx.http import HttpResponseClientRefresh
 
-from dashboard.views import choices, forms, sequence
+from dashboard.views import choices, effects, forms, sequence
 from dashboard.views.acting import operator
 from dashboard.views.forms import read
 from dashboard.views.paging import filters_of, history_of
@@ -21,11 +21,8 @@ from deadletters.kinds import StoppedRun
 from deadletters.models import Batch, BatchAction, Letter, LetterStatus
 from evidence.errors import Invalid, Refusal
 from evidence.guard import agents
-from evidence.models import Step
 from evidence.receipts import Outcome
 from evidence.reconciliation import lookups
-
-EFFECTS_SHOWN = 8
 
 # What a letter "is", once each action has gone through
 DONE = {
@@ -166,8 +163,6 @@ def _page(
     tried: str = "",
 ) -> HttpResponse:
     letter = stopped.letter
-    effects = stopped.effects
-    shown = effects[-EFFECTS_SHOWN:] + stopped.doubts
     context: dict[str, Any] = {
         "letter": letter,
         "run": stopped.run,
@@ -177,8 +172,7 @@ def _page(
         "tried": tried,
         "list": _list_filter(request),
         "changed": _change_since_seen(request, letter),
-        "world": sequence.rows(Step.objects.filter(pk__in=[step.pk for step in shown])),
-        "more_effects": max(len(effects) - EFFECTS_SHOWN, 0),
+        "world": effects.so_far(stopped.run),
         "sequence": sequence.window(stopped.run, request.GET.get("steps", "")),
         "history": history_of(letter.audit_target),
         "successor": Letter.objects.filter(previous=letter).only("pk").first(),

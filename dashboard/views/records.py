@@ -10,6 +10,7 @@ from django.views.decorators.http import require_safe
 from dashboard.views.paging import filters_of, page_of
 from deadletters import exports
 from deadletters.filters import AuditFilter, LetterFilter
+from deadletters.models import AuditEntry, Note
 from evidence.errors import Invalid
 from evidence.models import Run
 
@@ -42,11 +43,24 @@ def audit(request: HttpRequest) -> HttpResponse:
         page = page_of(request, AuditFilter.select(chosen))
     except Invalid as error:
         return render(request, "audit.html", context | {"error": str(error)}, status=422)
-    run_ids = {entry.run_id for entry in page.items}
-    test_runs = Run.objects.filter(run_id__in=run_ids, test=True)
     context["page"] = page
-    context["tests"] = set(test_runs.values_list("run_id", flat=True))
+    context["lines"] = _lines(page.items)
     return render(request, "audit.html", context)
+
+
+def _lines(entries: list[AuditEntry]) -> list[dict[str, Any]]:
+    """Each entry with its run and its note, unless retention has removed them."""
+    runs = Run.objects.only("run_id", "task_id", "test")
+    by_run_id = runs.in_bulk({entry.run_id for entry in entries}, field_name="run_id")
+    notes = Note.objects.in_bulk({entry.detail.get("note") for entry in entries} - {None})
+    return [
+        {
+            "entry": entry,
+            "run": by_run_id.get(entry.run_id),
+            "note": notes.get(entry.detail.get("note")),
+        }
+        for entry in entries
+    ]
 
 
 @require_safe

@@ -7,16 +7,16 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST, require_safe
 
-from dashboard.views import forms, sequence, values
+from dashboard.views import effects, forms, sequence, values
 from dashboard.views.acting import operator
 from dashboard.views.forms import read
 from dashboard.views.paging import filters_of, page_of, tabs
 from deadletters import doubts
-from deadletters.filters import MAX_FILTER, RunFilter, runs_about
-from deadletters.models import OPEN, Letter
+from deadletters.effects import untraced
+from deadletters.filters import MAX_FILTER, RunFilter
 from evidence.errors import Invalid
 from evidence.guard import agents
-from evidence.models import Event, Run, RunStatus, Step
+from evidence.models import Event, Run, RunStatus
 from evidence.submissions import find_run
 from evidence.values import storable_text
 
@@ -42,6 +42,8 @@ def show(request: HttpRequest, run_id: str) -> HttpResponse:
     context = {
         "run": run,
         "letters": run.letters.order_by("-pk").defer("completed_steps", "traceback")[:20],
+        "world": effects.so_far(run),
+        "trace_known": not untraced([run]),
         "sequence": sequence.window(run, request.GET.get("steps", "")),
         "contradictions": Event.objects.filter(step__run=run, needs_review=True).defer("result"),
         "input": sequence.input_of(run),
@@ -82,15 +84,6 @@ def search(request: HttpRequest) -> HttpResponse:
     text = storable_text(request.GET.get("q", "").strip(), MAX_FILTER)
     if not text:
         return render(request, "runs/search.html", {"q": text})
-    runs = runs_about(text)
-    effects = Step.objects.filter(run__in=runs).exclude(effect="none")
-    page = page_of(request, effects.exclude(superseded=True, attempts=0).only("pk"))
-    shown = Step.objects.filter(pk__in=[effect.pk for effect in page.items]).order_by("-pk")
-    still_open = Letter.objects.filter(run__in=runs, status__in=OPEN).select_related("run")
-    context = {
-        "q": text,
-        "page": page,
-        "rows": sequence.rows(shown.select_related("run").defer("run__input")),
-        "letters": still_open.only("run__run_id", "run__task_id", "reason")[:20],
-    }
+    customer = effects.customer(text, cursor=request.GET.get("cursor"))
+    context = {"q": text, "customer": customer, "page": customer.had.runs}
     return render(request, "runs/search.html", context)

@@ -3,15 +3,16 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any
 
 from django.db.models import F, Prefetch, Q, QuerySet, TextField
 from django.db.models.functions import Abs, Cast, Coalesce, Length
 
 from dashboard.views import values
-from deadletters.kinds.reported import REPLAY, UNDO
-from deadletters.plans import undo_tool
-from evidence.models import Attempt, Event, Run, Step, StepStatus
+from dashboard.views.effects import Badge, badge
+from deadletters import effects
+from deadletters.effects import Effect
+from evidence.models import Attempt, Event, Run, Step
 
 WINDOW = 40  # steps on one page
 LATEST = 10  # attempts shown for one step
@@ -19,33 +20,16 @@ MOST_EVENTS = 1000
 INLINE_BYTES = 20_000  # a larger payload and result are read on the step's own page
 
 
-class State(NamedTuple):
-    """What became of a step in the world."""
-
-    tone: str
-    words: str
-
-
-_STATES: dict[str, State] = {
-    StepStatus.ACCEPTED: State("ok", "Done"),
-    StepStatus.REJECTED: State("bad", "Did not happen"),
-    StepStatus.PENDING: State("quiet", "Not started"),
-    StepStatus.RUNNING: State("busy", "In flight"),
-    StepStatus.RETRYABLE: State("busy", "Will be retried"),
-    StepStatus.UNKNOWN: State("doubt", "In doubt"),
-}
-
-
 @dataclass
 class Row:
     """One step, with its payload and result as masked text."""
 
     step: Step
+    effect: Effect
     size: int
     payload: str = ""
     result: str = ""
     gist: str = ""
-    refused: list[str] = field(default_factory=list)  # recipients of a mail that others got
     attempts: list[Attempt] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
 
@@ -61,22 +45,9 @@ class Row:
         return sorted(evidence, key=_time_of)
 
     @property
-    def state(self) -> State:
+    def state(self) -> Badge:
         """What became of the step in the world."""
-        step = self.step
-        if step.doubt:
-            return _STATES[StepStatus.UNKNOWN]
-        if step.guarded and step.status == StepStatus.RETRYABLE:  # no worker will try it again
-            return State("quiet", "No result")
-        if step.partly_done:
-            return State(_STATES[step.status].tone, "Partly done")
-        if step.undone_at:
-            return State("quiet", "Undone")
-        if step.step_id == REPLAY and step.accepted:
-            return State("busy", "Handed back")
-        if step.stands and step.tool and step.step_id != UNDO and not undo_tool(step):
-            return State("ok", "Done, cannot be undone")
-        return _STATES[step.status]
+        return badge(self.effect)
 
 
 def rows(steps: QuerySet[Step], *, evidence: bool = False, inline: int = INLINE_BYTES) -> list[Row]:
@@ -85,7 +56,8 @@ def rows(steps: QuerySet[Step], *, evidence: bool = False, inline: int = INLINE_
     if evidence:
         latest = Attempt.objects.order_by("-number")[:LATEST]
         sized = sized.prefetch_related(Prefetch("evidence", latest, to_attr="latest"))
-    by_id = {step.pk: Row(step, step.size) for step in sized}
+    accounts = effects.of_steps(sized)
+    by_id = {step.pk: Row(step, accounts[step.pk], step.size) for step in sized}
     _add_values({pk: row for pk, row in by_id.items() if row.size <= inline})
     if evidence:
         _add_evidence(by_id)
@@ -159,8 +131,6 @@ def _add_values(by_id: dict[int, Row]) -> None:
         row.gist = values.gist(payload)
         if result is not None:
             row.result = values.text(result)
-        if isinstance(result, dict) and isinstance(result.get("refused"), dict):
-            row.refused = list(result["refused"])
 
 
 def _add_evidence(by_id: dict[int, Row]) -> None:

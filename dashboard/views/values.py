@@ -10,6 +10,7 @@ from evidence.values import storable_text
 CUT = "… (cut short)"  # stands wherever a preview leaves something out
 LONGEST_TEXT = 30_000
 GIST_FIELDS = 3
+WHOSE = ("to", "email", "customer", "customer_id", "user", "user_id", "account")  # these come first
 
 
 def shown(value: Any) -> str:
@@ -44,7 +45,7 @@ def gist(payload: Any) -> str:
     if not isinstance(payload, dict):
         return ""
     parts = []
-    for key, value in payload.items():
+    for key, value in sorted(payload.items(), key=lambda item: item[0] not in WHOSE):
         if isinstance(value, list):
             value = ", ".join(str(item) for item in value)
         if value in (None, "") or isinstance(value, dict) or key in ("body", "html"):

@@ -11,7 +11,7 @@ from django.utils.html import format_html, format_html_join
 from django.utils.safestring import mark_safe
 
 from dashboard.durations import age, exactly, lasting
-from dashboard.views import values
+from dashboard.views import entries, values
 from deadletters import wording
 from deadletters.plans import Line
 from evidence.masking import mask_text
@@ -178,6 +178,8 @@ def is_cut(preview: str) -> bool:
     return values.CUT in preview
 
 
+register.filter(entries.did)
+register.filter(entries.particulars)
 register.filter("sentence", wording.sentence)
 register.filter("because", wording.because)
 

@@ -76,11 +76,6 @@ class StoppedRun(ABC):
         return [step for step in self.steps if step.stands]
 
     @property
-    def effects(self) -> list[Step]:
-        """The task's effects that have rows, undone or not."""
-        return [step for step in self.steps if step.had_effect and not step.undoes_id]
-
-    @property
     def completed_elsewhere(self) -> list[str]:
         """The completed steps that Nixie knows only by name."""
         return []

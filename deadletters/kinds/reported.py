@@ -75,11 +75,6 @@ class ReportedTask(StoppedRun):
         return [steps.completed_elsewhere(name) for name in names]
 
     @property
-    def effects(self) -> list[Step]:
-        """Nixie's own calls. The task's steps are among `completed_elsewhere`."""
-        return [step for step in super().effects if step.tool]
-
-    @property
     def payload(self) -> Any:
         """The original, or a person's edit of it."""
         sent = self._last_sent()

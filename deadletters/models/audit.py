@@ -2,6 +2,7 @@
 
 from django.db import models
 from django.db.models import Index
+from django.db.models.functions import Upper
 
 from evidence.fields import ExactJSONField
 
@@ -25,7 +26,7 @@ class AuditEntry(models.Model):
         indexes = [
             Index(fields=["target"], name="audit_target"),
             Index(fields=["run_id"], name="audit_run"),
-            Index(fields=["actor"], name="audit_actor"),
+            Index(Upper("actor"), name="audit_actor"),
             Index(fields=["via"], name="audit_via"),
             Index(fields=["action"], opclasses=["varchar_pattern_ops"], name="audit_action"),
         ]

@@ -121,7 +121,8 @@ class Letter(Claimable):
     last_checkpoint = models.CharField(max_length=128, blank=True)
     effects = models.PositiveIntegerField(default=0)  # accepted, and not undone
     # Of a letter from elsewhere, where its completed steps are not just the effects that stand.
-    # Lists of names, under "read_steps", "undone_steps" and "earlier_effects".
+    # Lists of names, under "read_steps", "undone_steps" and "earlier_effects"; and under
+    # "details", what its record said of each effect.
     effect_trace = ExactJSONField(null=True)
     doubt = models.BooleanField(default=False)
 

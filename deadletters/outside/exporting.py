@@ -4,6 +4,8 @@ from collections import defaultdict
 from datetime import datetime
 from typing import Any
 
+from deadletters import effects
+from deadletters.effects import Effect, details
 from deadletters.kinds import KINDS
 from deadletters.models import Letter, LetterStatus
 from deadletters.outside.records import MAX_STEP_LIST_BYTES
@@ -23,10 +25,13 @@ def records(letters: list[Letter]) -> list[dict[str, Any]]:
     for step in rows.defer("payload", "result", "rationale", "intent"):
         steps[step.run_id].append(step)
     step_lists = _step_lists([letter.run for letter in letters])
-    return [
-        _record(letter, steps[letter.run_id], step_lists.get(letter.run_id, letter.run.input))
-        for letter in letters
-    ]
+    accounts = effects.of_runs([letter.run for letter in letters])
+    written = []
+    for letter in letters:
+        payload = step_lists.get(letter.run_id, letter.run.input)
+        record = _record(letter, steps[letter.run_id], payload)
+        written.append(record | _those_given(effects=_details(letter, accounts[letter.run_id])))
+    return written
 
 
 def _step_lists(runs: list[Run]) -> dict[int, Any]:
@@ -91,13 +96,13 @@ def _trace(letter: Letter, steps: list[Step]) -> dict[str, Any]:
     trace["unknownSteps"] = []
     if letter.doubt:
         trace["unknownSteps"] = [step.step_id for step in steps if step.doubt]
-    effects = letter.effect_trace or {}
+    names = letter.effect_trace or {}
     if not letter.run.task_id:  # it ran here, so its steps have rows
-        effects = _effect_trace(letter, steps)
+        names = _effect_trace(letter, steps)
     trace |= _those_given(
-        readSteps=effects.get("read_steps"),
-        undoneSteps=effects.get("undone_steps"),
-        earlierEffects=effects.get("earlier_effects"),
+        readSteps=names.get("read_steps"),
+        undoneSteps=names.get("undone_steps"),
+        earlierEffects=names.get("earlier_effects"),
     )
     if letter.status == LetterStatus.COMPENSATED and letter.effects:
         trace.setdefault("undoneSteps", [])
@@ -125,6 +130,16 @@ def _effect_trace(letter: Letter, steps: list[Step]) -> dict[str, list[str]]:
             step.step_id for step in accepted if step.had_effect and step.pk not in accounted_for
         ],
     }
+
+
+def _details(letter: Letter, account: list[Effect]) -> list[dict[str, Any]]:
+    """Of each completed step, as it stood in the letter's time."""
+    latest = {}
+    for effect in account:
+        if effect.happened and (effect.step is None or _in_its_time(effect.at, letter)):
+            latest[effect.name] = effect
+    completed = [details.of(latest[name]) for name in letter.completed_steps if name in latest]
+    return list(filter(None, completed))
 
 
 def _in_its_time(moment: datetime | None, letter: Letter) -> bool:

@@ -4,7 +4,6 @@ Each becomes a run, whose id is made of the source, the task and the time, so th
 known again even after retention has removed it.
 """
 
-import re
 from collections import defaultdict
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -19,6 +18,7 @@ from deadletters.models import OPEN, Letter
 from deadletters.outside import handback, storing
 from deadletters.outside.records import Record
 from deadletters.outside.storing import NewLetter
+from deadletters.search import run_id_stem
 from evidence.access import Actor
 from evidence.models import LIVE, RemovedRun, Run
 from evidence.values import digest
@@ -86,10 +86,8 @@ def _run_id(record: Record, *, stored: bool) -> str:
         occasion = digest(record.identity)
     else:
         occasion = timezone.now().isoformat()
-    stem = re.sub(r"[^A-Za-z0-9_.-]", "_", record.task_id[:100])
-    return (
-        f"{stem}~{digest([record.source, record.task_id, occasion])[:16]}"  # no other has a tilde
-    )
+    unique = digest([record.source, record.task_id, occasion])[:16]
+    return f"{run_id_stem(record.task_id)}~{unique}"  # no other has a tilde
 
 
 def _known(arrivals: list[Arrival]) -> dict[str, int | None]:

@@ -15,10 +15,12 @@ from pydantic import (
 )
 from pydantic.alias_generators import to_camel
 
+from deadletters.effects import Witness
 from deadletters.models import LetterStatus, Stage
 from evidence.errors import Invalid, message_of
 from evidence.models import StopReason
 from evidence.requests import Moment
+from evidence.steps import MAX_ADDRESSES
 from evidence.values import MAX_PAYLOAD_BYTES, MAX_STEPS, dumps, storable_json, storable_text
 
 MAX_STEP_LIST_BYTES = 48 * 2**20
@@ -61,6 +63,8 @@ Text = Annotated[str, _STORABLE]
 Label = Annotated[str, Field(max_length=128), _STORABLE]
 StepName = Annotated[str, Field(min_length=1, max_length=100), _STORABLE]
 StepNames = Annotated[list[StepName], Field(max_length=MAX_STEPS)]
+Line = Annotated[str, Field(max_length=2500), _STORABLE]
+Addresses = Annotated[list[Line], Field(max_length=MAX_ADDRESSES)]
 Time = Annotated[Moment, AfterValidator(_recent)]
 
 
@@ -104,6 +108,23 @@ class Trace(Part):
     earlier_effects: StepNames = Field(default_factory=list)  # they stand, from before a repeat
 
 
+class EffectDetails(Part):
+    """What the Nixie that exported a letter knew of one of its completed steps."""
+
+    step: StepName
+    tool: Label = ""
+    at: Time | None = None
+    provider_message_id: Line = ""
+    addresses: Addresses = Field(default_factory=list)
+    recipients: Addresses = Field(default_factory=list)
+    delivered: Addresses = Field(default_factory=list)
+    delayed: Addresses = Field(default_factory=list)
+    not_delivered: dict[Line, Line] = Field(default_factory=dict, max_length=MAX_ADDRESSES)
+    witness: Witness | None = None
+    witness_name: Line = ""
+    witnessed_at: Time | None = None
+
+
 class Record(Part):
     """One failure of one task."""
 
@@ -112,6 +133,7 @@ class Record(Part):
     payload_problem: Text = ""
     failure_reason: FailureReason = Field(default_factory=FailureReason)
     execution_trace: Trace = Field(default_factory=Trace)
+    effects: list[EffectDetails] = Field(default_factory=list, max_length=MAX_STEPS)
     enqueued_at: Time | None = None
     settled_at: Time | None = None
     status: LetterStatus = LetterStatus.PENDING_REVIEW
@@ -125,7 +147,7 @@ class Record(Part):
         """What a record without a time is known by. Stored ids depend on it, so it is fixed."""
         failure = {"stage", "error_code", "error_message", "retry_count", "traceback"}
         trace = {"completed_steps", "last_checkpoint", "unknown_steps"}
-        return self.model_dump(exclude={"settled_at"}) | {
+        return self.model_dump(exclude={"settled_at", "effects"}) | {
             "failure_reason": self.failure_reason.model_dump(include=failure),
             "execution_trace": self.execution_trace.model_dump(include=trace),
         }

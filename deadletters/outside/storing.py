@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from typing import Any
 
 from django.utils import timezone
 
@@ -14,7 +15,7 @@ from evidence.access import Actor
 from evidence.letters import Failure
 from evidence.masking import safe_text, secrets_in
 from evidence.models import Run, RunStatus, Step
-from evidence.steps import own_step
+from evidence.steps import addresses_in, own_step
 from evidence.transitions import runs, steps
 
 COMPENSATION_LASTS = timedelta(hours=1)  # one that was under way elsewhere then returns to review
@@ -81,6 +82,7 @@ def _run(record: Record, run_id: str) -> Run:
         subject=record.subject,
         test=record.test,
         input=record.original_payload,
+        addresses=addresses_in(record.original_payload),
         created_at=_not_after_now(record.enqueued_at),
     )
     runs.take_in(run, _RUN_STATUS.get(record.status, RunStatus.HANDED_BACK))
@@ -138,7 +140,7 @@ def _letter(new: NewLetter, run: Run, failure: Failure, cause: Cause) -> Letter:
     return letter
 
 
-def _effect_trace(record: Record) -> dict[str, list[str]] | None:
+def _effect_trace(record: Record) -> dict[str, Any] | None:
     trace = record.execution_trace
     undone = trace.undone_steps
     if undone is None and record.status == LetterStatus.COMPENSATED:
@@ -147,6 +149,10 @@ def _effect_trace(record: Record) -> dict[str, list[str]] | None:
         "read_steps": trace.read_steps,
         "undone_steps": undone,
         "earlier_effects": trace.earlier_effects,
+        "details": [
+            effect.model_dump(mode="json", by_alias=True, exclude_defaults=True)
+            for effect in record.effects
+        ],
     }
     return {kind: names for kind, names in kinds.items() if names} or None
 
@@ -156,6 +162,7 @@ def _steps_in_doubt(run: Run, trace: Trace) -> list[Step]:
     for position, name in enumerate(dict.fromkeys(trace.unknown_steps)):
         key = f"{run.run_id}:{name}"
         step = Step(run=run, position=position, step_id=name, idempotency_key=key, effect="once")
+        step.created_at = run.created_at  # it was called no later
         steps.doubted_elsewhere(step)
         doubts.append(step)
     return doubts

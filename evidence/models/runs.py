@@ -1,7 +1,10 @@
 """Runs. Every change to a run or its steps is made with the run's row locked."""
 
+from django.contrib.postgres.fields import ArrayField
+from django.contrib.postgres.indexes import GinIndex
 from django.db import models
 from django.db.models import CheckConstraint, Index, Q, UniqueConstraint
+from django.db.models.functions import Lower
 from django.utils import timezone
 
 from evidence.fields import ExactJSONField
@@ -67,6 +70,7 @@ class Run(models.Model):
     coded = models.BooleanField(default=False)  # a Python workflow asks for the steps
     input = ExactJSONField(null=True)
     result = ExactJSONField(null=True)  # what its code returned
+    addresses = ArrayField(models.TextField(), default=list, db_default=[])  # in the input
     request_hash = models.CharField(max_length=64)
     open = models.BooleanField(default=False)  # an outside agent may add steps
     test = models.BooleanField(default=False)  # left out of measures and alerts
@@ -109,7 +113,9 @@ class Run(models.Model):
             Index(fields=["lane", "due_at"], condition=Q(due_at__isnull=False), name="run_claim"),
             Index(fields=["status", "id"], name="run_tabs"),
             Index(fields=["workflow"], name="run_workflow"),
-            Index(fields=["subject"], condition=~Q(subject=""), name="run_subject"),
+            # Over all rows, since PostgreSQL keeps no statistics from a partial index
+            Index(Lower("subject"), name="run_subject"),
+            GinIndex(fields=["addresses"], condition=~Q(addresses=[]), name="run_addresses"),
             Index(fields=["emptied", "ended_at"], condition=Q(due_at=None), name="run_retention"),
             Index(fields=["id"], condition=Q(test=True), name="run_tests"),
             Index(fields=["task_id"], condition=~Q(task_id=""), name="run_task"),

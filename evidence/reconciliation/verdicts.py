@@ -42,10 +42,12 @@ def checked_receipt(step: Step, message_id: str, result: Any) -> tuple[str, Any]
         if message_id and result is None:
             result = with_value({}, id_field, message_id)
         message_id = _id_in(result, id_field, given=message_id)
-    if tool.compensate_with and message_id:
-        _refuse_id_of_another_step(step, message_id)
+    in_result = id_in(result, id_field or "id")  # an undo is told the result, and goes by that
+    if tool.compensate_with:
+        for given in filter(None, {message_id, in_result}):
+            _refuse_id_of_another_step(step, tool, given)
     _check_result(tool, result)
-    return message_id, result
+    return message_id or in_result, result
 
 
 def _id_in(result: Any, id_field: str, *, given: str) -> str:
@@ -57,19 +59,27 @@ def _id_in(result: Any, id_field: str, *, given: str) -> str:
     return message_id
 
 
-def _refuse_id_of_another_step(step: Step, message_id: str) -> None:
-    standing = Step.objects.filter(
-        tool=step.tool, provider_message_id=storable_text(message_id, 256), undone_at=None
-    )
-    if other := standing.exclude(pk=step.pk).first():
-        raise Invalid("provider_message_id", f"this id is that of {other.step_id} in {other.run}")
+def _refuse_id_of_another_step(step: Step, tool: Tool, message_id: str) -> None:
+    """Undoing this step would undo that one; and if it is undone already, a second time."""
+    message_id = storable_text(message_id, 256)
+    others = Step.objects.filter(provider_message_id=message_id).exclude(pk=step.pk)
+    for other in others.defer("payload", "result"):
+        its_tool = catalog().tool_of(other)
+        same_undo = its_tool is not None and its_tool.compensate_with == tool.compensate_with
+        if other.tool == step.tool or same_undo:
+            whose = f"this id is that of {other.step_id} in {other.run}"
+            if other.undone_at:
+                whose += ", which has been undone"
+            raise Invalid("provider_message_id", whose)
 
 
 def _check_result(tool: Tool, result: Any) -> None:
     try:
         tool.check_result(result)
     except ValueError as error:
-        problem = "give the provider's id, or its answer as JSON; this step needs one"
+        problem = "give the provider's answer as JSON; this step needs one"
+        if hasattr(tool, "id_field"):
+            problem = "give the provider's id, or its answer as JSON; this step needs one"
         if result is not None:
             problem, _ = mask([str(error), result])  # together, as the error may quote a secret
         raise Invalid("result", problem) from None

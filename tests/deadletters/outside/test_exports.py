@@ -84,7 +84,7 @@ def test_an_import_has_the_same_letters_as_the_export(world, tmp_path, signed_in
     for letter in Letter.objects.all():
         assert len(stopped_runs.get(letter.pk).standing) == letter.effects
     page = text(signed_in().get(letter_of("half").get_absolute_url()))
-    assert "draft Read only reserve Done charge Undone" in page and "tool mail" in page
+    assert "happened reserve Done charge Undone" in page and "tool mail" in page
 
 
 def test_a_run_of_large_steps_moves_whole_and_one_too_large_still_has_its_letter(
