@@ -19,7 +19,7 @@ lint: .venv/has-lint
 	$(BIN)/lint-imports
 	$(BIN)/nixie makemigrations --check --dry-run
 
-faults: .venv/has-test
+faults: .venv/has-test .venv/has-bench
 	PYTHONPATH=client $(BIN)/python -m tests.faults.campaign $(ARGS)
 
 bench: .venv/has-test .venv/has-bench

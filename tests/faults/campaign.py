@@ -3,7 +3,7 @@
 from tests.deployment import client, deployed  # isort: skip
 
 import argparse
-import re
+import subprocess
 import sys
 import threading
 import time
@@ -18,7 +18,6 @@ from tests.faults.providers import Providers
 
 SECONDS_TO_SETTLE = 180
 ROUND = 2.5  # seconds over which one strike's share of the runs is sent
-ENGINE_FAILED = re.compile("The engine failed|The draining loop failed")
 
 
 def campaign(runs, kills, seed, guard_off, engine_bug):
@@ -67,13 +66,8 @@ def campaign(runs, kills, seed, guard_off, engine_bug):
             "seconds": round(time.monotonic() - started),
         }
         violations = judge.violations(run_ids, providers.ledger)
-        violations["failures of the engine"] = engine_failures(stack.log())
+        violations["failures of the engine"] = judge.engine_failures(stack.log())
         return report(facts, judge.doubts(), violations)
-
-
-def engine_failures(log):
-    """A run recovers from a bug in the engine as from a crash, so only the log shows one."""
-    return [log[match.start() :][:3000] for match in ENGINE_FAILED.finditer(log)]
 
 
 def report(facts, doubts, violations):
@@ -93,4 +87,15 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--guard-off", action="store_true", help="resend steps that are in doubt")
     parser.add_argument("--engine-bug", action="store_true", help="raise an error in the engine")
-    sys.exit(campaign(**vars(parser.parse_args())))
+    parser.add_argument("--agent-kills", type=int, default=1000, help="for each kind of agent")
+    parser.add_argument("--only", choices=["engine", "agents"])
+    options = vars(parser.parse_args())
+    only = options.pop("only")
+    agents = [f"--kills={options.pop('agent_kills')}", f"--seed={options['seed']}"]
+    failed = False
+    if only != "agents":
+        failed |= campaign(**options)
+    if only != "engine":  # in a process of its own, which gets a new database
+        sys.stdout.flush()
+        failed |= subprocess.call([sys.executable, "-m", "tests.faults.agents", *agents]) != 0
+    sys.exit(failed)

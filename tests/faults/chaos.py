@@ -80,10 +80,15 @@ class Chaos:
 
     def _crash_database(self):
         self._aim()
-        pid_file = self._cluster.data / "postmaster.pid"
-        os.kill(int(pid_file.read_text().split()[0]), signal.SIGQUIT)  # pg_ctl's "immediate"
-        until(lambda: not pid_file.exists())
-        time.sleep(self._dice.uniform(0, 1))
-        self._cluster.ensure_running()
-        connection.close()
+        crash_database(self._cluster, seconds=self._dice.uniform(0, 1))
         self.done["immediate PostgreSQL restarts"] += 1
+
+
+def crash_database(cluster, *, seconds):
+    """End it without a checkpoint, and start it again after that time."""
+    pid_file = cluster.data / "postmaster.pid"
+    os.kill(int(pid_file.read_text().split()[0]), signal.SIGQUIT)  # pg_ctl's "immediate"
+    until(lambda: not pid_file.exists())
+    time.sleep(seconds)
+    cluster.ensure_running()
+    connection.close()

@@ -1,5 +1,6 @@
 """Holds Nixie's records against the providers' ledger."""
 
+import re
 from collections import Counter
 
 from deadletters import audit
@@ -8,6 +9,7 @@ from evidence.models import Event, EventKind, Run, Step
 from tests.faults.shop import STEPS
 
 UNDO = {"reserve": "release", "charge": "refund"}
+ENGINE_FAILED = re.compile("The engine failed|The draining loop failed")
 
 
 def violations(acknowledged, ledger):
@@ -46,3 +48,8 @@ def doubts():
     verdicts = Event.objects.filter(kind=EventKind.VERDICT).values_list("step__tool", "outcome")
     said = Counter(verdicts)
     return {t: (tools[t], said[t, "accepted"], said[t, "rejected"]) for t in sorted(tools)}
+
+
+def engine_failures(log):
+    """A run recovers from a bug in the engine as from a crash, so only the log shows one."""
+    return [log[match.start() :][:3000] for match in ENGINE_FAILED.finditer(log)]

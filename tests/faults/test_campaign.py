@@ -10,7 +10,7 @@ import pytest
 def campaign(postgres_programs, pytestconfig):
     def run(*arguments):
         ran = subprocess.run(
-            [sys.executable, "-m", "tests.faults.campaign", *arguments],
+            [sys.executable, "-m", "tests.faults.campaign", "--only=engine", *arguments],
             cwd=pytestconfig.rootpath,
             env=os.environ | {"NIXIE_PG_BIN": str(postgres_programs)},
             capture_output=True,

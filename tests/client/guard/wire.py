@@ -53,7 +53,13 @@ class Wire:
                     _close(agent)
                     continue
                 self.connections += 1
-                nixie = socket.create_connection(("127.0.0.1", self._port))
+                try:
+                    nixie = socket.create_connection(("127.0.0.1", self._port))
+                except OSError:  # Nixie is down
+                    _close(agent)
+                    continue
+                for end in (agent, nixie):
+                    end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 self._sockets += [agent, nixie]
                 routes = []
                 for carry in (self._carry_requests, self._carry_answers):

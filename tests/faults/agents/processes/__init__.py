@@ -1,0 +1,1 @@
+"""The code of the agents. Nothing here imports Nixie's server."""
