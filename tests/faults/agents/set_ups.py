@@ -101,4 +101,4 @@ class OnDbos(SetUp):
             cursor.execute("CREATE DATABASE dbos")
         host = connection.settings_dict["HOST"]
         with self.forking(DBOS_URL=f"postgresql://nixie@/dbos?host={host}"):
-            self.work(lanes)
+            self.work(2 * lanes)  # a recovery spends most of its time between two polls

@@ -37,3 +37,7 @@ def work(lane, tickets):
             shop.post("ended", ticket)
 
     asyncio.run(settle())
+
+
+work("warm_up", ["warm-up"])  # once here, and not in each fork
+DBOS.destroy()
