@@ -18,6 +18,7 @@ NEEDS: dict[str, Any] = {
     "up": None,
     "demo": None,
     "standins": None,
+    "helpdesk": None,
     "check": None,
     "makemigrations": None,
     "collectstatic": None,

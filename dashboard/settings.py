@@ -10,7 +10,7 @@ from dashboard.runtime import home
 from evidence.errors import ConfigError
 
 PACKAGE = Path(__file__).resolve().parent
-# A wheel carries templates/ and static/ inside this package; a checkout has them beside it.
+# A wheel carries templates/, static/ and client/ in this package; a checkout has them beside it.
 ASSETS = PACKAGE if (PACKAGE / "templates").is_dir() else PACKAGE.parent
 
 DEBUG = False

@@ -14,6 +14,7 @@ from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import SMTP, Envelope
 
 from dashboard.demo.ledger import Ledger
+from dashboard.demo.tickets import Tickets
 
 LOST = "Reply lost"  # the effect happens, and the connection closes
 FAILED_LATE = "Answered 500"  # the effect happens, and the answer is an error
@@ -39,6 +40,7 @@ EFFECTS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "/billing": ("Invoice", lambda body: f"{body['type']} of {body['taskId']}"),
     "/texts": ("Text", lambda body: f"to {body['phone']} (#{body['number']})"),
 }
+EFFECTS["/cards"] = EFFECTS["/charges"]  # the guarded agent's provider
 IDEMPOTENT = ("/charges", "/refunds")  # these drop the repeats of a key
 
 
@@ -54,6 +56,7 @@ class StandIns:
         self.token = token
         self.outage = False
         self.wants_failures = False
+        self.tickets = Tickets()
         self._mishaps: dict[tuple[str, int], deque[Any]] = defaultdict(deque)
 
     def serve(self, *, smtp_port: int, http_port: int) -> ThreadingHTTPServer:
@@ -109,7 +112,10 @@ class StandIns:
             return 200, {}
         if path == "/trouble":
             self.wants_failures = True
+            self.tickets.add_trouble()
             return 200, {}
+        if path == "/ticket":
+            return 200, self.tickets.take()
         if path in EFFECTS:
             return self._effect(path, key, body)
         return self._model(body)

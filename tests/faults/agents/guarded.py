@@ -1,5 +1,6 @@
 """The set-up with Nixie's guard, in which Nixie and the network fail as well."""
 
+import math
 import threading
 import time
 from collections import Counter
@@ -23,7 +24,7 @@ from tests.stack import Stack
 
 LEASE = 3  # seconds, as are the next two
 TOOL_TIMEOUT = 3
-SECONDS_TO_SETTLE = 90
+PATIENCE = 60  # in which, at the end, no run has finished
 CONFIG = f"[engine]\nagent_lease = {LEASE}"
 KILLS_BETWEEN_OUTAGES = 50
 
@@ -95,8 +96,8 @@ class Guarded(SetUp):
         recorded = Counter(accepted.values_list("run__run_id", "tool"))
         applied = self.world.ledger
         return {
-            "tickets with a repeated effect": sorted(self.repeated()),
-            "tickets that were not finished": sorted(self.lost()),
+            "tickets with a repeated effect": [_story(name) for name in self.repeated()],
+            "tickets that were not finished": [_story(name) for name in self.lost()],
             "steps that the ledger contradicts": [*(recorded - applied), *(applied - recorded)],
             "faults in the audit log": list(filter(None, [audit.verify().problem])),
             "failures of the engine": engine_failures(self._nixie.stack.log()),
@@ -123,6 +124,20 @@ class Guarded(SetUp):
 
     def _wait_until_settled(self):
         connection.close()  # the database may have been restarted
-        give_up = time.monotonic() + SECONDS_TO_SETTLE
-        while self.unfinished() and time.monotonic() < give_up:
+        fewest = math.inf
+        while left := len(self.unfinished()):
+            if left < fewest:
+                fewest = left
+                give_up = time.monotonic() + PATIENCE
+            if time.monotonic() > give_up:
+                return
             time.sleep(0.5)
+
+
+def _story(ticket):
+    """What Nixie knows of it, for whoever has to find the fault."""
+    run = Run.objects.filter(run_id=ticket).values("status", "held_until", "wanted_since", "lapses")
+    letters = Letter.objects.filter(run__run_id=ticket).values_list("error_code", "status")
+    steps = Step.objects.filter(run__run_id=ticket)
+    attempts = steps.values_list("step_id", "status", "evidence__outcome", "evidence__code")
+    return f"\n{ticket}: {list(run)}, letters {list(letters)}, attempts {list(attempts)}"

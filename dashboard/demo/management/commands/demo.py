@@ -8,7 +8,7 @@ from string import Template
 from dashboard.access import accounts
 from dashboard.demo.seed import seed
 from dashboard.management.commands import up
-from dashboard.models import Rollup, User
+from dashboard.models import Rollup, Token, User
 from dashboard.runtime import files, home, web
 from dashboard.runtime.supervisor import Part
 from evidence.config import config_path
@@ -17,7 +17,7 @@ ACCOUNTS = {"demo": "admin", "colleague": "operator"}
 
 
 class Command(up.Command):
-    """`nixie up`, with a configuration of its own and one more part."""
+    """`nixie up`, with a configuration of its own and two more parts."""
 
     help = "Everything, with sample agents and stand-in providers, in a home of its own."
 
@@ -46,8 +46,21 @@ class Command(up.Command):
                 accounts.add_user(actor=actor, name=name, role=role, password=password)
         if not Rollup.objects.exists():
             seed()
+        os.environ["DEMO_AGENT_TOKEN"] = _new_agent_token()
         return [f"Sign in as {' or '.join(ACCOUNTS)} with the password {password}"]
 
     def parts(self, host: str, port: int) -> list[Part]:
-        """The usual processes, and the stand-ins."""
-        return [Part("standins", serves_others=True), *super().parts(host, port)]
+        """The usual processes, the stand-ins, and the guarded agent."""
+        return [
+            Part("standins", serves_others=True),
+            *super().parts(host, port),
+            Part("helpdesk", web.local_url(host, port)),
+        ]
+
+
+def _new_agent_token() -> str:
+    """A token's secret cannot be read again, so each start replaces the last one's."""
+    actor = accounts.COMMAND_LINE
+    for earlier in Token.objects.filter(name="helpdesk", revoked_at=None):
+        accounts.revoke_token(actor=actor, token=earlier)
+    return accounts.add_token(actor=actor, token=Token(name="helpdesk", role="agent"))
