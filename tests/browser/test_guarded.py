@@ -26,6 +26,8 @@ def test_two_doubts_and_then_a_reworded_mail_are_settled_from_the_letter(api, pa
     expect(page.get_by_text("was resolved")).to_be_visible()
 
     agent.jobs()
+    page.goto("/")
+    expect(page.get_by_role("region", name="Agents").get_by_text("1 connected")).to_be_visible()
     agent.restarted().ask("mail-9c41d0aa37", MAIL | {"body": "Your card was charged 5 euros."})
     page.goto(letter_of("r").get_absolute_url())
     assert_presentable(page)

@@ -108,11 +108,24 @@ def test_the_demo_has_letters_of_every_kind_and_an_outage(machine):
             return browser.get("/dead-letters/export.csv").text
 
         until(lambda: all(f'"{reason}"' in letters() for reason in StopReason.values), 90)
+        finish_the_guarded_agents_run(browser)
         switch = {"switch": "outage_on", "csrfmiddlewaretoken": browser.cookies["csrftoken"]}
         browser.post("/demo/switch/", data=switch)
         until(lambda: "mail is down" in letters(), 60)
         assert "<b>0</b> duplicates" in browser.get("/demo/").text
         assert "demo data" in browser.get("/").text
+
+
+def finish_the_guarded_agents_run(browser):
+    def in_doubt():
+        inbox = browser.get("/dead-letters/?workflow=extra-seats&reason=unknown_outcome")
+        return re.search(r"/dead-letters/\d+/", inbox.text)
+
+    letter = until(in_doubt)[0]
+    form = {"outcome": "accepted", "reason": "It is in the ledger"}
+    form["csrfmiddlewaretoken"] = browser.cookies["csrftoken"]
+    browser.post(f"{letter}resolve/", data=form).raise_for_status()
+    until(lambda: "The run went on and succeeded" in browser.get(letter).text, 60)
 
 
 def test_a_bad_set_up_gets_one_line(machine):

@@ -26,7 +26,7 @@ LEASE = 3  # seconds, as are the next two
 TOOL_TIMEOUT = 3
 PATIENCE = 60  # in which, at the end, no run has finished
 CONFIG = f"[engine]\nagent_lease = {LEASE}"
-KILLS_BETWEEN_OUTAGES = 50
+TICKETS_BETWEEN_OUTAGES = 50
 
 
 @dataclass
@@ -48,7 +48,6 @@ class Guarded(SetUp):
     def __init__(self, world, folder, nixie):
         super().__init__(world, folder)
         self._nixie = nixie
-        self._has_worked = threading.Event()
         self._over = threading.Event()
 
     def run(self, lanes):
@@ -69,11 +68,9 @@ class Guarded(SetUp):
                 ]
                 try:
                     self.work(lanes)
-                    self._has_worked.set()
                     striking.result()
                     self._wait_until_settled()
                 finally:
-                    self._has_worked.set()
                     self._over.set()
                 for job in beside:
                     job.result()
@@ -104,6 +101,7 @@ class Guarded(SetUp):
         }
 
     def _keep_serving(self):
+        self.facts["kills that hit the serving process"] = 0
         server = self.start("serve")
         while not self._over.wait(0.1):
             if not server.is_alive():
@@ -113,10 +111,10 @@ class Guarded(SetUp):
 
     def _strike(self, outages):
         """Each outage begins just as an agent's call has been applied."""
-        every = max(min(KILLS_BETWEEN_OUTAGES, len(self.world.tickets) // 5), 1)
-        for kills in range(every // 2, len(self.world.tickets), every):
-            while len(self.world.killed_in) < kills:
-                if self._has_worked.wait(0.05):
+        every = max(min(TICKETS_BETWEEN_OUTAGES, len(self.world.tickets) // 5), 1)
+        for place in range(every // 2, len(self.world.tickets), every):
+            while self.begun < place:
+                if self._over.wait(0.05):
                     return
             self.world.mid_call.clear()
             self.world.mid_call.wait(1)

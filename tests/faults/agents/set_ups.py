@@ -1,6 +1,5 @@
 """How agents are started and brought back after a kill, and the two that have no guard."""
 
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -21,7 +20,8 @@ class SetUp:
     def __init__(self, world, folder):
         self.world = world
         self.folder = folder
-        self.facts = Counter()
+        self.facts = {}
+        self.begun = 0  # tickets
         folder.mkdir()
 
     def run(self, lanes):
@@ -77,6 +77,7 @@ class SetUp:
     def _lane(self, lane, waiting):
         interrupted = []
         for place, ticket in waiting:
+            self.begun = max(self.begun, place + 1)
             self._process(lane, [*interrupted, ticket])
             interrupted = [ticket] if self.is_delivered_again(place) else []
         if interrupted:
