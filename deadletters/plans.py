@@ -188,7 +188,8 @@ def approval_needed(
 def sensitive_within(workflow: str, tools: Iterable[Tool]) -> list[str]:
     """The names of those tools that are sensitive, and that this workflow may use."""
     names = {tool.name for tool in tools if tool.sensitive}
-    if scope := config().workflows.get(workflow):
+    scope = config().workflows.get(workflow)
+    if scope and scope.tools is not None:
         names &= set(scope.tools)
     return sorted(names)
 

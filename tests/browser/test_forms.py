@@ -4,6 +4,7 @@ from django.contrib.sessions.models import Session
 from playwright.sync_api import expect
 
 from deadletters import providers
+from deadletters.batches import controls
 from deadletters.models import AuditEntry, Batch, Letter, Note
 from evidence import Rejected
 from tests.browser.checks import assert_presentable
@@ -120,6 +121,15 @@ def test_a_providers_switch_follows_a_colleagues(world, page):
     mail = page.get_by_role("region", name="mail")
     providers.pause("mail", actor=BEN, reason="maintenance")
     expect(mail.get_by_role("button")).to_have_text("Resume")
+
+
+def test_a_batchs_switch_follows_a_colleagues(world, page):
+    outage(world, 1)
+    batch = start()
+    page.goto(batch.get_absolute_url())
+    controls.pause(batch.pk, actor=BEN, reason="wait")
+    expect(button(page, "Resume with one letter")).to_be_visible()
+    expect(button(page, "Pause")).to_have_count(0)
 
 
 def test_a_dry_run_leaves_the_file_chosen(db, page):

@@ -8,12 +8,14 @@ from django.db import connection
 from django.test import Client
 
 from dashboard.access import accounts
-from dashboard.models import Token, User
+from dashboard.models import Schedule, Token, User
+from dashboard.notices import outbox
 from deadletters import providers
 from deadletters.models import AuditEntry, Note
 from evidence import Rejected
+from evidence.access import Actor
 from tests.dashboard.test_access import actions
-from tests.support import BEN, PASSWORD, letter_of, plan_of, resolve, text
+from tests.support import BEN, PASSWORD, act, letter_of, plan_of, resolve, text
 from tests.world import LOST
 
 SHOWN_ONCE = {"csrfmiddlewaretoken": "of one showing of the page", "reason": "checked"}
@@ -46,6 +48,24 @@ def test_a_form_that_is_sent_twice_acts_once_and_says_so_once(letter, signed_in)
         assert (second.status_code, second.url, entries(action)) == (302, first.url, 1), action
     page = client.get(second.url).text
     assert page.count(f'<a href="{address}">r</a> is being replayed') == 1
+
+
+def test_an_approval_and_send_one_now_act_once_too(world, signed_in, mail_server):
+    mail = f'mail = {{ url = "{mail_server.url}", sender = "nixie@example.com" }}'
+    world.setup(f"{mail}\nalerts.mail_to = ['a@example.com']\napprovals.larger_than = 0")
+    world.fail("r", "mail", how=Rejected("no"))
+    request = act("replay", "r", actor=Actor("ben", "operator", "page", 0))
+    schedule = Schedule.objects.create(name="Night", recipients="a@example.com")
+    client = signed_in()
+    for path, fields in [
+        (f"{request.get_absolute_url()}control/", {"do": "approve"}),
+        (f"{schedule.get_absolute_url()}send/", {}),
+        ("/alerts/test/", {}),
+    ]:
+        first, second = (client.post(path, SHOWN_ONCE | fields) for _ in range(2))
+        assert (second.status_code, second.url) == (302, first.url), path
+    outbox.send_due()
+    assert (entries("batch.approve"), len(mail_server.messages)) == (1, 2)
 
 
 def test_the_second_of_two_at_once_waits_for_the_answer_to_the_first(letter, signed_in):

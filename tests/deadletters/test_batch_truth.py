@@ -28,8 +28,10 @@ def page_of(client, batch):
 
 def test_a_blank_filter_takes_no_letter_by_any_route(world, api, signed_in):
     outage(world, 2)
-    answer = api().post("/batches", action="discard", filter={"run_id": ""})
-    assert (answer.status_code, answer.json()["field"]) == (422, "run_id")
+    for name in ("run_id", "q", "status", "cause", "doubt", "since"):
+        for blank in ("", " ", None, []):
+            answer = api().post("/batches", action="discard", filter={name: blank})
+            assert answer.status_code == 422 and name in answer.json()["detail"], (name, blank)
     form = {"action": "discard", "of": "matching", "filter": "status=pending_review&run_id="}
     assert signed_in().post("/batches/preview/", form).status_code == 422
     assert not Batch.objects.exists()

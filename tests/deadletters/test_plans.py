@@ -195,7 +195,7 @@ class TestASensitiveStepFurtherOn:
         assert world.effects() == ["mail", "charge"]
 
     def test_is_not_reached_by_a_verdict(self, world):
-        world.setup(SENSITIVE, charge={"sensitive": True})
+        world.setup(SENSITIVE + "[workflows.flow]", charge={"sensitive": True})
         world.script("mail", LOST)
         start(self.flow)
         with pytest.raises(Conflict, match="may go on to the sensitive tool charge"):

@@ -7,9 +7,11 @@ from django.db.models.functions import Now
 from django.utils import timezone
 
 from deadletters.models import Letter
-from evidence import Rejected, Retryable, lanes, providers
+from evidence import Rejected, Retryable, lanes, providers, start_run
 from evidence.models import Attempt, Provider, Run
+from tests.evidence.test_workflows import deploy
 from tests.faults.mishaps import Stall, crash, working
+from tests.guard.agent import Agent
 from tests.support import drain, letter_of, status_of, step_of, until
 from tests.world import LOST
 
@@ -174,3 +176,28 @@ def test_steps_that_waited_through_a_pause_also_wait_out_an_open_breaker(world):
     Run.objects.exclude(due_at=None).update(due_at=Now())
     drain()
     assert succeeded() == 4
+
+
+def test_so_do_the_steps_of_code_and_of_agents_through_a_second_pause(world, api):
+    trip(world)
+    world.down["mail"] = Retryable()
+    providers.set_paused("mail", True)
+    deploy(lambda run, _: [run.step("draft", "draft", {}), run.step("mail", "mail", {})])
+    for number in range(4):
+        start_run(f"coded{number}", "flow")
+    agents = [Agent(api("agent"), f"guarded{number}") for number in range(2)]
+    for agent in agents:
+        agent.enter()
+    assert agents[0].ask("mail")["action"] == "wait"
+    assert agents[1].ask("mail", declared=None)["action"] == "wait"
+    in_the_lane = Run.objects.filter(lane="mail")
+    with working(4):
+        for trials in (1, 2):
+            until(lambda: in_the_lane.count() >= 3)
+            providers.set_paused("mail", False)
+            until(lambda: providers.states()["mail"].barred and not in_the_lane.exists())
+            assert agents[0].ask("mail")["action"] == "wait"
+            assert Attempt.objects.filter(step__tool="mail").count() == 3 + trials
+            providers.set_paused("mail", True)
+            Run.objects.filter(lease=None).exclude(due_at=None).update(due_at=Now())
+    assert Letter.objects.count() == 1
