@@ -36,7 +36,14 @@ class Failure:
         """The reverse of `as_json`, with the step as it is now."""
         step = Step.objects.filter(pk=stored["step"]).first()
         reason = StopReason(stored["reason"])
-        return cls(reason, stored["code"], stored["message"], step, stored["trace"])
+        return cls(
+            reason,
+            stored["code"],
+            stored["message"],
+            step,
+            stored["trace"],
+            stored.get("differs_at", ""),
+        )
 
 
 def expiry(step: Step | None = None) -> Failure:

@@ -46,6 +46,8 @@ class GuardedRun(PythonWorkflow):
         """A reworded effect waits for a person's word, but a reworded read does not."""
         if past_start > 0 and not step.guarded and not step.accepted:
             return EditFate.LOST
+        if past_start >= 0 and step == self.misfit:
+            return EditFate.LOST
         if step.effect == "none":
             return EditFate.AT_RISK
         return super()._fate_of_edit(step, past_start=past_start)
@@ -62,7 +64,8 @@ class GuardedRun(PythonWorkflow):
         """A worker takes a waiting step without being asked, so a rewind leaves it none."""
         step = line.step
         waits_for_a_worker = not step.guarded and not step.accepted
-        if (rewinds and waits_for_a_worker) or line.edit == EditFate.LOST:
+        now_a_workers = step == self.misfit and not step.doubt
+        if (rewinds and waits_for_a_worker) or now_a_workers or line.edit == EditFate.LOST:
             steps.retire(Step.objects.filter(pk=step.pk))
         else:
             super()._prepare_line(line, retries, rewinds=rewinds)

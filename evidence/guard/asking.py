@@ -11,7 +11,7 @@ from evidence.errors import Invalid
 from evidence.guard import gates, holds, instructions, matching
 from evidence.guard.instructions import Instruction
 from evidence.guard.messages import CallRequest
-from evidence.letters import Failure, expiry
+from evidence.letters import STEPS_DIFFER, Failure, expiry
 from evidence.models import Run, RunStatus, Step, StepStatus, StopReason
 from evidence.receipts import Rejected
 from evidence.steps import fingerprint
@@ -92,7 +92,7 @@ def _next_undo(run: Run, request: CallRequest) -> Step:
 def _leave_to_a_worker(run: Run, step: Step) -> Instruction | Failure:
     if step.guarded:
         changed = f"{step.step_id!r} was the agent's own call, and is now asked of a worker."
-        return Failure(StopReason.WORKFLOW_CHANGED, "steps_differ", changed)
+        return Failure(StopReason.WORKFLOW_CHANGED, STEPS_DIFFER, changed, differs_at=step.step_id)
     if step.pk is None:
         step.save()
         submissions.revise(run)

@@ -152,6 +152,18 @@ class TestAReplayThatWouldFail:
         replay()
         assert status_of("r") == "succeeded"
 
+    def test_at_a_call_that_has_moved_to_a_worker_lets_the_agent_ask_anew(self, world, api):
+        agent = Agent(api("agent"))
+        agent.enter()
+        agent.ask("mail")
+        agent.report("mail", "rejected", code="no")
+        agent.leave("failed", error={"code": "no"})
+        for told in ("stop", "wait"):
+            replay()
+            assert agent.restarted().ask("mail", declared=None)["action"] == told
+        drain()
+        assert world.effects() == ["mail"]
+
     def test_without_its_workflow_is_refused_until_that_is_back(self, world):
         deploy(answer)
         start_run("r", "flow")

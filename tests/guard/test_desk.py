@@ -1,7 +1,8 @@
 """A guarded run's letter says what is known, and settles it on one page."""
 
+from deadletters import recovery
 from tests.guard.agent import Agent, pass_the_time_limits
-from tests.support import act, drain, letter_of, status_of, step_of, text
+from tests.support import ANA, act, drain, letter_of, status_of, step_of, text
 
 
 def page(browser):
@@ -57,3 +58,16 @@ def test_a_diverged_letter_shows_both_calls_and_takes_the_verdict(agent, signed_
     assert status_of("r") == "dead"
     act("replay", "r")
     assert agent.restarted().do("mail-3") == "reuse"
+
+
+def test_its_undo_may_have_run_since_a_backup_and_is_then_in_doubt(agent, signed_in):
+    browser = signed_in()
+    agent.do("charge")
+    agent.leave("failed", error={"code": "KeyError"})
+    recovery.pause_everything(actor=ANA, reason="restored")
+    assert "the undo of charge refund May have run since the backup" in page(browser)
+    act("compensate", "r")
+    drain()
+    agent.restarted(offered=True).ask("charge:undo", tool="refund")
+    said = page(browser)
+    assert "The compensation is in doubt" in said and "whether the undo happened" in said
