@@ -210,3 +210,8 @@ def test_no_providers_library_is_loaded_without_a_tool_of_its_kind(stack):
     loaded = subprocess.check_output([sys.executable, "-c", program], env=stack.env, text=True)
     heavy = {"anthropic", "anymail", "apprise", "botocore", "openai", "requests", "stripe"}
     assert "evidence.catalog" in loaded and heavy.isdisjoint(loaded.split())
+
+
+def test_a_restore_without_providers_is_refused_before_the_database_is_touched(tmp_path):
+    with pytest.raises(ConfigError, match="no provider to pause"):
+        call_command("restore", tmp_path / "nixie.dump")

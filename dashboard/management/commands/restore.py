@@ -7,7 +7,8 @@ from typing import Any
 from django.core.management import BaseCommand, call_command
 
 from dashboard.runtime import backups
-from evidence import recovery
+from evidence.catalog import catalog
+from evidence.errors import ConfigError
 
 
 class Command(BaseCommand):
@@ -25,8 +26,11 @@ class Command(BaseCommand):
 
     def handle(self, *, file: Path, complete: bool, **_: Any) -> None:
         """Restore, and hold unless the backup is known to be complete."""
-        if not complete:
-            recovery.providers_to_pause()  # refuse now, and not with the database filled
+        if not complete and not catalog().providers:  # refuse now, not with the database filled
+            raise ConfigError(
+                "There is no provider to pause. Name your nixie.toml in NIXIE_CONFIG. If all your "
+                "runs are guarded, use `nixie restore --complete`, and then `nixie hold`."
+            )
         backups.load(file)
         call_command("migrate", verbosity=0, skip_checks=True)
         self.stdout.write(f"Restored {file}.")
