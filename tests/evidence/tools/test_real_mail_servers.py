@@ -11,7 +11,7 @@ from evidence import start_run
 from tests.evidence.tools.conftest import MAIL, call
 from tests.evidence.tools.mails import BYTES, LONG_NAMES, REPLY, assert_is_the_reply, names_in
 from tests.servers import Mailpit
-from tests.support import drain, step_of, text
+from tests.support import drain, letter_of, step_of, text
 
 ANA = MAIL["to"]
 SENDER = "shop@example.com"
@@ -19,13 +19,21 @@ ACCOUNT = {"region_name": "eu-west-1", "aws_access_key_id": "testing"}
 
 
 def send(mail):
-    start_run("r", "shop", steps=[{"step_id": "mail", "tool": "it", "payload": mail}])
+    """The run stops after its mail, so that it has a letter too."""
+    stop = {"step_id": "next", "tool": "no_such_tool", "payload": {}}
+    start_run("r", "shop", steps=[{"step_id": "mail", "tool": "it", "payload": mail}, stop])
     drain()
     return step_of("r", "mail")
 
 
-def page_of(step, signed_in):
-    return text(signed_in().get(step.run.get_absolute_url()))
+def screens(browser, address):
+    """The search for the address, the letter, and the run's page."""
+    letter = letter_of("r")
+    return [
+        text(browser.get("/search/", {"q": address})),
+        text(browser.get(letter.get_absolute_url())),
+        text(browser.get(letter.run.get_absolute_url())),
+    ]
 
 
 @pytest.fixture(scope="module")
@@ -65,7 +73,9 @@ def test_what_mailpit_defers_follows_and_what_it_refuses_is_shown(db, smtp, mail
     step = send(MAIL | {"to": everyone})
     assert (step.status, step.attempts, step.result["accepted"]) == ("accepted", 2, everyone[1:])
     assert httpx.get(f"{mailpit.api}/messages").json()["total"] == 2
-    assert "dan@example.org: 550" in page_of(step, signed_in)
+    for screen in screens(signed_in(), "dan@example.org"):
+        assert "Not delivered to dan@example.org. Refused: 550" in screen
+        assert "Not delivered to cy@example.com" not in screen
 
 
 @pytest.fixture(scope="module")
@@ -123,7 +133,9 @@ def test_ses_refuses_a_sender_that_it_has_not_verified(ses):
 
 def test_a_bounce_from_ses_reaches_the_screen(db, ses, client, signed_in):
     ses()
-    step = send(MAIL)
+    send(MAIL | {"cc": "ben@example.com"})
+    browser = signed_in()
+    assert not any("Not delivered to" in screen for screen in screens(browser, ANA))
     # moto publishes no events for this API, so the notification is laid out as AWS documents it.
     recipient = {"emailAddress": ANA, "diagnosticCode": "smtp; 550 5.1.1 user unknown"}
     event = {
@@ -141,8 +153,10 @@ def test_a_bounce_from_ses_reaches_the_screen(db, ses, client, signed_in):
         "x-amz-sns-message-id": "n1",
     }
     body = {"Type": "Notification", "MessageId": "n1", "Message": json.dumps(event)}
-    assert (
-        client.post("/webhooks/it/", body, "application/json", headers=headers).status_code == 200
-    )
-    page = page_of(step, signed_in)
-    assert "Bounced" in page and "550 5.1.1 user unknown" in page
+    for _ in range(2):  # SNS may deliver a notification twice
+        answer = client.post("/webhooks/it/", body, "application/json", headers=headers)
+        assert answer.status_code == 200
+    assert step_of("r", "mail").events.count() == 1
+    for screen in screens(browser, ANA):
+        assert f"Not delivered to {ANA}" in screen and "550 5.1.1 user unknown" in screen
+        assert "Not delivered to ben@example.com" not in screen
