@@ -43,10 +43,10 @@ def check_everything() -> None:
 
 
 def _check_workflows(known: Catalog, mistakes: Mistakes) -> None:
-    for name, function in known.workflows.items():
-        if _is_async_or_yields(function):
+    for name, functions in known.workflows.items():
+        if any(map(_is_async_or_yields, functions.values())):
             mistakes.add(f"The workflow {name!r} must be a plain function: no async def, no yield")
-        if not _takes_two_arguments(function):
+        if not all(map(_takes_two_arguments, functions.values())):
             mistakes.add(f"The workflow {name!r} must take two arguments: the run and its input")
 
 

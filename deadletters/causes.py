@@ -70,8 +70,9 @@ ADVICE = {
     StopReason.CRASHED: "Nothing is in doubt. Find out what ends the process, then replay.",
     StopReason.EXPIRED: "If the work is still wanted, replay it with a new deadline.",
     StopReason.WORKFLOW_ERROR: "The workflow's own code raised. Replay once it has been mended.",
-    StopReason.WORKFLOW_CHANGED: "The code no longer fits the stored steps. Put it back, or let "
-    "it ask anew for what has not happened yet; then replay.",
+    StopReason.WORKFLOW_CHANGED: "The code no longer fits the stored steps. If only a finished "
+    "step's payload differs, keep what was sent. Otherwise put the old code back as an earlier "
+    "version, or let it ask anew for what has not happened yet; then replay.",
     StopReason.ABANDONED: "The agent went quiet. Check what it did outside Nixie, then replay.",
     StopReason.DIVERGED: "Compare the two calls, and say whether they are the same.",
     StopReason.CANCELLED: "A person stopped this run. Compensate to undo what it did, or discard "
@@ -80,6 +81,9 @@ ADVICE = {
     "discard the run. A replay asks for approval again.",
     StopReason.REPORTED: "It failed elsewhere. Mend the cause there, then replay to hand it back.",
 }
+ONLY_REWORDED = (
+    "The code now words a finished step differently. If what was sent will do, keep it and go on."
+)
 DOUBT_SETTLED = "The doubt is settled. Replay to go on, or compensate to undo what was done."
 
 

@@ -47,14 +47,19 @@ def pretty(value: Any) -> str:
 
 
 def diff_of(stopped: StoppedRun, options: Options) -> list[str]:
-    """The lines that an edit changes, masked, each after a -, a + or a space."""
+    """The lines that an edit changes."""
     step = stopped.editable_step()
     if not options.edits or step is None:
         return []
-    old, new = mask([step.payload, options.payload])
+    return diff(step.payload, options.payload)
+
+
+def diff(stored: Any, changed: Any) -> list[str]:
+    """The lines in which two payloads differ, masked, each after a -, a + or a space."""
+    old, new = mask([stored, changed])
     before, after = _around_the_change(pretty(old), pretty(new))
-    diff = difflib.unified_diff(before.splitlines(), after.splitlines(), lineterm="", n=2)
-    without_header = list(diff)[2:]
+    lines = difflib.unified_diff(before.splitlines(), after.splitlines(), lineterm="", n=2)
+    without_header = list(lines)[2:]
     changes = [line for line in without_header if not line.startswith("@@")]
     return changes or ["+ (a masked value)"]
 

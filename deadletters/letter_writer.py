@@ -1,6 +1,6 @@
 """Keeps each run's letter in step with the run. `evidence.letters` makes these calls."""
 
-from deadletters import actions, approvals, causes, doubts, stopped_runs, transitions
+from deadletters import actions, approvals, causes, deploys, doubts, stopped_runs, transitions
 from deadletters.models import Letter, LetterStatus, Stage
 from evidence.access import nixie
 from evidence.catalog import catalog
@@ -41,7 +41,10 @@ def run_stopped(run: Run, failure: Failure) -> None:
         error_message=failure.message,
         traceback=failure.trace,
         differs_at=failure.differs_at,
+        difference=deploys.difference(run, failure),
     )
+    if failure.keepable:
+        letter.keepable = list(failure.asked_now)
     if failure.step:
         letter.retry_count = max(failure.step.tries - 1, 0)
     if previous:

@@ -26,6 +26,7 @@ class Treatment(TextChoices):
     """What a plan does with one step. The API calls it `mark`."""
 
     REUSED = "reused", "Reused"
+    KEPT = "kept", "Kept as it was sent"
     RUNS = "runs", "Runs"
     REFUSED = "refused_again", "Its refusal is reused"
     REPEATS = "repeats_effect", "Repeats an effect"
@@ -56,6 +57,7 @@ class Options(BaseModel):
     payload: Payload = None  # replaces the failed step's
     resend: bool = False  # send a step in doubt again, where its provider drops repeats
     may_repeat: bool = False  # in a batch: take letters whose trace is not known
+    keep_sent: bool = False  # let finished steps stand that the code now asks for differently
     expires_at: Moment | None = None
     close: bool = False  # take no more steps from the run's outside agent
 

@@ -120,7 +120,7 @@ def _empty(ids: list[int]) -> None:
     Signal.objects.filter(run__in=ids).update(data=None)
     Attempt.objects.filter(step__run__in=ids).exclude(reply="").update(reply="")
     Event.objects.filter(step__run__in=ids).update(result=None)
-    Letter.objects.filter(run__in=ids).update(traceback="")
+    Letter.objects.filter(run__in=ids).update(traceback="", difference="")
     _drop_edits(ids)
 
 

@@ -42,7 +42,7 @@ def load(letter_ids: Iterable[int], *, lock: bool = False) -> list[StoppedRun]:
     if lock:
         their_runs = Run.objects.filter(pk__in=rows.values("run")).order_by("pk")
         list(their_runs.select_for_update(no_key=True).values_list("pk"))
-    letters = bulk.read(rows, "traceback")
+    letters = bulk.read(rows, "traceback", "difference")
     runs = _runs([letter.run_id for letter in letters])
     causes = Cause.objects.in_bulk({letter.cause_id for letter in letters})
     steps = _steps(runs)

@@ -43,7 +43,7 @@ SENTENCES = {
         "Edit its payload or mend the configuration, or else give the run up."
     ),
     Code.NO_WORKFLOW: (
-        "No workflow is named {workflow}, so a replay would stop at once. "
+        "No workflow is named {workflow}, or not in this run's version, so a replay would stop. "
         "Deploy it again and restart Nixie, or else give the run up."
     ),
     Code.EDIT_MISFIT: (

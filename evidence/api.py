@@ -61,6 +61,7 @@ class RunOut(Schema):
 
     run_id: str
     workflow: str
+    version: str  # of a Python workflow that has several
     subject: str
     status: str
     open: bool

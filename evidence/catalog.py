@@ -12,6 +12,7 @@ from urllib.parse import unquote, urlsplit
 from django.utils.module_loading import import_string
 from pydantic import ValidationError
 
+from evidence import versions
 from evidence.config import Config, config, config_path, in_the_file
 from evidence.errors import ConfigError, Mistakes, each_problem, problems
 from evidence.receipts import Rejected
@@ -40,6 +41,7 @@ SOURCE_KINDS = {
 
 python_tools: dict[str, PythonTool] = {}
 python_workflows: dict[str, Callable[..., Any]] = {}
+versioned_workflows: dict[str, dict[str, Callable[..., Any]]] = {}
 
 
 def tool(name: str, **options: Any) -> Callable[[Function], Function]:
@@ -58,13 +60,19 @@ def tool(name: str, **options: Any) -> Callable[[Function], Function]:
     return register
 
 
-def workflow(name: str) -> Callable[[Function], Function]:
-    """Declare a function of `(run, input)` as a workflow."""
+def workflow(name: str, *, version: int | str | None = None) -> Callable[[Function], Function]:
+    """Declare a function of `(run, input)` as a workflow. New runs take the highest `version`."""
+    named = versions.name_of(version)
 
     def register(function: Function) -> Function:
-        if name in python_workflows:
-            _refuse_second(f"workflow {name!r}", python_workflows[name], function)
-        python_workflows[name] = function
+        if named == versions.NONE:
+            first = python_workflows.get(name)
+            python_workflows[name] = function
+        else:
+            first = versioned_workflows.setdefault(name, {}).get(named)
+            versioned_workflows[name][named] = function
+        if first:
+            _refuse_second(f"workflow {name!r} {named}".strip(), first, function)
         return function
 
     return register
@@ -92,13 +100,28 @@ class Catalog:
     """Tools, workflows and providers' limits, by name. A source is a tool with a prefixed name."""
 
     tools: dict[str, Tool]
-    workflows: dict[str, Callable[..., Any]]
+    workflows: dict[str, dict[str, Callable[..., Any]]]  # each by version, the oldest first
     providers: dict[str, Limits]
     settings: Config
 
     def source(self, name: str) -> Source | None:
         """The source that nixie.toml has under this name, if any."""
         return cast(Source | None, self.tools.get(PREFIX + name))
+
+    def newest_version(self, workflow: str) -> str:
+        """The one that a new run takes."""
+        return next(reversed(self.workflows.get(workflow, {})), versions.NONE)
+
+    def function_of(self, workflow: str, version: str) -> Callable[..., Any] | None:
+        """The code of a run with this workflow and version, if it is deployed."""
+        return versions.function_for(version, self.workflows.get(workflow, {}))
+
+    def name_of(self, function: Callable[..., Any]) -> str | None:
+        """The workflow that this function is declared as, if any."""
+        for name, functions in self.workflows.items():
+            if function in functions.values():
+                return name
+        return None
 
     def tool_of(self, step: NamesTool) -> Tool | None:
         """The step's tool. None if a worker should call it, and it has left the configuration."""
@@ -253,11 +276,18 @@ def build_catalog(settings: Config, mistakes: Mistakes) -> Catalog:
             tools[PREFIX + name] = _configured(name, table, section="sources", kinds=SOURCE_KINDS)
     if all_modules_loaded:  # or else any name may be that of a tool in the module that failed
         _check_references(tools, settings, found)
-    built = Catalog(tools, dict(python_workflows), _shared_limits(tools, found), settings)
+    built = Catalog(tools, _workflows(), _shared_limits(tools, found), settings)
     for tool in tools.values():
         tool.join(built)
     mistakes.add(*in_the_file(*found.lines))
     return built
+
+
+def _workflows() -> dict[str, dict[str, Callable[..., Any]]]:
+    workflows = {name: {versions.NONE: function} for name, function in python_workflows.items()}
+    for name, functions in versioned_workflows.items():
+        workflows[name] = workflows.get(name, {}) | versions.oldest_first(functions)
+    return workflows
 
 
 def _import_modules(modules: list[str], found: Mistakes) -> None:

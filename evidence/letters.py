@@ -4,7 +4,7 @@
 run's row locked, so a change is never stored without its letter.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol, Self
 
 from django.core.exceptions import ImproperlyConfigured
@@ -26,6 +26,8 @@ class Failure:
     step: Step | None = None
     trace: str = ""
     differs_at: str = ""  # the stored step that a workflow's code no longer asks for
+    asked_now: dict[str, Any] = field(default_factory=dict)  # its payloads that differ, by step
+    keepable: bool = False  # those steps are finished, and nothing else differs
 
     def as_json(self) -> dict[str, Any]:
         """As a run that is stopping keeps it."""

@@ -9,6 +9,11 @@ from evidence.transitions import steps
 
 def keep(failure: Failure) -> None:
     """Store a certain failure on its step, without stopping the run. Needs the run's lock."""
+    note(failure).save()
+
+
+def note(failure: Failure) -> Step:
+    """As `keep`, in memory."""
     step = failure.step
     assert step and not step.doubt
     steps.reject(step)
@@ -17,7 +22,7 @@ def keep(failure: Failure) -> None:
         "code": safe_text(failure.code, 128),
         "message": safe_text(failure.message, 2000, secrets_in(step.payload)),
     }
-    step.save()
+    return step
 
 
 def as_failure(step: Step) -> Failure:

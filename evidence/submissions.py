@@ -82,6 +82,8 @@ def get_or_create(request: RunRequest, **fields: Any) -> tuple[Run, bool]:
         "test": request.test,
         "expires_at": request.expires_at,
     }
+    if request.coded:
+        fields["version"] = catalog().newest_version(request.workflow)
     if request.open:
         fields["heard_at"] = timezone.now()
     run, created = Run.objects.get_or_create(run_id=request.run_id, defaults=fields)

@@ -63,6 +63,7 @@ def configure(tmp_path, monkeypatch):
     """`configure(text)` makes that the nixie.toml. Tools and workflows last for one test."""
     monkeypatch.setattr(catalog, "python_tools", {})
     monkeypatch.setattr(catalog, "python_workflows", {})
+    monkeypatch.setattr(catalog, "versioned_workflows", {})
     monkeypatch.setenv("NIXIE_CONFIG", str(tmp_path / "nixie.toml"))
 
     def write(text=""):

@@ -1,8 +1,10 @@
 """What a letter's page offers an operator to do, and what it advises."""
 
+from datetime import timedelta
 from typing import Any
 
 from django.http import QueryDict
+from django.utils import timezone
 
 from dashboard.views import forms, sequence, values
 from deadletters import causes, divergences, doubts, edits, plans, wording
@@ -28,6 +30,8 @@ _FINAL = (Code.DOUBT, Code.DIVERGED, Code.EMPTIED, Code.NO_SOURCE, Code.NO_WORKF
 
 def offered(stopped: StoppedRun, typed: QueryDict, *, tried: str) -> dict[str, Any]:
     """The context of the forms. `tried` is the action that was just refused, if one was."""
+    if tried == "keep":  # what was typed there is no choice of the other forms
+        typed = QueryDict()
     replay_blocker = _final_replay_blocker(stopped)
     suggested, words = _suggestion(stopped, replay_blocker)
     requests = stopped.letter.batch_items.filter(
@@ -40,6 +44,7 @@ def offered(stopped: StoppedRun, typed: QueryDict, *, tried: str) -> dict[str, A
         "doubts": [_verdict_form(stopped, step, typed) for step in stopped.doubts[:DOUBTS_OFFERED]],
         "divergence": _divergence_form(stopped),
         "replay_blocker": replay_blocker,
+        "keep": _keep_plan(stopped),
         "starts": _starts(stopped),
         "ask_again": stopped.step_to_ask_again(),
         "compensation": stopped.plan(BatchAction.COMPENSATE),
@@ -72,6 +77,15 @@ def _starts(stopped: StoppedRun) -> list[Step]:
     return starts[-STARTS_OFFERED:]
 
 
+def _keep_plan(stopped: StoppedRun) -> plans.Plan | None:
+    if not stopped.letter.keepable:
+        return None
+    options = Options(keep_sent=True)
+    if stopped.run.expired:  # its form asks for a new deadline, which no plan's hash covers
+        options.expires_at = timezone.now() + timedelta(days=1)
+    return stopped.plan(BatchAction.REPLAY, options)
+
+
 def _final_replay_blocker(stopped: StoppedRun) -> Blocker | None:
     blocker = stopped.plan(BatchAction.REPLAY, Options(resend=True)).blocker
     if blocker and blocker.code in _FINAL:
@@ -90,6 +104,8 @@ def _suggestion(stopped: StoppedRun, replay_blocker: Blocker | None) -> tuple[st
         return "resolve", causes.ADVICE[StopReason.DIVERGED]
     if replay_blocker and replay_blocker.code == Code.NO_SOURCE:
         return "replay", "Deal with it in the system that it came from, then discard it here."
+    if letter.keepable and not stopped.undoing:
+        return "keep", causes.ONLY_REWORDED
     if stopped.undoing:
         return "compensate", "Finish the compensation. Nothing is undone twice."
     if letter.reason in (StopReason.UNKNOWN_OUTCOME, StopReason.DIVERGED):

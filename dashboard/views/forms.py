@@ -74,6 +74,7 @@ class Replay(forms.Form):
     resend = forms.BooleanField(required=False)
     expires_at = forms.DateTimeField(required=False)
     may_repeat = forms.BooleanField(required=False)
+    keep_sent = forms.BooleanField(required=False)
     close = forms.BooleanField(required=False)
 
 

@@ -20,7 +20,7 @@ from evidence.models import Run, StopReason
 
 CAUSES_IN_INBOX = 6
 MOST_CAUSES = 100
-_HEAVY_FIELDS = ["run__input", "completed_steps", "traceback"]
+_HEAVY_FIELDS = ["run__input", "completed_steps", "traceback", "difference"]
 
 
 @require_safe
@@ -50,7 +50,11 @@ def cause(request: HttpRequest, pk: int) -> HttpResponse:
     subject = get_object_or_404(Cause, pk=pk)
     [summary] = causes.summarise([pk])
     given = filters_of(request.GET) | {"cause": str(pk)}
-    return _listing(request, "letters/cause.html", given, {"cause": subject, "summary": summary})
+    context: dict[str, Any] = {"cause": subject, "summary": summary}
+    if subject.reason == StopReason.WORKFLOW_CHANGED:
+        to_review = Letter.objects.filter(cause=subject, status=LetterStatus.PENDING_REVIEW)
+        context["example"] = to_review.order_by("pk").last()
+    return _listing(request, "letters/cause.html", given, context)
 
 
 @require_POST

@@ -107,6 +107,8 @@ def _carry_out(request: HttpRequest, pk: int, action: str) -> Batch | None:
 def _refused(request: HttpRequest, pk: int, action: str, refusal: Refusal) -> HttpResponse:
     """The letter as it is now, with the reason and with everything that was typed."""
     stopped = stopped_runs.get(pk)
+    if request.POST.get("keep_sent"):  # a replay with a form of its own
+        action = "keep"
     response = _page(request, stopped, request.POST, refusal=str(refusal), tried=action)
     response.status_code = refusal.status
     return response

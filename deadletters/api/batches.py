@@ -145,6 +145,7 @@ class Preview(Request):
     filter: dict[str, str | int] | None = None
     resend: bool = False
     may_repeat: bool = False
+    keep_sent: bool = False
     expires_at: Moment | None = None
     listed: str | None = Field(None, alias="list")
     provider: str = ""
@@ -178,7 +179,9 @@ def preview_batch(request: ApiRequest, body: Preview) -> Status:
         return Status(201, batch)
     if body.listed is not None:
         raise Invalid("list", "is only for the action resolve")
-    options = Options(resend=body.resend, may_repeat=body.may_repeat, expires_at=body.expires_at)
+    options = Options(
+        **body.model_dump(include={"resend", "may_repeat", "keep_sent", "expires_at"})
+    )
     batch = previews.preview(body.action, letters, actor=request.auth, scope=scope, options=options)
     return Status(201, batch)
 

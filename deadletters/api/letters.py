@@ -42,6 +42,7 @@ class LetterOut(Schema):
     cause_id: int
     previous_id: int | None
     compensation_error: str
+    keepable: list[str] | None  # the steps that a replay with keep_sent would let stand
     version: int
     created_at: datetime
 

@@ -73,7 +73,7 @@ class Totals:
         for line in plan.lines:
             if line.tool:
                 _count(self.calls, line.tool)
-            if line.treatment == Treatment.REUSED and line.step.had_effect:
+            if line.treatment in (Treatment.REUSED, Treatment.KEPT) and line.step.had_effect:
                 self.reused += 1
             if line.treatment == Treatment.STANDS:
                 _count(self.left_standing, line.step.tool)

@@ -32,11 +32,13 @@ class Retries:
 
     firm: list[Step] = field(default_factory=list)
     provisional: list[Step] = field(default_factory=list)  # the run's code may ask for others
+    kept: list[Step] = field(default_factory=list)  # as they were sent, and not tried again
 
     def write(self) -> None:
         """Give each its new round of tries."""
         step_transitions.try_again(*self.firm)
         step_transitions.try_again(*self.provisional, provisional=True)
+        step_transitions.keep_as_sent(*self.kept)
 
 
 @dataclass

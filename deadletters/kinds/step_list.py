@@ -133,12 +133,15 @@ class StepList(StoppedRun):
         for line in plan.lines:
             if line.step == edited:
                 steps.supersede(line.step, payload=options.payload, edited=True, provisional=False)
+            elif line.treatment == Treatment.KEPT:
+                retries.kept.append(line.step)
             elif line.treatment not in (Treatment.REUSED, Treatment.REFUSED):
                 self._prepare_line(line, retries, rewinds=rewinds)
         _retire(self.undoing)
         return {
             "from_step": options.from_step,
             "repeats": step_ids(plan.repeats),
+            "kept": step_ids(plan.treated(Treatment.KEPT)),
             "resent": step_ids(plan.treated(Treatment.RESENDS)),
             "edited": edited and edited.step_id,
             "may_lose_edits": step_ids(plan.losing_edits),

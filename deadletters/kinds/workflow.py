@@ -56,6 +56,9 @@ class PythonWorkflow(StepList):
     def _replay_line(
         self, step: Step, options: Options, *, past_start: int, stood_before: set[str]
     ) -> Line:
+        keepable = self.letter.keepable or []
+        if options.keep_sent and step.step_id in keepable and past_start < 0:
+            return Line(step, Treatment.KEPT)
         if step.refused and step != self.failed and past_start < 0:
             return Line(step, Treatment.REFUSED)
         asked_anew = past_start > 0 or (past_start < 0 and step.provisional)
@@ -80,7 +83,7 @@ class PythonWorkflow(StepList):
         """Mended code may ask for a valid action, so an invalid one is no reason."""
         changed = self.letter.reason == StopReason.WORKFLOW_CHANGED
         was_missing = changed and self.letter.error_code == NO_SUCH_WORKFLOW
-        if was_missing and self.run.workflow not in catalog().workflows:
+        if was_missing and not catalog().function_of(self.run.workflow, self.run.version):
             return Blocker(Code.NO_WORKFLOW, {"workflow": self.run.workflow})
         for line in lines:
             if line.edit == EditFate.KEPT and line.step == self.misfit:

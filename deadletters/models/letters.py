@@ -109,6 +109,8 @@ class Letter(Claimable):
     traceback = models.TextField(blank=True)
     # The stored step that its workflow's code no longer asked for
     differs_at = models.CharField(max_length=100, blank=True, db_default="", default="")
+    difference = models.TextField(blank=True, db_default="", default="")  # the lines of a diff
+    keepable = ExactJSONField(null=True)  # the ids of the finished steps, if only those differ
     retry_count = models.PositiveIntegerField(default=0)
     compensation_error = models.TextField(blank=True)
     payload_problem = models.TextField(blank=True)  # why its reporter could not give it whole

@@ -153,7 +153,7 @@ class Executor:
 
     def _next_step(self) -> Step | None:
         for step in self.steps:
-            if not (step.superseded or step.accepted or step.refused):
+            if not step.superseded and not step.finished:
                 return step
         return None
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from copy import deepcopy
 from datetime import datetime, timedelta
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Protocol
 
 from django.db import connection
 from pydantic import ValidationError
@@ -16,10 +16,10 @@ from pydantic import ValidationError
 from evidence import refusals
 from evidence.calls import unexpected
 from evidence.catalog import catalog
-from evidence.engine.executor import Executor, Halt
+from evidence.engine.executor import Halt
 from evidence.errors import problems
 from evidence.letters import NO_SUCH_WORKFLOW, STEPS_DIFFER, Failure
-from evidence.models import Step, StopReason
+from evidence.models import Run, Step, StopReason
 from evidence.receipts import Refused
 from evidence.requests import StepRequest, storable_payload
 from evidence.steps import fingerprint, new_step
@@ -29,10 +29,35 @@ from evidence.transitions import steps
 from evidence.values import MAX_STEPS
 
 
+class Carrier(Protocol):
+    """What takes a workflow's steps: an executor, a dry run or a test's rehearsal."""
+
+    run: Run
+    steps: list[Step]
+
+    def perform(self, step: Step, *, raise_refusal: bool = False) -> None:
+        """Return once the step is accepted."""
+
+    def wait(self, step: Step) -> None:
+        """Return once a sleep, or a wait for a signal, is over."""
+
+    def stop(self, failure: Failure) -> NoReturn:
+        """Turn the run into a letter."""
+
+    def commit(self, change: Callable[[], object]) -> None:
+        """Make a change to the stored steps."""
+
+    def note_progress(self) -> None:
+        """The code has come to another step."""
+
+
 class WorkflowRun:
     """The `run` that a workflow function receives."""
 
-    def __init__(self, executor: Executor) -> None:
+    def __init__(self, executor: Carrier, function: Callable[..., Any] | None = None) -> None:
+        self._function = function or catalog().function_of(
+            executor.run.workflow, executor.run.version
+        )
         self.run_id = executor.run.run_id
         self.subject = executor.run.subject
         self._executor = executor
@@ -45,7 +70,10 @@ class WorkflowRun:
         self._newest = {step.step_id: step for step in oldest_first}
         self._asked: set[str] = set()
         self._refused: dict[Refused, Step] = {}
+        # The finished steps that the code now asks for with another payload, and that payload.
+        self._reworded: dict[str, Any] = {}
         self._thread = threading.current_thread()
+        self._transactions = len(connection.atomic_blocks)
         self._ended_by: BaseException | None = None
 
     def step(
@@ -82,11 +110,11 @@ class WorkflowRun:
 
     def sleep(self, step_id: str, seconds: float | timedelta) -> None:
         """Go on after this time, a year at most. Meanwhile the run holds no worker."""
-        self._wait(step_id, SLEEP, {"seconds": _in_seconds(seconds)})
+        self._wait(step_id, SLEEP, {"seconds": in_seconds(seconds)})
 
     def wait_for(self, step_id: str, name: str, timeout: float | timedelta | None = None) -> Any:
         """The data of the run's next signal of this name, or None if `timeout` passes first."""
-        return self._wait(step_id, WAIT_FOR, {"name": name, "timeout": _in_seconds(timeout)})
+        return self._wait(step_id, WAIT_FOR, {"name": name, "timeout": in_seconds(timeout)})
 
     def execute(self) -> None:
         """Return if the function ran to its end and still fits its stored steps."""
@@ -94,6 +122,8 @@ class WorkflowRun:
         # However the function dealt with it, a stop is a stop.
         if self._ended_by:
             raise self._ended_by
+        if raised or not any(step.finished for step in self._expected):
+            self._stop_if_reworded()
         if isinstance(raised, Refused) and raised in self._refused:
             self._executor.stop(refusals.as_failure(self._refused[raised]))
         if raised:
@@ -108,7 +138,8 @@ class WorkflowRun:
         """The result of the step with these fields. `do` is called unless it is accepted."""
         if self._ended_by:
             raise Halt
-        if threading.current_thread() is not self._thread or connection.in_atomic_block:
+        in_transaction = len(connection.atomic_blocks) > self._transactions
+        if threading.current_thread() is not self._thread or in_transaction:
             raise RuntimeError("Call run.step in the workflow's own thread, outside a transaction.")
         try:
             request = self._request(**fields)
@@ -136,12 +167,13 @@ class WorkflowRun:
     def _call_function(self) -> BaseException | None:
         """Returns what it raised."""
         run = self._executor.run
-        function = catalog().workflows.get(run.workflow)
-        if function is None:
+        if self._function is None:
             missing = f"No workflow is named {run.workflow!r}."
+            if run.workflow in catalog().workflows:
+                missing = f"The workflow {run.workflow!r} no longer has version {run.version}."
             self._stop(StopReason.WORKFLOW_CHANGED, NO_SUCH_WORKFLOW, missing)
         try:
-            value = function(self, deepcopy(run.input))
+            value = self._function(self, deepcopy(run.input))
             if inspect.iscoroutine(value) or inspect.isgenerator(value):
                 value.close()
                 raise TypeError("A workflow is a plain function: no async def, no yield.")
@@ -168,6 +200,7 @@ class WorkflowRun:
         """The stored step that answers this request, or else a new one."""
         if self._expected:
             return self._next_expected(request)
+        self._stop_if_reworded()
         position = len(self._asked)
         if offered := self._offered.pop(request.step_id, None):
             if offered.fingerprint == fingerprint(request):
@@ -179,28 +212,54 @@ class WorkflowRun:
 
     def _next_expected(self, request: StepRequest) -> Step:
         step = self._expected[0]
+        if not step.finished:
+            self._stop_if_reworded()
         if step.step_id != request.step_id:
             self._changed(f"The code asks for {request.step_id!r}, not {step.step_id!r}.")
-        if step.fingerprint != fingerprint(request):
-            self._changed(f"The code asks for {step.step_id!r} with another tool or payload.")
+        if step.fingerprint == fingerprint(request):
+            return self._expected.popleft()
+        if step.tool != request.tool:
+            self._changed(
+                f"The code asks for {step.step_id!r} with {request.tool!r}, not {step.tool!r}."
+            )
+        if not step.finished:
+            self._changed(_another_payload(step.step_id), {step.step_id: request.payload})
+        if not step.kept:  # the code goes on through the finished steps, so that all are found
+            self._reworded[step.step_id] = request.payload
         return self._expected.popleft()
+
+    def _stop_if_reworded(self) -> None:
+        for step_id in self._reworded:
+            self._changed(_another_payload(step_id), keepable=True)
 
     def _retire(self, unused: list[Step]) -> None:
         rows = Step.objects.filter(pk__in=[step.pk for step in unused])
         self._executor.commit(partial(steps.retire, rows))
 
-    def _changed(self, message: str) -> NoReturn:
-        misfit = self._expected[0].step_id
-        self._stop(StopReason.WORKFLOW_CHANGED, STEPS_DIFFER, message, differs_at=misfit)
+    def _changed(
+        self, message: str, asked_now: dict[str, Any] | None = None, *, keepable: bool = False
+    ) -> NoReturn:
+        self._stop(
+            StopReason.WORKFLOW_CHANGED,
+            STEPS_DIFFER,
+            message,
+            differs_at=next(iter(self._reworded), None) or self._expected[0].step_id,
+            asked_now=self._reworded | (asked_now or {}),
+            keepable=keepable,
+        )
 
-    def _stop(self, reason: StopReason, code: str, message: str, **details: str) -> NoReturn:
+    def _stop(self, reason: StopReason, code: str, message: str, **details: Any) -> NoReturn:
         # A step that was waiting for its next try stops with the run, and keeps any doubt.
-        unfinished = (step for step in self._expected if not step.accepted and not step.refused)
-        waiting = next(unfinished, None)
+        waiting = next((step for step in self._expected if not step.finished), None)
         self._executor.stop(Failure(reason, code, message, waiting, **details))
 
 
-def _in_seconds(time: float | timedelta | None) -> float | None:
+def _another_payload(step_id: str) -> str:
+    return f"The code asks for {step_id!r} with another payload."
+
+
+def in_seconds(time: float | timedelta | None) -> float | None:
+    """A length of time, as a wait's payload has it."""
     if isinstance(time, timedelta):
         return time.total_seconds()
     return time

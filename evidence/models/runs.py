@@ -68,6 +68,7 @@ class Run(models.Model):
     workflow = models.CharField(max_length=128)
     subject = models.CharField(max_length=256, blank=True)  # whom or what the run is about
     coded = models.BooleanField(default=False)  # a Python workflow asks for the steps
+    version = models.CharField(max_length=64, blank=True, db_default="", default="")  # of that
     input = ExactJSONField(null=True)
     result = ExactJSONField(null=True)  # what its code returned
     addresses = ArrayField(models.TextField(), default=list, db_default=[])  # in the input

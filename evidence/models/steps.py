@@ -49,6 +49,8 @@ class Step(models.Model):
     # Left by a replay for workflow code to pick up, if it asks for the very same step again.
     provisional = models.BooleanField(default=False)
     edited = models.BooleanField(default=False)
+    # A person has let it stand as it was sent, whatever payload the workflow's code now asks for.
+    kept = models.BooleanField(default=False, db_default=False)
     undoes = models.ForeignKey("self", models.CASCADE, null=True, related_name="+", db_index=False)
     created_at = models.DateTimeField(default=timezone.now)
 
@@ -181,6 +183,11 @@ class Step(models.Model):
     def partly_done(self) -> bool:
         """Whether the provider has taken a part of it, such as a mail for some recipients."""
         return bool(self.provider_message_id) and not self.accepted
+
+    @property
+    def finished(self) -> bool:
+        """Whether the run's code can go past it: it has a result, or a refusal."""
+        return self.accepted or self.refused
 
     @property
     def is_wait(self) -> bool:

@@ -40,6 +40,7 @@ _KNOWN_LATER = [
     "look_up_wanted",
     "waiting",
     "wake_at",
+    "kept",
 ]
 # What a new step brings, apart from its run and its JSON.
 _NEW_STEP = [

@@ -130,7 +130,12 @@ def try_again(*steps: Step, provisional: bool = False) -> None:
             TRY_AGAIN.apply(step)
             same_key.append(step.pk)
     Step.objects.filter(pk__in=same_key).update(
-        status=TRY_AGAIN.target, tries=0, closed_at=None, refusal=None, provisional=provisional
+        status=TRY_AGAIN.target,
+        tries=0,
+        closed_at=None,
+        refusal=None,
+        kept=False,
+        provisional=provisional,
     )
 
 
@@ -160,6 +165,11 @@ def reinstate(step: Step) -> None:
     step.superseded = False
     step.provisional = False
     step.save(update_fields=["superseded", "provisional"])
+
+
+def keep_as_sent(*steps: Step) -> None:
+    """Let these finished steps answer the run's code, whatever payload it asks for them with."""
+    Step.objects.filter(pk__in=[step.pk for step in steps]).update(kept=True)
 
 
 def offer(step: Step) -> None:

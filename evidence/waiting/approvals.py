@@ -1,5 +1,6 @@
 """The gate before a call that needs a person's yes, and the answers that open or close it."""
 
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
@@ -47,14 +48,25 @@ def approve(approval: Approval, *, person: str, reason: str, edit: Any = None) -
 def decline(approval: Approval, *, person: str, reason: str) -> None:
     """Refuse the call."""
     approvals.decline(approval, person=person, reason=reason)
-    _refuse(approval.step, "declined", f"Declined by {person}: {reason}")
+    _refuse(approval.step, declined(approval.step, person=person, reason=reason))
 
 
 def expire(approval: Approval, step: Step) -> None:
     """The deadline has passed, so the answer is no."""
     approvals.expire(approval)
-    _refuse(step, "approval_expired", "Nobody approved this call in time, so the answer is no.")
+    _refuse(step, expired(step))
     letters.writer().approval_expired(step.run, approval)
+
+
+def declined(step: Step, *, person: str, reason: str) -> Failure:
+    """A person's no, as the run's code or its letter gets it."""
+    return Failure(StopReason.DECLINED, "declined", f"Declined by {person}: {reason}", step)
+
+
+def expired(step: Step) -> Failure:
+    """The no of a deadline, as the run's code or its letter gets it."""
+    too_late = "Nobody approved this call in time, so the answer is no."
+    return Failure(StopReason.DECLINED, "approval_expired", too_late, step)
 
 
 def may_have_happened(step: Step) -> bool:
@@ -76,12 +88,12 @@ def _ask(step: Step, tool: Tool) -> None:
     approvals.ask(step, deadline=deadline)
 
 
-def _refuse(step: Step, code: str, message: str) -> None:
+def _refuse(step: Step, failure: Failure) -> None:
     steps.end_wait(step)
     if may_have_happened(step):  # no code may go on from that
         step.doubt = True
         step.save()
-        runs.stop(step.run, Failure(StopReason.DECLINED, code, message))
+        runs.stop(step.run, replace(failure, step=None))  # which keeps its reason
         return
-    refusals.keep(Failure(StopReason.DECLINED, code, message, step))
+    refusals.keep(failure)
     parking.wake(step)

@@ -8,8 +8,9 @@ import pytest
 from django.utils import timezone
 
 from dashboard.measures import queue
-from evidence import Refused, Rejected, Retryable
+from evidence import Refused, Rejected, Retryable, start_run
 from evidence.models import Run, Signal
+from tests.docs.blocks import blocks
 from tests.support import act, drain, letter_of, plan_of, step_of
 from tests.waiting.helpers import cancel, decline, let_the_deadlines_pass, replay, shown, start
 from tests.world import LOST
@@ -193,3 +194,20 @@ class Receipt:
 def test_the_return_value_is_kept_if_it_can_be(world, api, value, stored):
     start(lambda run, _: value)
     assert (shown(), result(api)) == ("succeeded", stored)
+
+
+def test_the_manuals_workflows_run(world, api):
+    for page in ("docs/waiting.md", "docs/deploys.md"):
+        exec("\n".join(blocks(page, "python")), {"__name__": "shop"})
+    world.script("charge", DECLINED)
+    for name in ("upgrade", "offer", "welcome"):
+        start_run(name, name, {})
+    signal(api, run_id="offer")
+    drain()
+    let_the_deadlines_pass()
+    drain()
+    assert dict(Run.objects.filter(status="succeeded").values_list("run_id", "result")) == {
+        "upgrade": {"paid": False, "why": "card_declined"},
+        "offer": {"answered": True},
+        "welcome": None,
+    }

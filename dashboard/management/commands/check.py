@@ -2,18 +2,29 @@
 
 from typing import Any
 
+from django.core.management.base import CommandError, CommandParser
 from django.core.management.commands import check
 
 from dashboard import diagnosis
 from dashboard.notices import outbox
+from deadletters import deploys
 from evidence.catalog import catalog
 from evidence.config import config_path
+from evidence.engine import dry_run
+from evidence.masking import safe_text, secrets_in
 
 
 class Command(check.Command):
     """Nixie's own checks, and then Django's."""
 
     help = "Say what is wrong with nixie.toml, the environment, the database or the broker."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        """Django's options, and `--runs`."""
+        super().add_arguments(parser)
+        parser.add_argument(
+            "--runs", action="store_true", help="name the live runs that this code would stop"
+        )
 
     def handle(self, *args: Any, **options: Any) -> None:
         """Name every problem, or else sum up the configuration."""
@@ -24,6 +35,22 @@ class Command(check.Command):
         self.stdout.write(f"Tools: {_listed(sorted(known.tools))}")
         self.stdout.write(f"Python workflows: {_listed(sorted(known.workflows))}")
         self.stdout.write(f"Alert channels: {_listed(outbox.channels())}")
+        if options["runs"]:
+            self._check_runs()
+
+    def _check_runs(self) -> None:
+        checked = 0
+        broken = 0
+        with dry_run.nothing_written():
+            for run in deploys.live_runs():
+                checked += 1
+                if failure := deploys.breakage(run):
+                    broken += 1
+                    why = safe_text(" ".join(failure.message.split()), 300, secrets_in(run.input))
+                    self.stdout.write(f"{run.run_id} ({run.workflow}): {failure.reason}: {why}")
+        if broken:
+            raise CommandError(f"This code would stop {broken:,} of {checked:,} live runs.")
+        self.stdout.write(f"Live runs: {checked:,}, and this code would stop none.")
 
 
 def _listed(names: list[str]) -> str:

@@ -1,0 +1,46 @@
+"""What a deploy does to runs: which it would stop, and how the code of a stopped one differs."""
+
+from collections.abc import Iterator
+
+from deadletters import edits
+from deadletters.models import Letter, LetterStatus
+from evidence.engine import dry_run
+from evidence.letters import Failure
+from evidence.models import Run, RunStatus, StopReason
+
+STEPS_SHOWN = 10
+LINES_SHOWN = 40  # for each step
+LONGEST_LINE = 2000
+
+
+def live_runs() -> Iterator[Run]:
+    """Those that a worker will carry on, by itself or after a replay."""
+    live = Run.objects.filter(status__in=[RunStatus.RUNNING, RunStatus.DEAD], task_id="")
+    return live.order_by("pk").iterator(chunk_size=100)
+
+
+def breakage(run: Run) -> Failure | None:
+    """Why this code would stop the run, unless the run has stopped for that already."""
+    failure = dry_run.failure_of(run)
+    if failure is None or run.status == RunStatus.RUNNING:
+        return failure
+    open_letter = Letter.objects.filter(run=run, status=LetterStatus.PENDING_REVIEW)
+    if open_letter.filter(reason=failure.reason).exists():
+        return None
+    return failure
+
+
+def difference(run: Run, failure: Failure) -> str:
+    """The stored payloads against those that the code asks for now, masked, as a diff's lines."""
+    if failure.reason != StopReason.WORKFLOW_CHANGED:
+        return ""
+    lines = []
+    for step in run.steps.current().filter(step_id__in=failure.asked_now)[:STEPS_SHOWN]:
+        changes = edits.diff(step.payload, failure.asked_now[step.step_id])
+        lines.append(f"{step.step_id}:")
+        lines += [line[:LONGEST_LINE] for line in changes[:LINES_SHOWN]]
+        if len(changes) > LINES_SHOWN:
+            lines.append(f"… and {len(changes) - LINES_SHOWN:,} more lines")
+    if len(failure.asked_now) > STEPS_SHOWN:
+        lines.append(f"… and {len(failure.asked_now) - STEPS_SHOWN:,} more steps")
+    return "\n".join(lines)
