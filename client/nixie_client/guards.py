@@ -187,6 +187,5 @@ def _tell(run: GuardedRun, ending: dict[str, Any]) -> Stopped | None:
     except (NixieError, OSError) as error:
         return Stopped(f"Nixie could not be told how run {run.run_id} ended: {error}")
     if answer and answer["action"] == "stop":
-        message = f"Run {run.run_id} has stopped. {answer.get('message') or ''}"
-        return Stopped(message, code=answer.get("code"))
+        return Stopped(run.explain_stop(answer.get("message") or ""), code=answer.get("code"))
     return None

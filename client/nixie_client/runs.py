@@ -83,8 +83,14 @@ class GuardedRun:
         """Start no further call. The first cause is the one that is told."""
         with self._changed:
             if self.stopped is None:
-                self.stopped = Stopped(f"Run {self.run_id} has stopped. {why}", code=code)
+                self.stopped = Stopped(self.explain_stop(why), code=code)
             self._changed.notify_all()
+
+    def explain_stop(self, why: str) -> str:
+        """The message of a stop. Nixie's own may say already what has become of the run."""
+        if why.startswith(f"Run {self.run_id} "):
+            return why
+        return f"Run {self.run_id} has stopped. {why}"
 
     @property
     def may_call(self) -> bool:

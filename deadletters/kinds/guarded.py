@@ -8,7 +8,7 @@ from deadletters.kinds.workflow import PythonWorkflow
 from deadletters.plans import EditFate, Line, Options, Treatment
 from evidence.catalog import catalog
 from evidence.errors import Invalid
-from evidence.models import Divergence, Step
+from evidence.models import Divergence, Step, StopReason
 from evidence.tools.base import Tool
 from evidence.tools.guarded import GuardedTool
 from evidence.transitions import steps
@@ -26,6 +26,17 @@ class GuardedRun(PythonWorkflow):
         if not any(step.unmet for step in self.steps) and not self.letter.diverged:
             return None
         return self.run.divergences.filter(verdict="").last()
+
+    def step_to_ask_again(self) -> Step | None:
+        """The model's last answer, if the code then failed: a plain replay would get it again."""
+        if self.letter.reason != StopReason.WORKFLOW_ERROR:
+            return super().step_to_ask_again()
+        for step in reversed(self.forward):
+            if step.had_effect or (step.is_turn and not step.accepted):
+                return None
+            if step.is_turn:
+                return step
+        return None
 
     def _plan_replay(self, options: Options) -> tuple[list[Line], Blocker | None]:
         if options.close:

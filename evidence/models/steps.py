@@ -175,6 +175,11 @@ class Step(models.Model):
         return self.declared is not None
 
     @property
+    def is_turn(self) -> bool:
+        """Whether it is an agent's request to its model."""
+        return bool(self.declared and self.declared.get("turn"))
+
+    @property
     def refused(self) -> bool:
         """Whether it did not happen, and the run's code was told so."""
         return self.refusal is not None

@@ -14,8 +14,8 @@ CHARGE = ("charge", {"cents": 500})
 MAIL = ("mail", {"text": "Hello."})
 
 
-def shared(framework):
-    """By name. Each way of running is killed once it has stored turns of both kinds."""
+def shared(framework, *other_ways):
+    """By name. `other_ways` are the framework's own ways of running an agent."""
     kills = {
         "killed-before-the-call": ("plain", trials.BEFORE_THE_CHARGE),
         "killed-after-the-effect": ("streamed", trials.AFTER_THE_CHARGE),
@@ -23,11 +23,15 @@ def shared(framework):
         "killed-in-a-model-call": ("streamed", trials.AT_THE_SECOND_TURN),
     }
     cases = {name: partial(survives_a_kill, way=way, at=at) for name, (way, at) in kills.items()}
+    for way in other_ways:
+        cases[way] = partial(is_resumed_and_delivered_again, way=way)
     for case in (
         a_second_delivery_gets_the_record,
         reused_ids_are_told_apart,
         a_refusal_is_met_again,
         doubt_is_not_swallowed,
+        a_failed_turn_is_asked_again,
+        new_instructions_diverge,
         an_approval_leaves_the_run_open,
         the_example_runs,
     ):
@@ -58,6 +62,19 @@ def survives_a_kill(case, framework, way, at):
         assert "charge" not in case.verdicts
     for turn in range(3):
         assert case.asked(turn) == (2 if at == ("model", turn) else 1)
+
+
+def is_resumed_and_delivered_again(case, framework, way):
+    run = agent(case, framework, way)
+    if framework == "pydantic_ai":  # its `run_stream` takes the first text for the answer
+        case.model.wordless.add(case.customer)
+    case.at(trials.AT_THE_THIRD_TURN, case.kill)
+    assert run() is None
+    resumed = run()
+    assert resumed["value"].startswith("All is done.")
+    assert run() == resumed
+    assert case.applied == [1, 1]
+    assert [case.asked(turn) for turn in range(3)] == [1, 1, 2]
 
 
 def a_second_delivery_gets_the_record(case, framework):
@@ -113,10 +130,35 @@ def doubt_is_not_swallowed(case, framework):
     case.wait_until_let_go()
     assert case.letter.reason == "unknown_outcome"
     case.settle()
+    assert case.verdicts == ["charge"]  # the mail beside it was recorded, or never begun
     serving = case.forks.start(SERVE, framework=framework, way="plain", workflow=case.customer)
     until(lambda: case.status == "succeeded", 60)
     serving.kill()
     assert case.applied == [1, 1]
+
+
+def a_failed_turn_is_asked_again(case, framework):
+    run = agent(case, framework, "streamed")
+    case.at(trials.AT_THE_THIRD_TURN, lambda: True)
+    assert "not available" in run()["message"]
+    assert case.letter.reason == "workflow_error"
+    case.settle()
+    assert run()["value"].startswith("All is done.")
+    assert case.applied == [1, 1]
+    assert [case.asked(turn) for turn in range(3)] == [1, 1, 2]
+
+
+def new_instructions_diverge(case, framework):
+    """No stored turn fits, so the model is asked anew, and its calls have new ids."""
+    case.plan([CHARGE])
+    case.at(trials.AT_THE_SECOND_TURN, case.kill)
+    assert agent(case, framework)() is None
+    run = partial(case.run, f"{WORK}_after_a_release", framework=framework, way="plain")
+    assert run()["message"].count("has stopped") == 1
+    assert case.letter.reason == "diverged"
+    case.say_the_same()
+    assert run()["value"].startswith("All is done.")
+    assert case.applied == [1, 0]
 
 
 def an_approval_leaves_the_run_open(case, framework):

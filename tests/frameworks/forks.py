@@ -129,12 +129,19 @@ def _be_the_parent(modules):
         importlib.import_module(name)
     gc.freeze()
     gc.enable()
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so that a dead agent is gone at once
+    signal.signal(signal.SIGCHLD, _reap)
     for line in sys.stdin:
         if pid := os.fork():
             print(pid, file=pids, flush=True)
         else:
             _be_an_agent(*json.loads(line))
+
+
+def _reap(*_):
+    """A dead agent is gone at once, and its time counts as this process's."""
+    with suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
 
 
 def _be_an_agent(target, arguments, outcome_file):

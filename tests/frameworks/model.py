@@ -1,4 +1,4 @@
-"""A stand-in model on loopback, which speaks OpenAI's chat completions, streamed and not.
+"""A stand-in model on loopback, which speaks both of OpenAI's APIs, streamed and not.
 
 The last word of the first user message is the customer. The model asks for a read, then for a
 charge and a mail at once, and then it answers. Like a real one it never repeats itself: each answer
@@ -9,6 +9,7 @@ import json
 import uuid
 from collections import Counter
 
+from tests.frameworks import responses_api
 from tests.servers import Reply, WebServer
 
 USAGE = {"prompt_tokens": 40, "completion_tokens": 12, "total_tokens": 52}
@@ -32,8 +33,9 @@ class Model(WebServer):
     """Its address for an SDK is `base_url`.
 
     `plans[customer]` replaces the usual plan. For a customer in `reuses_ids`, every turn counts its
-    calls from `call_0`. `on_question(customer, turn)` is called before each answer, and turns count
-    from 0.
+    calls from `call_0`. For one in `wordless`, calls come without text. `on_question(customer,
+    turn)` is called before each answer, and turns count from 0. If it returns true, the model
+    refuses the request.
     """
 
     def __init__(self):
@@ -41,6 +43,7 @@ class Model(WebServer):
         self.base_url = f"{self.url}/v1"
         self.plans = {}
         self.reuses_ids = set()
+        self.wordless = set()
         self.asked = Counter()  # by customer and turn
         self.on_question = lambda customer, turn: None
 
@@ -52,10 +55,13 @@ class Model(WebServer):
     def _answer(self, request):
         question = request.json
         customer = _customer_in(question)
-        turn = [message["role"] for message in question["messages"]].count("assistant")
+        turn = [message.get("role") for message in _messages(question)].count("assistant")
         self.asked[customer, turn] += 1
-        self.on_question(customer, turn)
+        if self.on_question(customer, turn):
+            return Reply(400, {"error": {"message": "The model is not available."}})
         message = self._message(customer, turn)
+        if request.path.endswith("/responses"):
+            return responses_api.reply(question, message, USAGE)
         if question.get("stream"):
             return _streamed(message)
         choice = {"index": 0, "message": message, "finish_reason": _finish_reason(message)}
@@ -71,11 +77,17 @@ class Model(WebServer):
             function = {"name": tool, "arguments": json.dumps(arguments)}
             calls.append({"id": f"call_{suffix}", "type": "function", "function": function})
         words = f"The ticket calls for this. Thought {fresh()}."
+        if customer in self.wordless:
+            words = ""
         return {"role": "assistant", "content": words, "tool_calls": calls}
 
 
+def _messages(question):
+    return question.get("messages") or question["input"]
+
+
 def _customer_in(question):
-    content = next(m["content"] for m in question["messages"] if m["role"] == "user")
+    content = next(m["content"] for m in _messages(question) if m.get("role") == "user")
     if isinstance(content, list):
         content = content[0]["text"]
     return content.split()[-1]
@@ -96,7 +108,7 @@ def _halves(text):
 
 def _streamed(message):
     deltas = [{"role": "assistant"}]
-    deltas += [{"content": half} for half in _halves(message["content"])]
+    deltas += [{"content": half} for half in _halves(message["content"]) if half]
     for index, call in enumerate(message.get("tool_calls", [])):
         first, rest = _halves(call["function"]["arguments"])
         opening = call | {"index": index, "function": call["function"] | {"arguments": first}}

@@ -3,11 +3,13 @@
 from tests.frameworks import cases
 from tests.frameworks.cases import CHARGE, MAIL, agent
 from tests.frameworks.trials import AFTER_THE_CHARGE, AT_THE_THIRD_TURN, by_name
+from tests.support import act
 
 
 def test_pydantic_ai(trials):
     own = by_name(model_retry_is_a_refusal)
-    trials("with_pydantic_ai").run(cases.shared("pydantic_ai") | own)
+    shared = cases.shared("pydantic_ai", "with_run_stream", "with_run_stream_sync")
+    trials("with_pydantic_ai").run(shared | own)
 
 
 def model_retry_is_a_refusal(case):
@@ -22,8 +24,19 @@ def model_retry_is_a_refusal(case):
 
 
 def test_openai_agents(trials):
-    own = by_name(a_handoff_is_guarded_too)
-    trials("with_openai_agents").run(cases.shared("openai_agents") | own)
+    own = by_name(a_handoff_is_guarded_too, an_unusable_answer_is_asked_for_again)
+    shared = cases.shared("openai_agents", "on_responses", "streamed_on_responses")
+    trials("with_openai_agents").run(shared | own)
+
+
+def an_unusable_answer_is_asked_for_again(case):
+    run = agent(case, "openai_agents")
+    case.plan([CHARGE], [("no_such_tool", {})])
+    assert "ModelBehaviorError" in run()["error"]
+    case.plan([CHARGE], [MAIL])
+    act("replay", case.customer, from_step=case.steps(tool="model").last().step_id)
+    assert "value" in run()
+    assert case.applied == [1, 1]
 
 
 def a_handoff_is_guarded_too(case):
@@ -45,7 +58,8 @@ def test_langchain_and_langgraph(trials):
         a_retried_tool_repeats_no_effect,
         a_structured_response_comes_back,
     )
-    shared = cases.shared("langchain") | cases.shared("langgraph")
+    shared = cases.shared("langchain", "streamed_async")
+    shared |= cases.shared("langgraph", "streamed_async")
     trials("with_langchain").run(shared | own)
 
 

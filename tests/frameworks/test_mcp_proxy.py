@@ -40,6 +40,7 @@ def test_the_proxy(trials):
         a_refusal_is_given_again,
         calls_may_name_their_runs,
         a_run_may_span_sessions,
+        bad_input_is_refused_before_the_call,
         all_else_passes_through,
         the_example_runs,
     )
@@ -159,6 +160,24 @@ def a_run_may_span_sessions(case):
     ending = case.forks.start("nixie_client.mcp_proxy.__main__:main", arguments=[run_id, "--end"])
     assert ending.wait() == {"value": 0}
     assert case.status == "succeeded"
+    ((late,),) = script(case, [["charge", {"cents": 900}]], flags=[run_id])
+    assert "needs a new run id" in late[1]
+    assert case.applied == [1, 1]
+
+
+def bad_input_is_refused_before_the_call(case):
+    calls = [
+        ["mail", {"text": "a\0b"}],
+        [*CHARGE, {"nixie/run_id": "no/such id"}],
+        [*CHARGE, {"nixie/run_id": ".."}],
+        ["mail", {"text": "Hello.", "self": 1, "arguments": 2}],
+    ]
+    ((nul, *wrong_ids, odd),) = script(case, calls, flags=[f"--run-id={case.customer}"])
+    assert "'text' cannot be stored" in nul[1]
+    assert [kind for kind, _ in wrong_ids] == ["error", "error"]
+    assert odd[0] == "result"
+    assert case.steps().get().payload.keys() == {"customer", "text", "self", "arguments"}
+    assert case.applied == [0, 1]
 
 
 def all_else_passes_through(case):

@@ -89,6 +89,13 @@ def serve(framework, way, workflow):
     Client().serve({workflow: _agent(framework, way)})
 
 
+def work_after_a_release(**arguments):
+    """`work`, with instructions that have changed."""
+    global INSTRUCTIONS
+    INSTRUCTIONS += " Be kind."
+    return work(**arguments)
+
+
 def work(framework, way, customer, workflow="support", **options):
     """Run the agent inside its guard, and return its answer."""
     function = _agent(framework, way)

@@ -40,6 +40,11 @@ def streamed(customer):
     return streamed_text(agent().stream(start(customer), stream_mode="messages"))
 
 
+async def streamed_async(customer):
+    chunks = agent(mail=tools.async_mail).astream(start(customer), stream_mode="messages")
+    return streamed_text([chunk async for chunk in chunks])
+
+
 def with_approval(customer, approve=False):
     """A charge waits for approval, which a later process gives."""
     asks = HumanInTheLoopMiddleware({"charge": True})

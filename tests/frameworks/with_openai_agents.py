@@ -2,10 +2,12 @@
 
 from pathlib import Path
 
-import openai.resources.chat  # noqa: F401  (so that the forks find it imported)
+import openai.resources.chat  # so that the forks find these imported
+import openai.resources.responses  # noqa: F401
 from agents import (
     Agent,
     OpenAIChatCompletionsModel,
+    OpenAIResponsesModel,
     RunContextWrapper,
     RunState,
     function_tool,
@@ -52,8 +54,18 @@ async def awaited(customer):
     return (await Runner.run(support, tools.question(customer))).final_output
 
 
-async def streamed(customer):
-    result = Runner.run_streamed(agent(mail=tools.async_mail), tools.question(customer))
+def on_responses(customer):
+    support = agent(model=OpenAIResponsesModel(NAME, AsyncOpenAI()))
+    return Runner.run_sync(support, tools.question(customer)).final_output
+
+
+async def streamed_on_responses(customer):
+    return await streamed(customer, OpenAIResponsesModel(NAME, AsyncOpenAI()))
+
+
+async def streamed(customer, model=NAME):
+    support = agent(mail=tools.async_mail, model=model)
+    result = Runner.run_streamed(support, tools.question(customer))
     text = ""
     async for event in result.stream_events():
         if event.type != "raw_response_event":

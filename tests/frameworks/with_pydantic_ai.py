@@ -62,6 +62,16 @@ async def streamed(customer):
     return text
 
 
+async def with_run_stream(customer):
+    async with agent(mail=tools.async_mail).run_stream(tools.question(customer)) as result:
+        return "".join([text async for text in result.stream_text(delta=True)])
+
+
+def with_run_stream_sync(customer):
+    with agent().run_stream_sync(tools.question(customer)) as result:
+        return "".join(result.stream_text(delta=True))
+
+
 def with_approval(customer, approve=False):
     """A charge above 1,000 cents waits for approval, which a later process gives."""
     support = agent(charge=charge_with_context, output_type=[str, DeferredToolRequests])

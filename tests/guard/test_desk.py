@@ -71,3 +71,24 @@ def test_its_undo_may_have_run_since_a_backup_and_is_then_in_doubt(agent, signed
     agent.restarted(offered=True).ask("charge:undo", tool="refund")
     said = page(browser)
     assert "The compensation is in doubt" in said and "whether the undo happened" in said
+
+
+def test_a_models_answer_that_broke_the_code_can_be_asked_for_again(agent, signed_in):
+    browser = signed_in()
+    turn = {"declared": {"effect": "none", "turn": True}}
+    agent.do("model-1", **turn)
+    agent.do("charge")
+    agent.leave("failed", error={"code": "KeyError"})
+    assert "Ask the model again" not in page(browser)  # it might ask for another charge
+
+    act("replay", "r")
+    second = agent.restarted()
+    second.do("model-2", **turn)
+    second.do("read")
+    second.leave("failed", error={"code": "IncompleteToolCall"})
+    assert "Ask the model again: replay from model-2" in page(browser)
+
+    act("replay", "r", from_step="model-2")
+    third = agent.restarted()
+    assert [third.do("model-1", **turn), third.do("charge")] == ["reuse", "reuse"]
+    assert third.do("model-2", **turn) == "call"

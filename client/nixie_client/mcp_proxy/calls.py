@@ -46,6 +46,8 @@ def answer(
     except ResultNotKnown:
         return _failure(CONFIRMED)
     except Stopped as stopped:
+        if stopped.code == "run_ended":
+            return _failure(f"The call was not made. {stopped} New work needs a new run id.")
         return _failure(f"{stopped} Make no other call in its place: an operator will settle it.")
     except NixieError as error:
         return _failure(f"The call was not made. {error}")

@@ -1,6 +1,6 @@
 """The SDK's input and output items, as Nixie reads and stores them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from agents import AgentsException, ItemHelpers, ModelResponse, Usage
@@ -27,8 +27,8 @@ def call_of(item: dict[str, Any]) -> ToolCall:
     return ToolCall(mark.get("turn", ""), item["call_id"], item["name"], mark.get("words", ""))
 
 
-def conversation_of(items: str | Iterable[Any]) -> Conversation:
-    """What these input items hold. Each call counts as an answer of its own."""
+def conversation_of(items: Any) -> Conversation:
+    """What a text or a list of input items holds. Each call counts as an answer of its own."""
     conversation = Conversation()
     if isinstance(items, str):
         items = [{"role": "user", "content": items}]
