@@ -19,12 +19,13 @@ async def support(run_id: str, customer: str) -> None:
     """Charge the customer the price of their order."""
     proxy = StdioServerParameters(
         command="nixie-mcp-proxy",
-        args=["--run-id", run_id, "--read-only", "find_order", "--", *SERVER],
+        args=["--run-id", run_id, "--keep-open", "--read-only", "find_order", "--", *SERVER],
         env={name: os.environ[name] for name in ("NIXIE_URL", "NIXIE_TOKEN")},
     )
     async with Client(proxy) as shop:
         order = await shop.call_tool("find_order", {"customer": customer})
-        receipt = await shop.call_tool("charge", json.loads(order.content[0].text))
+        price = json.loads(order.content[0].text)
+        receipt = await shop.call_tool("charge", price, meta={"nixie/end": True})  # the last call
         print(receipt.content[0].text)
 
 

@@ -28,6 +28,8 @@ def trials(stack, api, configure, subtests):
                 "NIXIE_SPOOL": str(stack.folder / "spool"),
                 "OPENAI_BASE_URL": model.base_url,
                 "LEDGER_URL": ledger.url,
+                "SSL_CERT_FILE": "",  # nothing uses TLS, and each fork would load the certificates
+                "SSL_CERT_DIR": str(stack.folder),
             }
             env["PATH"] = os.pathsep.join([str(_scripts(stack.folder)), os.environ["PATH"]])
             names = [f"tests.frameworks.{module}" for module in modules]

@@ -1,15 +1,31 @@
 """Each framework's real agent, in processes that are killed. The cases run side by side."""
 
+from functools import partial
+
+from tests.docs.blocks import ROOT, blocks
 from tests.frameworks import cases
 from tests.frameworks.cases import CHARGE, MAIL, agent
 from tests.frameworks.trials import AFTER_THE_CHARGE, AT_THE_THIRD_TURN, by_name
 from tests.support import act
 
 
-def test_pydantic_ai(trials):
+def test_the_adapters(trials):
+    started = trials("with_pydantic_ai", "with_openai_agents", "with_langchain")
+    started.run(pydantic_ai_cases() | openai_agents_cases() | langchain_and_langgraph_cases())
+
+
+def test_the_manual_quotes_the_examples():
+    examples = [set(path.read_text().splitlines()) for path in ROOT.glob("examples/with_*.py")]
+    quotes = blocks("docs/frameworks.md", "python")
+    assert len(quotes) == 4
+    for quote in quotes:
+        assert any(lines.issuperset(quote.splitlines()) for lines in examples), quote
+
+
+def pydantic_ai_cases():
     own = by_name(model_retry_is_a_refusal)
     shared = cases.shared("pydantic_ai", "with_run_stream", "with_run_stream_sync")
-    trials("with_pydantic_ai").run(shared | own)
+    return shared | own
 
 
 def model_retry_is_a_refusal(case):
@@ -23,10 +39,10 @@ def model_retry_is_a_refusal(case):
     assert case.applied == [1, 0]
 
 
-def test_openai_agents(trials):
+def openai_agents_cases():
     own = by_name(a_handoff_is_guarded_too, an_unusable_answer_is_asked_for_again)
     shared = cases.shared("openai_agents", "on_responses", "streamed_on_responses")
-    trials("with_openai_agents").run(shared | own)
+    return shared | own
 
 
 def an_unusable_answer_is_asked_for_again(case):
@@ -49,18 +65,19 @@ def a_handoff_is_guarded_too(case):
     assert case.applied == [1, 1]
 
 
-def test_langchain_and_langgraph(trials):
+def langchain_and_langgraph_cases():
     own = by_name(
         a_checkpoint_resumes_amid_its_tools,
         a_call_without_a_result_is_not_met,
         commands_and_messages_come_back,
         a_breakpoint_leaves_the_run_open,
-        a_retried_tool_repeats_no_effect,
         a_structured_response_comes_back,
     )
+    own["retried-inside-the-guard"] = partial(a_retried_tool_repeats_no_effect, guard_at=0)
+    own["retried-outside-the-guard"] = partial(a_retried_tool_repeats_no_effect, guard_at=1)
     shared = cases.shared("langchain", "streamed_async")
     shared |= cases.shared("langgraph", "streamed_async")
-    trials("with_langchain").run(shared | own)
+    return shared | own
 
 
 def a_checkpoint_resumes_amid_its_tools(case):
@@ -102,8 +119,9 @@ def a_breakpoint_leaves_the_run_open(case):
     assert case.applied == [1, 1]
 
 
-def a_retried_tool_repeats_no_effect(case):
-    assert agent(case, "langchain", "with_a_tool_that_fails_once")() == {"value": 0}
+def a_retried_tool_repeats_no_effect(case, guard_at):
+    run = agent(case, "langchain", "with_a_tool_that_fails_once")
+    assert run(guard_at=guard_at) == {"value": 0}
     assert case.applied == [1, 1]
 
 

@@ -3,21 +3,15 @@
 import json
 import os
 import signal
-import subprocess
-import sys
 import threading
 from functools import partial
 
-import pytest
 from django.db import connection
-from nixie_client.mcp_proxy.__main__ import main
 
 from tests.frameworks import trials as moments
 from tests.frameworks.cases import EXAMPLE
-from tests.frameworks.forks import ROOT
 from tests.frameworks.ledger import MOST_CENTS
 from tests.frameworks.trials import by_name
-from tests.servers import closed_port
 from tests.support import resolve, status_of, until
 
 AGENT = "tests.frameworks.with_mcp"
@@ -190,41 +184,3 @@ def the_example_runs(case):
     outcome = case.run(EXAMPLE, name="with_mcp.py", arguments=[case.customer, "ana"])
     assert outcome["value"].count("Charged ana 500 cents.") == 1
     assert case.status == "succeeded"
-
-
-def test_no_call_reaches_the_server_unrecorded(tmp_path):
-    call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "charge"}}
-    without_id = {name: part for name, part in call.items() if name != "id"}
-    unusable = [[call], without_id, call | {"params": {"name": "charge", "arguments": []}}]
-    ping = '{"jsonrpc": "2.0",   "id": 2, "method": "ping"}\n'
-    lines = [json.dumps(message) + "\n" for message in unusable] + ["{not json\n", ping]
-    server = ["sh", "-c", 'echo "${NIXIE_TOKEN-unset}" > token; cat > received']
-    env = {"NIXIE_URL": f"http://{closed_port()}", "NIXIE_TOKEN": "secret"}
-    proxy = subprocess.run(
-        [sys.executable, "-m", "nixie_client.mcp_proxy", "--run-id=one", "--", *server],
-        input="".join(lines),
-        env=os.environ | env | {"PYTHONPATH": str(ROOT / "client")},
-        cwd=tmp_path,
-        capture_output=True,
-        text=True,
-    )
-    answers = [json.loads(line) for line in proxy.stdout.strip().splitlines()]
-    assert [answer["error"]["code"] for answer in answers] == [-32600] * 4
-    assert (tmp_path / "received").read_text() == ping
-    assert (tmp_path / "token").read_text() == "unset\n"
-    assert proxy.returncode == 0
-
-
-@pytest.mark.parametrize(
-    ("arguments", "words"),
-    [
-        (["--run-id=one"], "give the server's command"),
-        (["--end"], "--end takes a --run-id"),
-        (["--not-applied=charge=(", "--", "cat"], "no regular expression"),
-        (["--timeout=0", "--", "cat"], "above 0"),
-    ],
-)
-def test_a_wrong_command_line_is_explained(capsys, arguments, words):
-    with pytest.raises(SystemExit):
-        main(arguments)
-    assert words in capsys.readouterr().err

@@ -17,12 +17,14 @@ class Summary(BaseModel):
     cents: int
 
 
-def agent(charge=tools.charge, mail=tools.mail, middleware=(), **options):
+def agent(charge=tools.charge, mail=tools.mail, middleware=(), guard_at=0, **options):
+    middleware = [ToolRetryMiddleware(initial_delay=0), *middleware]
+    middleware.insert(guard_at, Guard())
     return create_agent(
         chat_model(),
         [tools.find_order, charge, mail],
         system_prompt=tools.INSTRUCTIONS,
-        middleware=[Guard(), ToolRetryMiddleware(initial_delay=0), *middleware],
+        middleware=middleware,
         **options,
     )
 
@@ -32,7 +34,7 @@ def plain(customer):
 
 
 async def awaited(customer):
-    state = await agent(mail=tools.async_mail).ainvoke(start(customer))
+    state = await agent(mail=tools.async_mail, guard_at=1).ainvoke(start(customer))
     return state["messages"][-1].text
 
 
@@ -65,7 +67,7 @@ def with_a_breakpoint(customer, steps):
         support.invoke(None, thread(customer))
 
 
-def with_a_tool_that_fails_once(customer):
+def with_a_tool_that_fails_once(customer, guard_at):
     """The tool fails after its effect, and the middleware runs it again."""
     failures = [ConnectionError("The receipt could not be printed.")]
 
@@ -76,7 +78,7 @@ def with_a_tool_that_fails_once(customer):
             raise failures.pop()
         return result
 
-    agent(charge=charge).invoke(start(customer))
+    agent(charge=charge, guard_at=guard_at).invoke(start(customer))
     return len(failures)
 
 

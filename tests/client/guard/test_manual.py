@@ -22,7 +22,7 @@ def test_the_readme_agent_is_crashed_and_charges_once(monkeypatch):
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as first:
         assert first.stdout.read(11) == b"Charged ana"
         first.send_signal(signal.SIGINT)
-        first.wait()
+        first.communicate()  # a signal just before `input` reads is heeded only once that ends
     assert open_letter("ticket-81").doubt
     second = subprocess.run(command, input="\n", capture_output=True, text=True)
     assert second.stdout == "" and "Stopped" in second.stderr
