@@ -78,14 +78,18 @@ class SetUp:
         interrupted = []
         for place, ticket in waiting:
             self.begun = max(self.begun, place + 1)
-            self._process(lane, [*interrupted, ticket])
+            was_killed = self._process(lane, [*interrupted, ticket])
+            if was_killed and ticket not in self.world.reached:  # the kill was the other ticket's
+                self._process(lane, [ticket])
             interrupted = [ticket] if self.is_delivered_again(place) else []
         if interrupted:
             self._process(lane, interrupted)
 
     def _process(self, lane, tickets):
+        """Returns whether it was killed."""
         outcome = self.start("work", lane=lane, tickets=tickets).wait(SECONDS_FOR_A_PROCESS)
         assert not outcome or "error" not in outcome, self.forks.log()[-5000:]
+        return outcome is None
 
 
 class Checkpointed(SetUp):

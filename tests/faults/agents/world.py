@@ -59,8 +59,9 @@ class World(WebServer):
         self.seed = seed
         self.processes = {}
         self.ledger = Counter()  # by ticket and tool
-        self.ended = set()  # the tickets that an agent has told us it is done with
-        self.killed_in = set()  # the tickets whose kill has hit a process
+        self.reached = set()  # the tickets about which the model has been asked
+        self.ended = set()  # those that an agent has told us it is done with
+        self.killed_in = set()  # those whose kill has hit a process
         self.mid_call = threading.Event()  # an effect has been applied
         self._aims = {}  # by ticket: the pid whose kill is still to come
         self._dead = set()
@@ -80,6 +81,7 @@ class World(WebServer):
 
     def _turn(self, ticket, number, pid):
         """Like a real model, it has new call ids and new words whenever it is asked."""
+        self.reached.add(ticket.name)
         if number >= len(ticket.turns):
             self._kill(ticket)  # so that no kill comes after its ticket's end
             return Reply(200, [])
