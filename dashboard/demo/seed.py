@@ -1,4 +1,4 @@
-"""What a new demo starts with, apart from its runs."""
+"""What a new demo starts with, before its agents run."""
 
 import math
 import random
@@ -9,12 +9,15 @@ from django.db import transaction
 from django.utils import timezone
 
 from dashboard.access.accounts import COMMAND_LINE
+from dashboard.demo import past_letters
 from dashboard.demo.standins import OPERATORS
 from dashboard.measures import rollups
 from dashboard.models import Rollup, Schedule
 from dashboard.notices import schedules
 from deadletters.models import Rule
 from deadletters.rules import editing
+
+_INVALID = {"invalid_actions": "mail · v3", "invalid_outputs": "route · v3"}
 
 
 @transaction.atomic
@@ -29,11 +32,16 @@ def _history() -> Iterator[Rollup]:
     """A made-up day for the charts, which label it as demo data."""
     dice = random.Random(1)
     now = timezone.now()
+    letters = past_letters.store(now)
     for minutes_ago in [*range(1, 60), *range(60, 24 * 60, 5)]:
         usual = {"start": now - timedelta(minutes=minutes_ago), "sample_data": True}
         bump = math.exp(-(((minutes_ago % 300 - 28) / 5) ** 2))  # a slow spell every five hours
         age = dice.uniform(0.4, 2) + 24 * bump
         yield Rollup(measure=rollups.SAMPLES, count=1, **usual)
+        yield from past_letters.backlog(letters, now - timedelta(minutes=minutes_ago))
+        for measure, line in _INVALID.items():
+            if dice.random() < 0.06:
+                yield Rollup(measure=measure, line=line, count=1, **usual)
         yield Rollup(measure="queue_age", count=1, total=age, peak=age, **usual)
         yield Rollup(measure="waiting_steps", line="Under 10 s", count=round(2 * age), **usual)
         for measure, mean in {"enqueue_time": 0.05, "evidence_time": 0.3 + 2 * bump}.items():

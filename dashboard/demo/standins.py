@@ -17,6 +17,7 @@ from dashboard.demo.ledger import Ledger
 from dashboard.demo.tickets import Tickets
 
 LOST = "Reply lost"  # the effect happens, and the connection closes
+DROPPED = "Dropped"  # the connection closes as with LOST, but the mail is not kept
 FAILED_LATE = "Answered 500"  # the effect happens, and the answer is an error
 OPERATORS = "ops@larkspur.example"  # they get Nixie's own mail, even in an outage
 BUSY = 0.06  # the share of calls that get a 429
@@ -73,8 +74,8 @@ class StandIns:
     def plan(self, where: str, number: int, *mishaps: Any) -> None:
         """Say what the next calls about this order, ticket or sign-up meet with.
 
-        `where` is "mail", "model" or a path. A mishap is LOST, FAILED_LATE, an SMTP reply, the
-        arguments of `refusal`, or a function that spoils what the model says."""
+        `where` is "mail", "model" or a path. A mishap is LOST, DROPPED, FAILED_LATE, an SMTP
+        reply, the arguments of `refusal`, or a function that spoils what the model says."""
         self._mishaps[where, number].extend(mishaps)
 
     def _next(self, where: str, number: Any) -> Any:
@@ -94,9 +95,11 @@ class StandIns:
         mishap = None
         if number := re.search(r"#(\d+)", subject):
             mishap = self._next("mail", int(number[1]))
-        if mishap not in (None, LOST):
+        if mishap not in (None, LOST, DROPPED):
             return mishap.format(to=to)
-        self.ledger.add("Mail", f"to {to}: {subject}", id=message["Message-ID"], note=mishap or "")
+        if mishap != DROPPED:
+            summary = f"to {to}: {subject}"
+            self.ledger.add("Mail", summary, id=message["Message-ID"], note=mishap or "")
         if mishap and server.transport:
             server.transport.close()
         return f"250 2.0.0 Queued as {random.getrandbits(40):X}"

@@ -11,8 +11,9 @@ from django.db import Error, connection
 from django.utils import timezone
 
 from dashboard.access.accounts import COMMAND_LINE
+from dashboard.demo import past_letters
 from dashboard.demo.agents import PRICES
-from dashboard.demo.standins import FAILED_LATE, LOST, StandIns
+from dashboard.demo.standins import DROPPED, FAILED_LATE, LOST, StandIns
 from deadletters.outside import intake, records
 from evidence.models import Run
 from evidence.submissions import start_run
@@ -33,7 +34,7 @@ class Traffic:
 
     def flow(self) -> None:
         """Start a run every two seconds, for ever. A new demo begins with a round of failures."""
-        self._stand_ins.wants_failures = not Run.objects.exists()
+        self._stand_ins.wants_failures = past_letters.are_the_only_work()
         rush = 0
         for tick in count():
             if self._stand_ins.outage:
@@ -71,6 +72,7 @@ class Traffic:
         failures: list[tuple[int, str, str, list[Any]]] = [
             (4, "renewal", "mail", [full]),
             (2, "renewal", "mail", [LOST]),
+            (2, "renewal", "mail", [DROPPED]),  # the same doubt, but these did not arrive
             (1, "renewal", "/charges", [FAILED_LATE]),
             (2, "renewal", "/charges", [declined]),
             (2, "renewal", "/charges", [LOST]),  # resent under its key: no letter

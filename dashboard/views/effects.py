@@ -16,6 +16,7 @@ LARGEST_READ = 20_000  # bytes of a payload
 
 _TONES = {
     State.NOT_STARTED: "quiet",
+    State.WAITING: "busy",
     State.IN_FLIGHT: "busy",
     State.WILL_BE_RETRIED: "busy",
     State.NO_RESULT: "quiet",
@@ -52,6 +53,14 @@ class Listed:
     def state(self) -> Badge:
         """What became of it."""
         return badge(self.effect)
+
+    @property
+    def whom(self) -> list[str]:
+        """The addresses that it concerns, unless the gist names them all."""
+        addresses = self.effect.addresses
+        if all(address in self.gist.lower() for address in addresses):
+            return []
+        return addresses
 
 
 @dataclass(frozen=True)

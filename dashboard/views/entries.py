@@ -21,6 +21,8 @@ _DID = {
     "letter.join": "reported a further failure on",
     "letter.no_report": "got no report on",
     "letter.skip": "left out",
+    "approval.approve": "gave",
+    "approval.expire": "got no answer in time to",
     "batch.request": "asked for approval of",
     "batch.halt": "halted",
     "batch.done": "finished",
@@ -38,6 +40,7 @@ _DID = {
 _VERBS = {
     "add": "added",
     "approve": "approved",
+    "cancel": "cancelled",
     "change": "changed",
     "claim": "claimed",
     "decline": "declined",

@@ -34,7 +34,8 @@ class EffectOut(Schema):
     state: str
     stands: bool
     is_undo: bool
-    concerns: list[str]
+    concerns: list[str]  # the addresses in its payload
+    subject: str  # its run's
     at: datetime
     at_is_latest: bool  # the time is not known, only that it was no later
     provider_message_id: str | None
@@ -96,7 +97,8 @@ def _as_json(effect: Effect) -> dict[str, Any]:
         "state": effect.state,
         "stands": effect.stands,
         "is_undo": effect.is_undo,
-        "concerns": [mask_text(whom) for whom in effect.concerns],
+        "concerns": [mask_text(whom) for whom in effect.addresses],
+        "subject": mask_text(effect.run.subject),
         "at": effect.at,
         "at_is_latest": effect.at_is_latest,
         "provider_message_id": effect.provider_message_id or None,

@@ -15,6 +15,7 @@ class State(TextChoices):
     """What became of an effect in the world."""
 
     NOT_STARTED = "not_started", "Not started"
+    WAITING = "waiting", "Waiting"  # for an approval, a time or a signal
     IN_FLIGHT = "in_flight", "In flight"
     WILL_BE_RETRIED = "will_be_retried", "Will be retried"
     NO_RESULT = "no_result", "No result"  # it failed in its agent, and no worker will try it again
@@ -99,7 +100,7 @@ class Effect:
     step: Step | None = None  # none if its source gave only its name
     tool: str = ""
     provider_message_id: str = ""
-    addresses: list[str] = field(default_factory=list)
+    addresses: list[str] = field(default_factory=list)  # whom it concerns, by its payload
     word: Word | None = None  # none while there is no outcome, or if no call was made
     contradicted: bool = False  # evidence speaks against a verdict, and awaits review
     final: bool = False  # it stands, and its tool has no undo
@@ -144,8 +145,3 @@ class Effect:
     def is_undo(self) -> bool:
         """Whether it takes back another step."""
         return self.step is not None and self.step.undoes_id is not None
-
-    @property
-    def concerns(self) -> list[str]:
-        """The addresses in its payload. One without any concerns its run's subject."""
-        return self.addresses or list(filter(None, [self.run.subject]))

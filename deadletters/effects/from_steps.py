@@ -135,6 +135,8 @@ def _outcome(run: Run, evidence: Evidence) -> State:
         return State.DID_NOT_HAPPEN
     if _may_have_run_since_the_backup(run, step):
         return State.NOT_KNOWN
+    if step.waiting:
+        return State.WAITING
     if step.guarded and step.status == StepStatus.RETRYABLE:
         return State.NO_RESULT
     return _BY_STATUS[step.status]

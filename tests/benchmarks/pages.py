@@ -28,6 +28,7 @@ PAGES = """
 /runs/ /runs/?cursor=5000 /runs/?status=discarded
 /runs/?q=order-5000 /runs/?q=flow-3 /runs/?q=nothing
 /runs/order-5000/ /search/?q=c999@example.com /search/?q=id_20001 /providers/
+/search/?q=C0@Example.com /search/?q=nobody@example.com
 /audit/ /audit/?cursor=5000 /audit/?actor=rare /audit/?action=provider. /audit/?q=nothing
 /audit/?since={day}&until={day} /audit/?run_id=order-5000
 /measures/?range=1h /measures/?range=24h /measures/?range=30d&workflow=flow-1

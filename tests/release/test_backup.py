@@ -134,6 +134,13 @@ def test_the_backup_reads_as_it_did_in_the_release(restored):
     assert restored.ask("GET", "/api/v1/dead-letters", "revoked").status_code == 401
     restored.verify_audit_log()
 
+    def had(customer):
+        return restored.get(f"/effects?q={customer}")["items"]
+
+    assert had("ADA") == had("Ada") != []
+    assert ("charge", "done") in [(e["step_id"], e["state"]) for e in had("task-handed-back")]
+    assert [effect["word"]["name"] for effect in had("resolved")] == ["ana"]
+
     restored.sign_in("root")
     assert [path for path in RELEASE["pages"] if restored.http.get(path).status_code != 200] == []
     preview = f"/batches/{BATCHES['preview']}"

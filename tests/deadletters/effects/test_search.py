@@ -2,6 +2,10 @@
 
 import re
 from html import unescape
+from importlib import import_module
+
+from django.apps import apps
+from django.db import connection
 
 from deadletters import claims, effects
 from deadletters.effects import customers
@@ -126,3 +130,12 @@ def test_the_audit_log_is_searched_by_parts_and_reads_as_sentences(world, desk, 
         assert "ana gave a verdict on letter" in said and "charge did not happen" in said
         assert "ana wrote a note on letter" in said and "Rang the bank" in said
         assert "outcome" not in said
+
+
+def test_runs_stored_before_inputs_were_searched_are_found_after_the_migration(desk, source):
+    source.fails(originalPayload={"odd": "\x00\ud800", "to": [f"Ana <{ANA.upper()}>"]})
+    Run.objects.update(addresses=[])
+    assert desk.found(ANA) == []
+    migration = import_module("evidence.migrations.0011_run_addresses")
+    migration.note_addresses(apps, connection.schema_editor())
+    assert desk.found(ANA) == [("charge", "done")]

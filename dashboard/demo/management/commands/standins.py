@@ -6,11 +6,11 @@ from typing import Any
 
 from django.core.management import BaseCommand
 
+from dashboard.demo import past_letters
 from dashboard.demo.ledger import Ledger
 from dashboard.demo.standins import StandIns
 from dashboard.demo.traffic import Traffic
 from dashboard.runtime import home
-from evidence.models import Run
 
 
 class Command(BaseCommand):
@@ -25,7 +25,7 @@ class Command(BaseCommand):
         server = stand_ins.serve(
             smtp_port=int(os.environ["DEMO_SMTP_PORT"]), http_port=int(os.environ["DEMO_HTTP_PORT"])
         )
-        if not Run.objects.exists():
+        if past_letters.are_the_only_work():
             stand_ins.tickets.add_trouble()
         threading.Thread(target=server.serve_forever, daemon=True).start()
         Traffic(stand_ins).flow()
