@@ -195,12 +195,19 @@ class Page:
     in_place_of_empty: bool = False  # the newest page, as the one that was asked for has no rows
 
 
+def end_of_page(cursor: str | None) -> int:
+    """The ids on the cursor's page are all below this."""
+    if not cursor:
+        return 2**63
+    if not (cursor.isascii() and cursor.isdigit() and len(cursor) < 19):
+        raise Invalid("cursor", "is not one that an earlier page gave")
+    return int(cursor)
+
+
 def page(rows: QuerySet, cursor: str | None, limit: int) -> Page:
     """Newest first, by key: a deep page costs what the first does, and new rows shift nothing."""
     if cursor:
-        if not (cursor.isascii() and cursor.isdigit() and len(cursor) < 19):
-            raise Invalid("cursor", "is not one that an earlier page gave")
-        rows = rows.filter(pk__lt=int(cursor))
+        rows = rows.filter(pk__lt=end_of_page(cursor))
     items = list(rows.order_by("-pk")[: limit + 1])
     if len(items) <= limit:
         return Page(items, next_cursor=None)

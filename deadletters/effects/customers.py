@@ -1,5 +1,6 @@
 """What one customer has had, across runs, with the rest of those runs set apart."""
 
+import heapq
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -7,7 +8,7 @@ from typing import NamedTuple
 from deadletters import search
 from deadletters.effects import from_steps, reading
 from deadletters.effects.account import Effect
-from deadletters.filters import Page, page
+from deadletters.filters import Page, end_of_page, page
 from deadletters.models import OPEN, Letter
 from evidence import bulk
 from evidence.models import Run, Step
@@ -57,16 +58,18 @@ def customer_of(run: Run) -> str:
 
 def had_by(customer: str, *, cursor: str | None = None, limit: int = RUNS_PER_PAGE) -> Had:
     """`customer` is an address, a subject, a run's id, a key or a provider's id."""
-    matching = Run.objects.filter(pk__in=search.runs_about(customer))
-    had = Had(customer, page(matching.defer("input"), cursor, limit))
+    # The ids are fetched first, or PostgreSQL may walk through all runs from the newest.
+    matching = {pk for (pk,) in search.runs_about(customer)}
+    end = end_of_page(cursor)
+    candidates = heapq.nlargest(limit + 1, (pk for pk in matching if pk < end))
+    had = Had(customer, page(Run.objects.filter(pk__in=candidates).defer("input"), None, limit))
     runs = had.runs.items
     theirs, others = _divide(had)
     shown = Step.objects.filter(pk__in=theirs | others)
     by_run = reading.of_runs(runs, bulk.read(shown, *from_steps.HEAVY_FIELDS))
     effects = list(dict.fromkeys(effect for run in runs for effect in reversed(by_run[run.pk])))
     # A task's later reports name its effects again. Each is listed on the page of its first.
-    first_reports = {effect.run.pk for effect in effects} - {run.pk for run in runs}
-    on_other_pages = set(matching.filter(pk__in=first_reports).values_list("pk", flat=True))
+    on_other_pages = matching - {run.pk for run in runs}
     address = search.address_in(customer)
     for effect in sorted(effects, key=lambda effect: effect.at, reverse=True):
         if effect.run.pk in on_other_pages:
