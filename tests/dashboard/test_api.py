@@ -51,7 +51,7 @@ def test_a_python_workflow_is_started_with_its_input(world, api, configure):
         (RUN | {"subject": "\ud800"}, "subject"),
         (RUN | {"steps": []}, "steps"),
         (RUN | {"steps": [STEP, STEP]}, "step_id"),
-        (RUN | {"steps": [STEP | {"step_id": "s" * 65}]}, "steps.0.step_id"),
+        (RUN | {"steps": [STEP | {"step_id": "s" * 8193}]}, "steps.0.step_id"),
         (RUN | {"steps": [{"step_id": "s", "tool": "mail"}]}, "steps.0.payload"),
         (RUN | {"steps": [STEP | {"payload": "x" * 3 * 2**20}]}, "larger than 2 MiB"),
         (RUN | {"steps": [STEP | {"payload": float("nan")}]}, "payload"),
