@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 from contextlib import contextmanager, nullcontext
+from datetime import timedelta
 from itertools import count
 from urllib.parse import quote
 
@@ -12,9 +13,10 @@ import psycopg
 from celery import Celery, chain
 from dbos import DBOSClient
 from django.db import connection, transaction
+from django.db.models.functions import Now
 
 from dashboard.runtime import parts
-from evidence import start_run
+from evidence import lanes, start_run
 from evidence.models import Run, Step
 from tests.stack import clean_environment
 from tests.support import until
@@ -46,8 +48,12 @@ class Nixie(Contender):
             work = {"steps": steps, "wait": wait}
             return [start_run(next(self._ids), "work", work) for _ in range(runs)]
 
+    def submit_waiting(self, kind):
+        start_run(kind, "wait", kind)
+
     def done(self):
-        return not Run.objects.filter(due_at__isnull=False).exists()
+        soon = Now() + timedelta(hours=1)
+        return not Run.objects.filter(lane="", due_at__lt=soon).exists() and not lanes.occupied()
 
     def first_call(self, run):
         return until(Step.objects.filter(run=run, position=0, status="accepted").first).result

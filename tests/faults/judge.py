@@ -18,7 +18,8 @@ def violations(acknowledged, ledger):
     keys = {key for _, _, key in ledger}
     runs = dict(Run.objects.values_list("run_id", "status"))
     letters = Counter(Letter.objects.filter(status__in=OPEN).values_list("run__run_id", flat=True))
-    steps = dict(Step.objects.values_list("idempotency_key", "status"))
+    calls = Step.objects.exclude(effect="none")
+    steps = dict(calls.values_list("idempotency_key", "status"))
 
     def accounted_for(run_id):
         did = {tool for tool in [*STEPS, *UNDO.values()] if effects[tool, run_id]}

@@ -15,3 +15,18 @@ def step(payload: dict) -> float:
 def work(run, given):
     for number in range(given["steps"]):
         run.step(f"s{number}", "step", {"wait": given["wait"]})
+
+
+@tool("refund", approve=True)
+def refund(payload: dict) -> None:
+    pass
+
+
+@workflow("wait")
+def wait(run, kind):
+    if kind == "sleep":
+        run.sleep("nap", 86400)
+    elif kind == "signal":
+        run.wait_for("reply", "reply")
+    else:
+        run.step("refund", "refund", {})
