@@ -64,7 +64,7 @@ def entries(rows: QuerySet[AuditEntry], form: str) -> Iterator[str]:
 
 def _with_accounts(rows: list[Any]) -> list[list[Any]]:
     """Each row ends with its run's id, which gives way to the account of that run's effects."""
-    runs = Run.objects.filter(pk__in=[row.run for row in rows]).defer("input")
+    runs = Run.objects.filter(pk__in=[row.run for row in rows]).defer("input", "result")
     accounts = effects.of_runs(list(runs))
     untraced = {run.pk for run in effects.untraced(list(runs))}
     cells = []

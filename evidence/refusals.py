@@ -27,12 +27,10 @@ def note(failure: Failure) -> Step:
 
 def as_failure(step: Step) -> Failure:
     """Why the run stops, if its code does not go on from this refusal."""
-    assert step.refusal
     reason = StopReason(step.refusal.get("reason", StopReason.REJECTED))
     return Failure(reason, step.refusal["code"], step.refusal["message"], step)
 
 
 def as_exception(step: Step) -> Refused:
     """What a workflow's code is told."""
-    assert step.refusal
     return Refused(step.refusal["message"], code=step.refusal["code"])

@@ -20,7 +20,7 @@ from evidence.models import Run, StopReason
 
 CAUSES_IN_INBOX = 6
 MOST_CAUSES = 100
-_HEAVY_FIELDS = ["run__input", "completed_steps", "traceback", "difference"]
+_HEAVY_FIELDS = ["run__input", "run__result", "completed_steps", "traceback", "difference"]
 
 
 @require_safe

@@ -27,7 +27,7 @@ def index(request: HttpRequest) -> HttpResponse:
     chosen = filters_of(request.GET)
     context: dict[str, Any] = {"chosen": chosen}
     try:
-        context["page"] = page_of(request, RunFilter.select(chosen).defer("input"))
+        context["page"] = page_of(request, RunFilter.select(chosen).defer("input", "result"))
     except Invalid as error:
         return render(request, "runs/list.html", context | {"error": str(error)}, status=422)
     of_any_status = {name: value for name, value in chosen.items() if name != "status"}

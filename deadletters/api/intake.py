@@ -78,7 +78,8 @@ def _parsed_body(request: ApiRequest) -> Any:
 
 
 def _as_json(arrivals: list[intake.Arrival]) -> list[dict[str, Any]]:
-    letters = Letter.objects.filter(pk__in=[arrival.letter_id for arrival in arrivals])
+    letter_ids = [arrival.letter_id for arrival in arrivals if arrival.letter_id]
+    letters = Letter.objects.filter(pk__in=letter_ids)
     statuses: dict[int | None, str] = dict(letters.values_list("pk", "status"))
     return [
         {

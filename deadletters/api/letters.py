@@ -97,7 +97,11 @@ def list_letters(request: ApiRequest, limit: Limit = 50, cursor: str = "") -> Pa
     given = {name: value for name, value in request.GET.items() if value}
     given.pop("limit", None)
     given.pop("cursor", None)
-    return page(LetterFilter.select(given).select_related("run").defer("run__input"), cursor, limit)
+    return page(
+        LetterFilter.select(given).select_related("run").defer("run__input", "run__result"),
+        cursor,
+        limit,
+    )
 
 
 @router.get("/dead-letters/{id}", response=LetterOut)

@@ -62,7 +62,9 @@ def had_by(customer: str, *, cursor: str | None = None, limit: int = RUNS_PER_PA
     matching = {pk for (pk,) in search.runs_about(customer)}
     end = end_of_page(cursor)
     candidates = heapq.nlargest(limit + 1, (pk for pk in matching if pk < end))
-    had = Had(customer, page(Run.objects.filter(pk__in=candidates).defer("input"), None, limit))
+    had = Had(
+        customer, page(Run.objects.filter(pk__in=candidates).defer("input", "result"), None, limit)
+    )
     runs = had.runs.items
     theirs, others = _divide(had)
     shown = Step.objects.filter(pk__in=theirs | others)

@@ -60,7 +60,7 @@ def read(steps: list[Step]) -> dict[int, Effect]:
     undos = Step.objects.filter(undoes__in=[step.pk for step in steps if step.had_effect])
     rows = {step.pk: step for step in bulk.read(undos, *HEAVY_FIELDS)}
     rows |= {step.pk: step for step in steps}
-    runs = Run.objects.defer("input").in_bulk({step.run_id for step in rows.values()})
+    runs = Run.objects.defer("input", "result").in_bulk({step.run_id for step in rows.values()})
     effects = {}
     for evidence in _evidence(rows):
         if run := runs.get(evidence.step.run_id):  # retention may come between the queries

@@ -1,5 +1,7 @@
 """Batches, and the rules that start them."""
 
+from typing import Any
+
 from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
 from django.db.models import CheckConstraint, Index, Q, UniqueConstraint
@@ -135,7 +137,7 @@ class BatchItem(models.Model):
     plan_hash = models.CharField(max_length=64)
     state = models.CharField(max_length=20, choices=ItemState)
     wave = models.PositiveIntegerField(default=0)
-    blocker = ExactJSONField(null=True)  # why it was held back or skipped
+    blocker: Any = ExactJSONField(null=True)  # why it was held back or skipped
     verdicts = ExactJSONField(null=True)  # in a batch that settles doubt; see `plans.Verdict`
     refusal = models.TextField(blank=True)  # of a skipped one, as it was worded then
 

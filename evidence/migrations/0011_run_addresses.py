@@ -1,5 +1,7 @@
 """Runs are found by the addresses in their input, and by their subject in any letter case."""
 
+from typing import Any
+
 import django.contrib.postgres.fields
 import django.contrib.postgres.indexes
 from django.db import migrations, models
@@ -10,7 +12,7 @@ from evidence.steps import addresses_in
 CHUNK = 200  # an input may have a megabyte
 
 
-def note_addresses(apps, schema_editor):
+def note_addresses(apps: Any, schema_editor: Any) -> None:
     runs = apps.get_model("evidence", "Run").objects.order_by("pk")
     written = runs.alias(text=Cast("input", models.TextField())).filter(text__contains="@")
     last = 0

@@ -1,6 +1,6 @@
 """A run has ordered steps; a step has attempts, and later events."""
 
-from typing import Self
+from typing import Any, Self
 
 from django.contrib.postgres.fields import ArrayField
 from django.contrib.postgres.indexes import GinIndex
@@ -65,7 +65,7 @@ class Step(models.Model):
     tool = models.CharField(max_length=128)
     provider = models.CharField(max_length=128, blank=True)
     effect = models.CharField(max_length=10)
-    payload = ExactJSONField(null=True)
+    payload: Any = ExactJSONField(null=True)
     fingerprint = models.CharField(max_length=64)  # of the tool and payload as first asked
     idempotency_key = models.CharField(max_length=256)
     addresses = ArrayField(models.TextField(), default=list)
@@ -83,14 +83,14 @@ class Step(models.Model):
     look_up_at = models.DateTimeField(null=True)
     closed_at = models.DateTimeField(null=True)
     undone_at = models.DateTimeField(null=True)
-    refusal = ExactJSONField(null=True)  # what the run's code is told, and may go on from
+    refusal: Any = ExactJSONField(null=True)  # what the run's code is told, and may go on from
 
     # See evidence.waiting
     waiting = models.BooleanField(default=False, db_default=False)
     wake_at = models.DateTimeField(null=True)  # when its wait ends at the latest
 
     # Of a guarded run: see evidence.guard
-    declared = ExactJSONField(null=True)  # the tool's settings, if the agent makes the call
+    declared: Any = ExactJSONField(null=True)  # the tool's settings, if the agent makes the call
     call_id = models.CharField(max_length=256, blank=True, db_default="", default="")
     unmet = models.BooleanField(default=False, db_default=False)  # not asked for since the resume
     result_lost = models.BooleanField(default=False, db_default=False)  # it could not be stored

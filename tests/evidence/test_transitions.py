@@ -19,13 +19,18 @@ from evidence.engine import kinds as engine_kinds
 from evidence.engine.group_commit import GroupCommit
 from evidence.models import Attempt, Run, RunKind, Step
 from evidence.receipts import Outcome, Receipt
-from evidence.transitions import attempts, runs, statements, steps
+from evidence.transitions import approvals, attempts, runs, statements, steps
 from evidence.transitions.table import IllegalTransition
 from tests.faults.mishaps import claim, lapse, working
 from tests.support import drain, letter_of, status_of, until
 
 ROOT = Path(__file__).parents[2]
-TABLES = {"A run": runs.TABLE, "A step": steps.TABLE, "A letter": letter_transitions.TABLE}
+TABLES = {
+    "A run": runs.TABLE,
+    "A step": steps.TABLE,
+    "An approval": approvals.TABLE,
+    "A letter": letter_transitions.TABLE,
+}
 
 
 @pytest.mark.parametrize("heading", TABLES)

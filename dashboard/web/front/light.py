@@ -104,7 +104,9 @@ class LightRoutes:
             reply = await self._in_a_thread(partial(route.call, token, body, arguments))
             if reply and reply.again and seconds:
                 reply = await self._wait(reply, waiter, min(seconds, MAX_WAIT), hang_up)
-        return reply and Answer.of(reply.body, reply.status)
+        if reply is None:
+            return None
+        return Answer.of(reply.body, reply.status)
 
     async def _wait(
         self, reply: Reply, waiter: Waiter, seconds: float, hang_up: Callable[[], Awaitable[Any]]
