@@ -72,7 +72,7 @@ def classify_watched(error: BaseException, watch: traffic.Watch, *, keyed: bool)
 
 def _reason_to_doubt(error: BaseException, finding: _Finding, watch: traffic.Watch) -> str:
     others = list(watch.requests)
-    if finding.status and others and others[-1].status == finding.status:
+    if finding.status and others and others[-1].status_code == finding.status:
         last = others.pop()
         if _speaks_for_its_key(last):
             others = [sent for sent in others if not sent.has_key or sent.succeeded]
@@ -85,7 +85,7 @@ def _reason_to_doubt(error: BaseException, finding: _Finding, watch: traffic.Wat
 
 def _speaks_for_its_key(sent: traffic.Sent) -> bool:
     """A stored refusal, or a payment declined under the key, is how every try under it ended."""
-    return sent.has_key and (sent.status == 402 or statuses.is_repeat(sent.headers))
+    return sent.has_key and (sent.status_code == 402 or statuses.is_repeat(sent.headers))
 
 
 def _is_of_seen_client(error: BaseException) -> bool:

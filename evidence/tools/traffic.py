@@ -37,29 +37,29 @@ class Sent:
     has_key: bool  # a header holds the call's idempotency key
     at: float = field(default_factory=time.monotonic)
     left: bool = True
-    status: int | None = None  # None while, or since, no answer came
+    status_code: int | None = None  # None while, or since, no answer came
     headers: dict[str, str] = field(default_factory=dict)  # of the answer, in lower case
 
     def answered(self, status: int, headers: Any) -> None:
         """Note the answer's head."""
-        self.status = status
+        self.status_code = status
         self.headers = statuses.in_lower_case(headers)
 
     @property
     def succeeded(self) -> bool:
         """Whether the answer was a 2xx."""
-        return self.status is not None and 200 <= self.status < 300
+        return self.status_code is not None and 200 <= self.status_code < 300
 
     @property
     def may_have_acted(self) -> bool:
         """All may have, but one that never left, a refused one, and a read that went well."""
         if not self.left:
             return False
-        if self.status is None:
+        if self.status_code is None:
             return True
         if self.succeeded:
             return self.method not in ("GET", "HEAD", "OPTIONS")
-        refused = 400 <= self.status < 500 or self.status in (307, 308, 529)
+        refused = 400 <= self.status_code < 500 or self.status_code in (307, 308, 529)
         return not refused
 
 

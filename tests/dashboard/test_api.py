@@ -167,7 +167,9 @@ def test_edits_batches_and_approvals(world, api):
 def routes():
     paths = Client().get("/api/v1/openapi.json").json()["paths"]
     for path, methods in paths.items():
-        address = path.removeprefix("/api/v1").format(id=1, run_id="r", control="stop", key="k")
+        address = path.removeprefix("/api/v1").format(
+            id=1, run_id="r", control="pause", key="k", name="shop"
+        )
         yield from ((method, address) for method in methods)
 
 
@@ -178,6 +180,7 @@ def test_every_route_enforces_its_role(world, api):
             "steps": STEP,
             "batches": {"action": "replay", "ids": [1]},
             "plan": "{}",
+            "signals": {"signal_id": "s", "name": "reply"},
             "hold": {"hold": UUID, "agent": AGENT, "workflow": "shop"},
             "calls": STEP | {"hold": UUID, "ticket": UUID},
             "receipts": {"ticket": UUID, "outcome": "accepted"},
@@ -201,6 +204,7 @@ def test_every_route_enforces_its_role(world, api):
             "post",
             "/dead-letters",
         )
+        for_agents = for_agents and not path.endswith("/cancel")
         assert (send(agent, path).status_code == 403) != for_agents, path
 
 
