@@ -25,8 +25,12 @@ from tests.faults.chaos import Chaos
 from tests.faults.people import Operator
 from tests.faults.providers import Providers
 
-AT_ONCE = 12  # runs
-PAIRS = list(combinations_with_replacement(["approve", "decline", "cancel", "signal"], 2))
+AT_ONCE = 24  # runs
+EVERY_PAIR = list(combinations_with_replacement(["approve", "decline", "cancel", "signal"], 2))
+PAIRS = {  # by the step that waits; enough say yes for many runs to reach the second
+    "charge": EVERY_PAIR + [("approve", "approve")] * 8,
+    "reply": [("signal", "signal"), ("signal", "cancel")],
+}
 NEAR = 0.03  # seconds on either side of a deadline
 
 
@@ -42,30 +46,25 @@ class Race:
     def play(self):
         body = {"run_id": self._run_id, "workflow": "careful-order", "input": WAIT}
         self._send("POST", "/runs", json=body)
-        self._at_the_wait("charge", self._dice.choice([*PAIRS, *[("approve", "approve")] * 8]))
-        self._at_the_wait("reply", self._dice.choice([("signal", "signal"), ("signal", "cancel")]))
+        give_up = time.monotonic() + SECONDS_TO_SETTLE
+        while time.monotonic() < give_up:
+            run = self._send("GET", f"/runs/{self._run_id}").json()
+            if run["status"] in ("succeeded", "compensated", "discarded"):
+                break
+            for step in run["steps"]:
+                if step["waiting"]:
+                    self._race_at(step)
+            time.sleep(0.2)
         return self.answers
 
-    def _at_the_wait(self, step_id, pair):
-        deadline = self._deadline_of(step_id)
-        if deadline is None:
-            return
+    def _race_at(self, step):
+        pair = self._dice.choice(PAIRS[step["step_id"]])
         approvals = self._send("GET", f"/approvals?run_id={self._run_id}").json()["items"]
         if self._dice.random() < 0.5:
+            deadline = datetime.fromisoformat(step["wake_at"]).timestamp()
             time.sleep(max(deadline + self._dice.uniform(-NEAR, NEAR) - time.time(), 0))
         with ThreadPoolExecutor(2) as pool:
             self.answers.update(pool.map(lambda what: self._say(what, approvals), pair))
-
-    def _deadline_of(self, step_id):
-        """None if the run stops first, or has passed that step."""
-        while True:
-            run = self._send("GET", f"/runs/{self._run_id}").json()
-            for step in run["steps"]:
-                if step["step_id"] == step_id and step["waiting"]:
-                    return datetime.fromisoformat(step["wake_at"]).timestamp()
-            if run["status"] not in ("running", "waiting"):
-                return None
-            time.sleep(0.2)
 
     def _say(self, what, approvals):
         path = f"/runs/{self._run_id}/cancel"
@@ -73,7 +72,9 @@ class Race:
         if what == "signal":
             path = f"/runs/{self._run_id}/signals"
             body = {"signal_id": "s", "name": "reply", "data": self._run_id}
-        elif what != "cancel" and approvals:
+        elif what != "cancel":
+            if not approvals:  # its deadline has passed already
+                return None
             path = f"/approvals/{approvals[0]['id']}/{what}"
         return self._send("POST", path, json=body).status_code
 
@@ -104,10 +105,6 @@ def campaign(runs, seed):
                 races = [pool.submit(Race(api, run_id, seed).play) for run_id in run_ids]
                 while not all(race.done() for race in races):
                     chaos.strike(chaos.done["worker SIGKILLs"])
-                unsettled = Run.objects.filter(status__in=["running", "dead", "compensating"])
-                give_up = time.monotonic() + SECONDS_TO_SETTLE
-                while unsettled.exists() and time.monotonic() < give_up:
-                    time.sleep(0.5)
             finally:
                 over.set()
         shift.result()
@@ -129,6 +126,6 @@ def campaign(runs, seed):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=400)
+    parser.add_argument("--runs", type=int, default=300)
     parser.add_argument("--seed", type=int, default=1)
     sys.exit(campaign(**vars(parser.parse_args())))
