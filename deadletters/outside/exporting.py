@@ -25,7 +25,9 @@ def records(letters: list[Letter]) -> list[dict[str, Any]]:
     for step in rows.defer("payload", "result", "rationale", "intent"):
         steps[step.run_id].append(step)
     step_lists = _step_lists([letter.run for letter in letters])
-    accounts = effects.of_runs([letter.run for letter in letters])
+    # Of a task without rows or details, the names in its trace are all that is known.
+    detailed = [letter for letter in letters if steps[letter.run_id] or letter.effect_trace]
+    accounts = effects.of_runs([letter.run for letter in detailed])
     written = []
     for letter in letters:
         payload = step_lists.get(letter.run_id, letter.run.input)
