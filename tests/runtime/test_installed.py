@@ -105,7 +105,8 @@ def test_the_demo_has_letters_of_every_kind_and_an_outage(machine):
     ):
 
         def letters():
-            return browser.get("/dead-letters/export.csv").text
+            rows = browser.get("/dead-letters/export.csv").text.splitlines()
+            return "\n".join(row for row in rows if "demo-history" not in row)
 
         until(lambda: all(f'"{reason}"' in letters() for reason in StopReason.values), 90)
         finish_the_guarded_agents_run(browser)
