@@ -36,6 +36,8 @@ OUTAGE = (StopReason.EXHAUSTED, StopReason.CIRCUIT_OPEN)
 # The codes of doubt that does not come from a provider's failure to answer.
 _OTHER_DOUBT = (
     "worker_lost",
+    "engine_failed",
+    "code_timeout",
     "agent_lost",
     "not_resent",
     "restored",
@@ -69,7 +71,8 @@ ADVICE = {
     "resolve it.",
     StopReason.CRASHED: "Nothing is in doubt. Find out what ends the process, then replay.",
     StopReason.EXPIRED: "If the work is still wanted, replay it with a new deadline.",
-    StopReason.WORKFLOW_ERROR: "The workflow's own code raised. Replay once it has been mended.",
+    StopReason.WORKFLOW_ERROR: "The workflow's own code raised, or took too long. Replay once it "
+    "has been mended.",
     StopReason.WORKFLOW_CHANGED: "The code no longer fits the stored steps. If only a finished "
     "step's payload differs, keep what was sent. Otherwise put the old code back as an earlier "
     "version, or let it ask anew for what has not happened yet; then replay.",

@@ -3,13 +3,13 @@
 from typing import Any, Literal
 
 from django.db import transaction
-from django.utils import timezone
 
 from deadletters import actions, audit, stopped_runs, transitions, wording
 from deadletters.blockers import Blocker, Code
 from deadletters.kinds import AfterVerdict, StoppedRun
 from deadletters.models import Letter, LetterStatus
 from deadletters.wording import Blocked
+from evidence import live_calls
 from evidence.access import Actor
 from evidence.errors import Conflict
 from evidence.models import Event, Step
@@ -91,8 +91,8 @@ def after_doubt(letter: Letter, step: Step, *, go_on: bool) -> None:
 
 def rejection_blocker(step: Step) -> Blocker | None:
     """Why nobody can say yet that this step did not happen."""
-    if step.live_until and step.live_until > timezone.now():
-        return Blocker(Code.MAY_STILL_SEND, {"until": step.live_until.isoformat()})
+    if until := live_calls.may_act_until(step):
+        return Blocker(Code.MAY_STILL_SEND, {"until": until.isoformat()})
     return None
 
 

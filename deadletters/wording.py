@@ -56,7 +56,7 @@ SENTENCES = {
     ),
     Code.NOT_DIVERGED: "No call of this run waits to be called the same or new.",
     Code.NO_DOUBT: "No step of this run is in doubt.",
-    Code.MAY_STILL_SEND: "The process that went silent could still send this step until {until}.",
+    Code.MAY_STILL_SEND: "A call that is not over could still send it, until {until} or later.",
     Code.COMPENSATION_BEGUN: (
         "This run's compensation has begun, so it cannot simply go on. Hold the run."
     ),
@@ -85,7 +85,7 @@ HELD_BACK = {
     Code.NOTHING_KNOWN_TO_UNDO: "with nothing known to undo",
     Code.UNTRACED: "as the trace is not known",
     Code.NO_DOUBT: "with no step in doubt",
-    Code.MAY_STILL_SEND: "as a silent worker could still send it",
+    Code.MAY_STILL_SEND: "as a call that has not ended could still send it",
     Code.NOT_LISTED: "as the list does not name it",
     Code.LISTED_AS: "as its status in the list is “{listed}”",
     Code.LISTED_TWICE: "as the list has it under two ids",

@@ -9,7 +9,7 @@ from typing import Any
 
 from django.db import connections
 
-from evidence import logs, threads
+from evidence import leftovers, logs, threads
 from evidence.masking import mask, safe_text, secrets_in
 from evidence.models import Run, Step
 from evidence.receipts import Outcome, Receipt, ToolError
@@ -19,6 +19,7 @@ from evidence.tools.sources import Source
 from evidence.values import MAX_RESULT_BYTES, storable_json
 
 GRACE = 1.0  # lets a tool report its own timeout, which says more than ours can
+MOST_UNANSWERED = 8  # questions to one provider that are left behind; it is then asked no more
 MISS = Receipt(Outcome.UNKNOWN, "not_found", "The provider has no record of it so far.")
 
 
@@ -46,29 +47,46 @@ def call_tool(tool: Tool, payload: Any, call: Call, late: Callable[[Receipt], No
     try:
         return answer.get(timeout=max(call.deadline - time.monotonic(), 0) + GRACE)
     except Empty:
-        threads.start(lambda: late(answer.get()))
+        _leave_behind(leftovers.add(leftovers.Kind.CALL, tool.provider, key=call.key), answer, late)
         return _timeout(tool)
 
 
 def look_up(tool: Tool, step: Step) -> Receipt:
     """Ask the provider about a step. Any receipt but an accepted one proves nothing."""
     call = context(step, tool)
-    answer = _start(tool, step.payload, lambda: tool.look_up(step.payload, call) or MISS)
-    return _in_time(tool, answer)
+    return _ask(tool, step.payload, lambda: tool.look_up(step.payload, call) or MISS)
 
 
 def wake(source: Source, run: Run, *, key: str) -> Receipt:
     """Tell a source that a run waits for its agent."""
     deadline = time.monotonic() + source.timeout
     call = Call(key=key, attempt=1, run_id=run.run_id, step_id="", reference=key, deadline=deadline)
-    return _in_time(source, _start(source, None, lambda: source.wake(run.workflow, call)))
+    return _ask(source, None, lambda: source.wake(run.workflow, call))
 
 
-def _in_time(tool: Tool, answer: SimpleQueue[Receipt]) -> Receipt:
+def _ask(tool: Tool, payload: Any, question: Callable[[], Receipt]) -> Receipt:
+    """Ask something whose late answer is of no use."""
+    unanswered = [leftover.name for leftover in leftovers.of(leftovers.Kind.QUESTION)]
+    if unanswered.count(tool.provider) >= MOST_UNANSWERED:
+        return Receipt(Outcome.UNKNOWN, "timeout", "It has yet to answer earlier questions.")
+    answer = _start(tool, payload, question)
     try:
         return answer.get(timeout=tool.timeout + GRACE)
     except Empty:
+        _leave_behind(leftovers.add(leftovers.Kind.QUESTION, tool.provider), answer, lambda _: None)
         return _timeout(tool)
+
+
+def _leave_behind(
+    leftover: leftovers.Leftover, answer: SimpleQueue[Receipt], late: Callable[[Receipt], None]
+) -> None:
+    def wait() -> None:
+        try:
+            late(answer.get())
+        finally:
+            leftovers.remove(leftover)
+
+    threads.start(wait)
 
 
 def _timeout(tool: Tool) -> Receipt:

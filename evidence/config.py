@@ -31,6 +31,7 @@ class Engine(Section):
     lease: Seconds = 30
     abandon_after: Seconds = 3600  # how long an open run may stay idle
     code_timeout: Seconds = 600  # how long workflow code may take between two steps
+    linger: Seconds = 60  # how long a call or code may outlast its limit before a worker restarts
     agent_lease: Seconds | None = None  # how long a guarded agent may be silent
 
     @property

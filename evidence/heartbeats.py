@@ -3,6 +3,7 @@
 import os
 import socket
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -20,13 +21,21 @@ _SILENT = Q(seen_at__lte=Now() - SILENT_AFTER)
 
 
 class HeartbeatWriter:
-    """One process's sign of life. A worker gives the tools and workflows that it is limited to."""
+    """One process's sign of life.
+
+    A worker gives the tools and workflows that it is limited to, and the lanes that it `knows`."""
 
     def __init__(
-        self, role: str, *, tools: list[str] | None = None, workflows: list[str] | None = None
+        self,
+        role: str,
+        *,
+        tools: list[str] | None = None,
+        workflows: list[str] | None = None,
+        knows: Iterable[str] = (),
     ) -> None:
         self._name = f"{role} {socket.gethostname()} {os.getpid()}"
         self._duties = {"role": role, "tools": _sorted(tools), "workflows": _sorted(workflows)}
+        self._knows = sorted(knows)
         self._next = 0.0
         self._started_at: datetime | None = None
         self._may_take_over = False
@@ -36,9 +45,10 @@ class HeartbeatWriter:
         if time.monotonic() < self._next:
             return
         own_row = Heartbeat.objects.filter(name=self._name)
-        if not own_row.update(seen_at=Now(), **self._duties):
+        facts = self._duties | {"seen_at": Now(), "knows": self._knows}
+        if not own_row.update(**facts):
             Heartbeat.objects.filter(seen_at__lt=Now() - FORGOTTEN_AFTER).delete()
-            created = Heartbeat.objects.create(name=self._name, seen_at=Now(), **self._duties)
+            created = Heartbeat.objects.create(name=self._name, **facts)
             self._may_take_over = self._started_at is None
             self._started_at = created.seen_at
         if self._may_take_over:
@@ -82,6 +92,16 @@ def presence(role: str) -> Presence:
 def alive(role: str) -> QuerySet[Heartbeat]:
     """The processes of a role that were heard from just now."""
     return Heartbeat.objects.filter(~_SILENT, role=role)
+
+
+def known_to_workers() -> set[str]:
+    """The lanes that some live worker knows."""
+    return {lane for known in alive("worker").values_list("knows", flat=True) for lane in known}
+
+
+def some_worker_knows(lane: str, *, workflow: str) -> bool:
+    """Whether a live worker that takes runs of this workflow knows the lane."""
+    return any(worker.takes(workflow) for worker in alive("worker").filter(knows__contains=[lane]))
 
 
 def silent(role: str) -> QuerySet[Heartbeat]:

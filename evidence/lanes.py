@@ -1,17 +1,21 @@
 """Where a run queues, without a thread, while its next call cannot be made.
 
 A lane is named after the provider that has no room for the call, the tool that only other workers
-may call, or the workflow that is paused. A run outside any lane has the empty name.
+may call, the workflow whose code only other workers have, or the workflow that is paused. A run
+outside any lane has the empty name.
 """
 
 from django.db import transaction
+from django.db.models import QuerySet
 from django.db.models.functions import Now
 
+from evidence.catalog import catalog
 from evidence.models import Run, RunStatus
 from evidence.tools.base import Tool
 from evidence.transitions.statements import execute
 
 TOOL_PREFIX = "tool "
+CODE_PREFIX = "code of "
 WORKFLOW_PREFIX = "workflow "
 
 # Steps from one name to the next in the index, however many runs each lane has.
@@ -36,7 +40,27 @@ def of_provider(tool: Tool) -> str:
 
 def of_tool(tool: Tool) -> str:
     """The lane for a call that waits for a worker which may make it. No provider has a space."""
-    return f"{TOOL_PREFIX}{tool.name}"[:128]
+    return of_tool_named(tool.name)
+
+
+def of_tool_named(name: str) -> str:
+    """The same, for a tool that this process may not know."""
+    return f"{TOOL_PREFIX}{name}"[:128]
+
+
+def of_code(workflow: str, version: str = "") -> str:
+    """The lane for a run that waits for a worker which has its workflow's code."""
+    return f"{CODE_PREFIX}{workflow} {version}".strip()[:128]
+
+
+def known_here() -> set[str]:
+    """The lanes of the providers, tools and workflows in this process's configuration."""
+    known = set(catalog().providers)
+    for workflow, versions in catalog().workflows.items():
+        known |= {of_code(workflow), *(of_code(workflow, version) for version in versions)}
+    for name, tool in catalog().tools.items():  # for a source, the two differ
+        known |= {of_tool(tool), of_tool_named(name)}
+    return known
 
 
 def of_workflow(name: str) -> str:
@@ -49,10 +73,13 @@ def occupied() -> list[str]:
     return [lane for (lane,) in execute(_OCCUPIED)]
 
 
-@transaction.atomic
 def release_expired() -> None:
     """Take runs past their deadline out of the lanes, so that a worker stops them."""
-    queued = Run.objects.filter(lane__gt="", due_at__isnull=False, status=RunStatus.RUNNING)
-    expired = queued.filter(expires_at__lte=Now()).select_for_update(skip_locked=True)
-    run_ids = list(expired.values_list("pk", flat=True))
-    Run.objects.filter(pk__in=run_ids).update(lane="")
+    release(Run.objects.filter(lane__gt="", status=RunStatus.RUNNING, expires_at__lte=Now()))
+
+
+@transaction.atomic
+def release(runs: QuerySet[Run]) -> int:
+    """Take these runs out of their lanes, so that any worker looks at them. Returns how many."""
+    queued = runs.filter(due_at__isnull=False).select_for_update(skip_locked=True)
+    return Run.objects.filter(pk__in=queued.values("pk")).update(lane="")

@@ -6,10 +6,11 @@ runs of dead workers.
 
 from datetime import datetime, timedelta
 
+from django.db import transaction
 from django.db.models.functions import Now
 from django.utils import timezone
 
-from evidence.models import Run, RunStatus, Step
+from evidence.models import Run, RunStatus
 from evidence.transitions.statements import columns_of, execute, read
 
 _OF_THESE_WORKFLOWS = "(%(workflows)s::text[] IS NULL OR workflow = ANY(%(workflows)s))"
@@ -26,12 +27,6 @@ _CLAIM = f"""
         due_at = now() + make_interval(secs => %(seconds)s)
     WHERE id = ANY(ARRAY(SELECT id FROM due))
     RETURNING {columns_of(Run)}
-"""
-_STEPS = f"""
-    SELECT {columns_of(Step)} FROM evidence_step
-    WHERE run_id = ANY(%(runs)s::bigint[])
-        AND (run_id = ANY(%(whole)s::bigint[]) OR NOT superseded AND status <> 'accepted')
-    ORDER BY position, id
 """
 _RENEW = """
     UPDATE evidence_run SET due_at = now() + make_interval(secs => %(seconds)s)
@@ -55,11 +50,6 @@ _NEXT_DUE = f"""
 def claim(*, lane: str, limit: int, seconds: float, workflows: list[str] | None) -> list[Run]:
     """Lease the runs that are due in a lane. A lease that had lapsed counts as a crash."""
     return read(Run, _CLAIM, lane=lane, limit=limit, seconds=seconds, workflows=workflows)
-
-
-def steps_of(run_ids: list[int], *, whole: list[int]) -> list[Step]:
-    """The steps that claimed runs have left to do, and all the steps of the `whole` runs."""
-    return read(Step, _STEPS, runs=run_ids, whole=whole)
 
 
 def renew(runs: list[Run], seconds: float) -> None:
@@ -92,6 +82,13 @@ def release(run: Run, *, seconds: float = 0, lane: str = "") -> None:
         seconds=seconds,
         latest=latest,
     )
+
+
+@transaction.atomic
+def give_back(run: Run) -> None:
+    """Release a run that has no call in flight, if its lease still holds."""
+    if lock(run):
+        release(run)
 
 
 def idle(run: Run, *, seconds: float) -> None:

@@ -6,6 +6,7 @@ from datetime import timedelta
 
 from django.utils import timezone
 
+from evidence.config import config
 from evidence.models import Step, StopReason
 from evidence.receipts import MAX_RETRY_AFTER, Outcome, Receipt
 from evidence.tools.base import Tool
@@ -16,6 +17,7 @@ WORKER_LOST = "worker_lost"
 AGENT_LOST = "agent_lost"
 _CRASHES = (WORKER_LOST, AGENT_LOST)
 MAX_CRASHES = 2  # the first earns one more try
+MAX_CRASHES_OF_A_SUSPECT = 4
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,16 @@ def apply(step: Step, receipt: Receipt, tool: Tool | None, crashes: int) -> Next
     return _give_up(step, StopReason.EXHAUSTED)
 
 
+def most_deaths() -> int:
+    """At how many deaths of its workers in a row a run stops, though none is proved its fault.
+
+    Where workers run users' Python, a neighbour may be the cause: see `engine.suspects`.
+    """
+    if config().modules:
+        return MAX_CRASHES_OF_A_SUSPECT
+    return MAX_CRASHES
+
+
 def may_send(step: Step, tool: Tool, delay: float = 0) -> bool:
     """Whether a call, `delay` seconds from now, cannot repeat the effect."""
     if not step.doubt:
@@ -113,7 +125,9 @@ def _accepted(step: Step, receipt: Receipt, tool: Tool | None) -> Next:
 
 
 def _has_tries(step: Step, receipt: Receipt, tool: Tool, crashes: int) -> bool:
-    if receipt.code in _CRASHES:
+    if receipt.code == WORKER_LOST:
+        return crashes < most_deaths()
+    if receipt.code == AGENT_LOST:
         return crashes < MAX_CRASHES
     return step.tries < tool.max_attempts
 

@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from dashboard.access import accounts
 from dashboard.models import Token, User
-from evidence import catalog, masking
+from evidence import catalog, leftovers, masking
 from evidence.config import config
 from evidence.signals import work_due
 from tests.servers import MailServer, RedisServer, WebServer, program
@@ -73,6 +73,12 @@ def configure(tmp_path, monkeypatch):
 
     write()
     return write
+
+
+@pytest.fixture(autouse=True)
+def no_leftovers(monkeypatch):
+    """A thread that one test leaves behind takes no slot from the next."""
+    monkeypatch.setattr(leftovers, "_all", set())
 
 
 @pytest.fixture

@@ -9,9 +9,13 @@ import termios
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NoReturn
 
 FOLLOWS = "NIXIE_FOLLOWS_PARENT"
+
+# As this process was started. The command, and users' code, may change both.
+_FIRST_ENVIRONMENT = dict(os.environ)
+_FIRST_FOLDER = os.getcwd()
 
 
 def spawn(command: Sequence[str], env: Mapping[str, str], **options: Any) -> subprocess.Popen[Any]:
@@ -35,6 +39,20 @@ def follow_parent() -> None:
 
     if os.environ.pop(FOLLOWS, None):
         threading.Thread(target=watch, name="parent", daemon=True).start()
+
+
+def start_again() -> NoReturn:
+    """Run this process's command anew in its place, which ends every thread.
+
+    The process keeps its id, so whatever supervises it has nothing to do."""
+    with suppress(OSError):
+        sys.stdout.flush()
+        os.chdir(_FIRST_FOLDER)
+    try:
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], _FIRST_ENVIRONMENT)
+    except OSError as error:
+        print(f"nixie: Cannot start again: {error}", file=sys.stderr, flush=True)
+        os._exit(1)
 
 
 def ping(process: subprocess.Popen[Any]) -> int:

@@ -3,6 +3,7 @@
 Celery wakes workers and keeps the schedule. All state is in PostgreSQL, so a message that is lost
 costs a second's delay, and one that comes twice finds nothing to do."""
 
+import threading
 from typing import Any
 
 from celery import Celery, signals
@@ -32,6 +33,14 @@ app.steps["worker"].add(Engine)
 @signals.setup_logging.connect
 def keep_django_logging(**_: Any) -> None:
     """With a receiver here, Celery leaves the masking log handler in place."""
+
+
+@signals.worker_ready.connect
+def start_unasked_jobs(**_: Any) -> None:
+    """Have this worker do the jobs that perhaps no other can."""
+    from dashboard.worker import jobs
+
+    threading.Thread(target=jobs.keep_doing_unasked, name="unasked jobs", daemon=True).start()
 
 
 @app.task(name="nixie.wake")

@@ -1,5 +1,6 @@
 """Starts and stops the engine with the Celery worker, and reads the worker's settings."""
 
+import faulthandler
 import gc
 import os
 import threading
@@ -9,6 +10,7 @@ from typing import Any
 
 from celery import bootsteps, signals
 
+from dashboard.runtime import parts
 from dashboard.worker import broker
 from evidence.catalog import catalog
 from evidence.errors import ConfigError
@@ -21,14 +23,19 @@ def worker_settings() -> dict[str, Any]:
     concurrency = os.environ.get("NIXIE_CONCURRENCY") or str(DEFAULT_CONCURRENCY)
     if not concurrency.isdecimal() or int(concurrency) < 1:
         raise ConfigError(f"The concurrency must be a whole number above 0, not {concurrency!r}")
-    tools = _names_in("NIXIE_TOOLS")
-    if unknown := set(tools) - catalog().tools.keys():
+    tools = own_tools()
+    if unknown := set(tools or []) - catalog().tools.keys():
         raise ConfigError(f"The worker's tools: there is no tool named {min(unknown)!r}")
     return {
         "concurrency": int(concurrency),
-        "tools": tools or None,
+        "tools": tools,
         "workflows": _names_in("NIXIE_WORKFLOWS") or None,
     }
+
+
+def own_tools() -> list[str] | None:
+    """The only tools that this worker calls, if it is limited to some."""
+    return _names_in("NIXIE_TOOLS") or None
 
 
 def _names_in(variable: str) -> list[str]:
@@ -39,6 +46,7 @@ class Engine(bootsteps.StartStopStep):
     """Runs the draining loop for as long as the Celery worker lives."""
 
     wake: Callable[[], None] = staticmethod(lambda: None)  # until the loop is made
+    _told_to_stop = False
 
     def create(self, parent: Any) -> Any:
         """Make the loop. Celery keeps it as `self.obj`, and calls its `start` and `stop`."""
@@ -47,7 +55,8 @@ class Engine(bootsteps.StartStopStep):
 
         use_pool()
         gc.freeze()  # the collector need not look through the loaded modules again and again
-        worker = Worker(**worker_settings())
+        faulthandler.enable(all_threads=False)  # the log then shows where a tool crashed
+        worker = Worker(**worker_settings(), replace_process=self._start_again)
         Engine.wake = worker.wake
         broker.noticed.connect(lambda **_: worker.wake(), weak=False)
         signals.worker_shutting_down.connect(self.drain, weak=False)
@@ -55,6 +64,7 @@ class Engine(bootsteps.StartStopStep):
 
     def drain(self, **_: Any) -> None:
         """Begin to stop. Runs in the signal's handler: Celery takes seconds to reach `stop`."""
+        self._told_to_stop = True
 
         def stop() -> None:
             with suppress(RuntimeError):  # not started yet
@@ -64,3 +74,7 @@ class Engine(bootsteps.StartStopStep):
 
     def terminate(self, parent: Any) -> None:
         """A cold shutdown does not wait for calls in flight."""
+
+    def _start_again(self) -> None:
+        if not self._told_to_stop:
+            parts.start_again()

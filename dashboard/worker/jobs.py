@@ -10,6 +10,7 @@ from django.db import InterfaceError, OperationalError, connection
 from dashboard.measures import rollups
 from dashboard.notices import alerts, outbox, schedules
 from dashboard.worker import housekeeping
+from dashboard.worker.engine import own_tools
 from deadletters import retention
 from deadletters.batches import waves
 from deadletters.models import Rule
@@ -35,14 +36,18 @@ class PeriodicJob:
 # Messages in a broker carry these names, so they must not change.
 FOR_WORKERS = {
     "batches": PeriodicJob(waves.advance, every=1, wanted=waves.active),
-    "doubts": PeriodicJob(lookups.sweep, every=2, wanted=lookups.has_work),
-    "wakes": PeriodicJob(waking.sweep, every=2, wanted=waking.has_work),
+    "doubts": PeriodicJob(lambda: lookups.sweep(own_tools()), every=2, wanted=lookups.has_work),
+    "wakes": PeriodicJob(lambda: waking.sweep(own_tools()), every=2, wanted=waking.has_work),
     "deadlines": PeriodicJob(lanes.release_expired, every=5, wanted=lanes.occupied),
     "sources": PeriodicJob(handback.sweep, every=10, wanted=lambda: handback.overdue().exists()),
     "rules": PeriodicJob(running.apply, every=5, wanted=Rule.objects.filter(enabled=True).exists),
     "retention": PeriodicJob(retention.sweep, every=60, wanted=retention.jobs),
     "leftovers": PeriodicJob(housekeeping.tidy, every=3600),
 }
+
+# Only some workers may be able to do these, and their messages may all go to others.
+FOR_CERTAIN_WORKERS = ["doubts", "wakes"]
+UNASKED_EVERY = 15  # seconds
 
 # The scheduler does these itself: they matter most while the workers or their broker are down.
 FOR_THE_SCHEDULER = {
@@ -51,6 +56,17 @@ FOR_THE_SCHEDULER = {
     "alerts": PeriodicJob(alerts.watch, every=10),
     "outbox": PeriodicJob(outbox.send_due, every=3),
 }
+
+
+def keep_doing_unasked() -> None:
+    """Do those jobs now and then without a message. Never returns."""
+    while True:
+        threading.Event().wait(UNASKED_EVERY)
+        for name in FOR_CERTAIN_WORKERS:
+            try:
+                run_in_worker(name)
+            except Exception:
+                logger.exception("%s failed", name)
 
 
 def run_in_worker(name: str) -> None:

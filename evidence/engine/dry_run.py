@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from django.db import connection
 from psycopg.errors import ReadOnlySqlTransaction
@@ -24,6 +24,7 @@ class _DryRun:
     def __init__(self, run: Run) -> None:
         self.run = run
         self.steps = list(run.steps.all())
+        self.in_code = False
         self.failure: Failure | None = None
 
     def perform(self, step: Step, *, raise_refusal: bool = False) -> None:
@@ -35,6 +36,9 @@ class _DryRun:
 
     def wait(self, step: Step) -> None:
         raise Halt
+
+    def result_of(self, step: Step) -> Any:
+        return step.result
 
     def stop(self, failure: Failure) -> NoReturn:
         if _WOULD_WRITE not in failure.trace:  # which says nothing against the code

@@ -10,10 +10,22 @@ from typing import Any, NoReturn
 
 from django.utils import timezone
 
-from evidence import calls, lanes, leases, logs, policy, providers, recovery, refusals
+from evidence import (
+    calls,
+    heartbeats,
+    lanes,
+    leases,
+    live_calls,
+    logs,
+    policy,
+    providers,
+    recovery,
+    refusals,
+)
 from evidence.catalog import catalog
 from evidence.config import config
 from evidence.database import brief_transaction, persistently
+from evidence.engine import step_values
 from evidence.engine.group_commit import GroupCommit
 from evidence.engine.slots import Slots
 from evidence.letters import Failure, expiry
@@ -46,7 +58,9 @@ class Executor:
         self.run = run
         self.steps = run_steps
         self.busy_until = 0.0  # past this, the worker takes it to hang and leaves it behind
-        self.left_behind = False  # its lease is no longer renewed
+        self.left_behind = False  # it takes no further step
+        self.in_code = False  # of its workflow, and not of the engine
+        self.on_trial = False  # it is given back once a step is accepted: see `suspects`
         self._slots = slots
         self._group_commit = group_commit
         self._draining = draining
@@ -64,9 +78,9 @@ class Executor:
         for step in self.steps:
             if step.status == StepStatus.UNKNOWN:  # evidence came while another step was under way
                 self.stop(events.back_in_doubt(step))
-        if self.run.crashes >= policy.MAX_CRASHES:
-            lost = "A worker died or hung twice while it held this run, outside any call."
-            self.stop(Failure(StopReason.CRASHED, policy.WORKER_LOST, lost, self._next_step()))
+        if self.run.crashes >= policy.most_deaths():
+            lost = "Its worker died or hung again while it held this run, outside any call."
+            self.stop(Failure(StopReason.CRASHED, policy.WORKER_LOST, lost, self.next_step()))
 
     def perform(self, step: Step, *, raise_refusal: bool = False) -> None:
         """Return once the step is accepted. With `raise_refusal`, a refusal raises Refused."""
@@ -74,6 +88,8 @@ class Executor:
         if step.refused:
             self._meet_refusal(step, raise_refusal)
         self._require_time_for(step)
+        self._require_known_tool(step)
+        step_values.load(step, "payload")
         tool, payload = self._validated(step, raise_refusal)
         if not self._slots.may_call(step.tool):
             self._queue(step, lanes.of_tool(tool))
@@ -86,7 +102,7 @@ class Executor:
                 self._queue(step, lanes.of_provider(tool))
             step.payload = payload
             call = self._begin(step, tool)
-            keep_late = partial(self._keep_late_result, step, call.attempt)
+            keep_late = partial(self._note_late_return, step, call.attempt)
             receipt = calls.call_tool(tool, payload, call, keep_late)
         self._record(step, receipt, raise_refusal)
 
@@ -94,6 +110,25 @@ class Executor:
         """Return once a sleep, or a wait for a signal, is over."""
         self._require_time_for(step)
         self._pass_gate(step, partial(timers.check, step))
+
+    def result_of(self, step: Step) -> Any:
+        """The result of an accepted step, which is then the caller's alone."""
+        step_values.load(step, "result")
+        result = step.result
+        step_values.forget(step)
+        return result
+
+    def next_step(self) -> Step | None:
+        """The first stored step that is still to be taken."""
+        for step in self.steps:
+            if not step.superseded and not step.finished:
+                return step
+        return None
+
+    def leave_to_another_worker(self, lane: str, step: Step | None = None) -> None:
+        """This worker lacks a tool or a workflow. If a live one has it, the run queues for it."""
+        if persistently(partial(heartbeats.some_worker_knows, lane, workflow=self.run.workflow)):
+            self._queue(step, lane)
 
     def finish(self) -> None:
         """Every step is accepted: end the run, or leave it idle for its agent."""
@@ -151,12 +186,6 @@ class Executor:
             raise refusals.as_exception(step)
         self.stop(refusals.as_failure(step))
 
-    def _next_step(self) -> Step | None:
-        for step in self.steps:
-            if not step.superseded and not step.finished:
-                return step
-        return None
-
     def _end_lost_attempts(self, in_flight: list[Step]) -> NoReturn:
         """All in one transaction: the run stops if any of them needs that, and else tries again."""
         why = "The worker stopped answering before it recorded the outcome."
@@ -164,8 +193,9 @@ class Executor:
         failures = []
         pause = 0.0
         for step in in_flight:
+            self._require_known_tool(step)
             attempt = persistently(partial(step.evidence.get, number=step.attempts))
-            step.live_until = attempt.deadline
+            live_calls.note(step, until=attempt.deadline)
             then = policy.apply(step, lost, catalog().tool_of(step), self.run.crashes)
             if then.stop:
                 failures.append(Failure(then.stop, lost.code, lost.message, step))
@@ -187,10 +217,15 @@ class Executor:
             raise Halt
         if self.run.expired and not step.undoes_id:
             self.stop(expiry(step))
-        if self._draining.is_set():
+        is_cleared = self.on_trial and not self.run.crashes
+        if self._draining.is_set() or is_cleared:
             # A new step is not stored: the code that is being deployed may ask for another.
             self.commit(partial(leases.release, self.run))
             raise Halt
+
+    def _require_known_tool(self, step: Step) -> None:
+        if step.tool not in catalog().tools:
+            self.leave_to_another_worker(lanes.of_tool_named(step.tool), step)
 
     def _validated(self, step: Step, raise_refusal: bool) -> tuple[Tool, Any]:
         """The step's tool, and its payload as that tool wants it."""
@@ -210,7 +245,7 @@ class Executor:
         if failure := persistently(partial(recovery.risk_of_repeat, self.run, step, tool)):
             self.stop(failure)
 
-    def _queue(self, step: Step, lane: str) -> NoReturn:
+    def _queue(self, step: Step | None, lane: str) -> NoReturn:
         self.commit(partial(leases.release, self.run, lane=lane), step=step)
         raise Halt
 
@@ -288,6 +323,7 @@ class Executor:
         refusals.keep(Failure(StopReason.REJECTED, receipt.code, receipt.message, step))
 
     def _record_and_let_go(self, step: Step, receipt: Receipt, then: policy.Next) -> None:
+        live_calls.note_left_behind(step)
         self._store_receipt(step, receipt)
         tool = catalog().tool_of(step)
         if tool and attempts.shows_outage(receipt):
@@ -296,6 +332,10 @@ class Executor:
             runs.stop(self.run, Failure(then.stop, receipt.code, receipt.message, step))
         else:
             leases.release(self.run, seconds=then.retry_in or 0)
+
+    def _note_late_return(self, step: Step, attempt: int, receipt: Receipt) -> None:
+        self._keep_late_result(step, attempt, receipt)
+        persistently(partial(live_calls.note_returned, step, attempt))
 
     def _keep_late_result(self, step: Step, attempt: int, receipt: Receipt) -> None:
         logger.info("A result for %s came late: %s", step.idempotency_key, receipt.outcome)

@@ -6,9 +6,10 @@ from functools import partial
 
 from django.utils import timezone
 
-from evidence import leases
+from evidence import lanes, leases
 from evidence.catalog import catalog
 from evidence.config import config
+from evidence.engine import step_values
 from evidence.engine.executor import Executor, Halt
 from evidence.engine.workflows import WorkflowRun
 from evidence.guard import holds
@@ -46,6 +47,9 @@ class PythonWorkflow(StepList):
 
     def take_steps(self, executor: Executor) -> None:
         """Run the workflow's function."""
+        run = executor.run
+        if catalog().function_of(run.workflow, run.version) is None:
+            executor.leave_to_another_worker(lanes.of_code(run.workflow, run.version))
         WorkflowRun(executor).execute()
 
 
@@ -146,3 +150,4 @@ def _take_stored_steps(executor: Executor) -> None:
             executor.commit(partial(holds.leave_undo_to_agent, executor.run, step))
             raise Halt
         executor.perform(step)
+        step_values.forget(step)

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from evidence import lanes
+from evidence import lanes, leftovers
 from evidence.catalog import catalog
 
 
@@ -15,6 +15,7 @@ class Slots:
     def __init__(self, count: int, tools: list[str] | None = None) -> None:
         self._count = count
         self._tools = tools
+        self._known = lanes.known_here()
         self._in_use: Counter[str] = Counter()
         self._lock = threading.RLock()
 
@@ -24,16 +25,27 @@ class Slots:
 
     def serves(self, lane: str) -> bool:
         """Whether this worker could make the calls that queue in that lane."""
+        if lane.startswith(lanes.CODE_PREFIX):
+            return lane in self._known
+        if lane.startswith(lanes.TOOL_PREFIX) and lane not in self._known:
+            return False
         if self._tools is None or lane.startswith(lanes.WORKFLOW_PREFIX):
             return True
         tools = [tool for name, tool in catalog().tools.items() if self.may_call(name)]
         return any(lane in (lanes.of_provider(tool), lanes.of_tool(tool)) for tool in tools)
 
     def room(self, provider: str) -> int:
-        """A provider may hold three quarters of what the others leave."""
+        """A provider may hold three quarters of what the others leave.
+
+        A call that is left behind keeps its slot, so that threads cannot pile up."""
         with self._lock:
             own = self._in_use[provider]
             others = self._in_use.total() - own
+        for call in leftovers.of(leftovers.Kind.CALL):
+            if call.name == provider:
+                own += 1
+            else:
+                others += 1
         most = self._count - others
         if len(catalog().providers) != 1:
             most = most * 3 // 4

@@ -1,21 +1,20 @@
-"""The draining loop: claims due runs, carries each in a thread, and renews their leases."""
+"""The draining loop: claims due runs, has them carried, and knows when its process must end."""
 
 import logging
 import threading
-import time
-from functools import partial
+from collections.abc import Callable
 
 from django.db import connection
 
-from evidence import heartbeats, lanes, leases, logs, providers, threads
+from evidence import heartbeats, lanes, leases, leftovers, providers
 from evidence.config import config
-from evidence.database import UNREACHABLE, persistently
+from evidence.database import UNREACHABLE
+from evidence.engine import suspects
 from evidence.engine.executor import Executor
-from evidence.engine.group_commit import GroupCommit
-from evidence.engine.kinds import KINDS, carry
+from evidence.engine.run_threads import RunThreads
 from evidence.engine.slots import Slots
+from evidence.engine.stranded import StrandedLanes
 from evidence.guard.watch import Watch
-from evidence.models import Run, RunStatus, Step
 
 logger = logging.getLogger(__name__)
 
@@ -26,26 +25,37 @@ SHORTEST_PAUSE = 0.005
 
 class Worker:
     """One for each worker process. It calls only these `tools`, and takes only runs of these
-    `workflows`, if they are given."""
+    `workflows`, if they are given.
+
+    One that has a process to itself is given `replace_process`. It then tries suspects in other
+    processes, and calls that function once it has drained for threads that it cannot end."""
 
     def __init__(
-        self, concurrency: int, tools: list[str] | None = None, workflows: list[str] | None = None
+        self,
+        concurrency: int,
+        tools: list[str] | None = None,
+        workflows: list[str] | None = None,
+        *,
+        replace_process: Callable[[], None] | None = None,
     ) -> None:
         self.concurrency = concurrency
         self._workflows = workflows
+        self._replace_process = replace_process
+        self._worn_out = False
         self._slots = Slots(concurrency, tools)
-        self._group_commit = GroupCommit()
-        self._executors: set[Executor] = set()
+        self._threads = RunThreads(self._slots, done=lambda _: self.wake())
+        self._suspects = suspects.Suspects(concurrency, tools, self._threads.launch)
         self._woken = threading.Event()
-        self._draining = threading.Event()
         self._loop = threading.Thread(target=self._drain, name="drain", daemon=True)
-        self._heartbeat = heartbeats.HeartbeatWriter("worker", tools=tools, workflows=workflows)
-        self._renew_at = 0.0
+        self._heartbeat = heartbeats.HeartbeatWriter(
+            "worker", tools=tools, workflows=workflows, knows=lanes.known_here()
+        )
         self._watch = Watch()
+        self._stranded = StrandedLanes()
 
     def start(self) -> None:
         """Begin to take runs, in threads of its own."""
-        self._group_commit.start()
+        self._threads.group_commit.start()
         self._loop.start()
 
     def wake(self) -> None:
@@ -54,7 +64,7 @@ class Worker:
 
     def stop(self) -> None:
         """Start no new call, and return once those in flight are recorded."""
-        self._draining.set()
+        self._threads.draining.set()
         self.wake()
         self._loop.join()
 
@@ -65,28 +75,14 @@ class Worker:
         )
         if not runs:
             return []
-        steps = persistently(partial(_steps_to_carry, runs))
-        return [
-            Executor(
-                run,
-                steps[run.pk],
-                slots=self._slots,
-                group_commit=self._group_commit,
-                draining=self._draining,
-            )
-            for run in runs
-        ]
+        return self._threads.executors_for(runs)
 
     def _drain(self) -> None:
-        while self._executors or not self._draining.is_set():
+        while self._threads.executors or self._suspects.busy or not self._threads.draining.is_set():
             self._woken.clear()
-            pause = self._tick
+            pause = self._threads.tick
             try:
-                self._renew()
-                self._heartbeat.beat()
-                self._watch.look()
-                if not self._draining.is_set():
-                    pause = min(pause, self._take_work())
+                pause = min(pause, self._take_a_turn())
             except UNREACHABLE as error:
                 logger.warning("The database did not answer: %s", error)
             except Exception:
@@ -94,30 +90,43 @@ class Worker:
             finally:
                 connection.close()
             self._woken.wait(pause)
-        self._group_commit.stop()
+        self._suspects.close()
+        self._threads.group_commit.stop()
+        if self._worn_out and self._replace_process:
+            self._replace_process()  # the new one has the same name, and so the same heartbeat
         self._heartbeat.leave()
 
-    def _renew(self) -> None:
-        now = time.monotonic()
-        if now < self._renew_at:
-            return
-        # Workflow code that hangs is left behind: its lease lapses, as if the worker had died.
-        for executor in self._executors.copy():
-            if executor.busy_until < now:
-                executor.left_behind = True
-                self._executors.discard(executor)
-        if runs := [executor.run for executor in self._executors.copy()]:
-            leases.renew(runs, config().engine.lease)
-        self._renew_at = now + self._tick
+    def _take_a_turn(self) -> float:
+        """Returns the seconds until the next is worth taking."""
+        self._threads.renew()
+        self._heartbeat.beat()
+        self._watch.look()
+        self._stranded.look()
+        self._notice_wear()
+        pause = POLL
+        if self._threads.draining.is_set():
+            self._suspects.drain(hurry=self._worn_out)
+        else:
+            pause = self._take_work()
+        self._suspects.tend()
+        if self._suspects.busy:
+            return min(pause, LANE_POLL)
+        return pause
 
-    @property
-    def _tick(self) -> float:
-        """Leases are renewed often, since a renewal passes over a run that is locked just then."""
-        return min(POLL, config().engine.lease / 10)
+    def _notice_wear(self) -> None:
+        if self._worn_out or not self._replace_process:
+            return
+        if endless := leftovers.older_than(config().engine.linger):
+            names = ", ".join(sorted({leftover.name for leftover in endless}))
+            logger.warning("This worker cannot end threads of %s. It drains and restarts.", names)
+            self._worn_out = True
+            self._threads.hurry()
 
     @property
     def _free(self) -> int:
-        return self.concurrency - len(self._executors)
+        hanging = leftovers.of(leftovers.Kind.CODE)
+        taken = len(self._threads.executors) + len(self._suspects.on_trial) + len(hanging)
+        return max(self.concurrency - taken, 0)
 
     def _take_work(self) -> float:
         """Fill the free slots, and return the seconds until it is worth looking again."""
@@ -147,37 +156,7 @@ class Worker:
         if limit <= 0:
             return
         for executor in self.claim(lane, limit):
-            self._executors.add(executor)
-            threads.start(partial(self._carry, executor))
-
-    def _carry(self, executor: Executor) -> None:
-        logs.about.set({"run_id": executor.run.name})
-        try:
-            carry(executor)
-        except Exception:
-            # The lease lapses, and the next claim treats this as a crash.
-            logger.exception("The engine failed on run %s", executor.run.run_id)
-        finally:
-            connection.close()
-            self._executors.discard(executor)
-            self.wake()
-
-
-def _steps_to_carry(runs: list[Run]) -> dict[int, list[Step]]:
-    """What each run's executor needs, by the run's id."""
-    by_id = {run.pk: run for run in runs}
-    going_forward = [run for run in runs if run.status == RunStatus.RUNNING]
-    whole = [run.pk for run in going_forward if KINDS[run.kind].needs_finished_steps]
-    steps: dict[int, list[Step]] = {run.pk: [] for run in runs}
-    for step in leases.steps_of(list(by_id), whole=whole):
-        step.run = by_id[step.run_id]
-        if _is_carried(step):
-            steps[step.run_id].append(step)
-    return steps
-
-
-def _is_carried(step: Step) -> bool:
-    kind = KINDS[step.run.kind]
-    if step.run.status == RunStatus.RUNNING:
-        return kind.is_for_a_worker(step)
-    return kind.is_part_of_compensation(step)
+            if self._replace_process and suspects.is_suspect(executor):
+                self._suspects.add(executor)
+            else:
+                self._threads.launch(executor)

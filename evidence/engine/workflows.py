@@ -34,12 +34,16 @@ class Carrier(Protocol):
 
     run: Run
     steps: list[Step]
+    in_code: bool  # of the workflow, and not of the engine
 
     def perform(self, step: Step, *, raise_refusal: bool = False) -> None:
         """Return once the step is accepted."""
 
     def wait(self, step: Step) -> None:
         """Return once a sleep, or a wait for a signal, is over."""
+
+    def result_of(self, step: Step) -> Any:
+        """The result of an accepted step, which the code may change."""
 
     def stop(self, failure: Failure) -> NoReturn:
         """Turn the run into a letter."""
@@ -119,6 +123,7 @@ class WorkflowRun:
     def execute(self) -> None:
         """Return if the function ran to its end and still fits its stored steps."""
         raised = self._call_function()
+        self._executor.in_code = False
         # However the function dealt with it, a stop is a stop.
         if self._ended_by:
             raise self._ended_by
@@ -141,6 +146,7 @@ class WorkflowRun:
         in_transaction = len(connection.atomic_blocks) > self._transactions
         if threading.current_thread() is not self._thread or in_transaction:
             raise RuntimeError("Call run.step in the workflow's own thread, outside a transaction.")
+        self._executor.in_code = False
         try:
             request = self._request(**fields)
             step = self._find(request)
@@ -148,13 +154,16 @@ class WorkflowRun:
             self._executor.note_progress()
             if not step.accepted:
                 do(step)
+            return self._executor.result_of(step)
         except Refused as refused:
             self._refused[refused] = step
             raise
         except BaseException as error:
             self._ended_by = error
             raise Halt from error
-        return deepcopy(step.result)
+        finally:
+            self._executor.note_progress()
+            self._executor.in_code = True
 
     def _wait(self, step_id: str, tool: Tool, payload: dict[str, Any]) -> Any:
         try:
@@ -172,6 +181,7 @@ class WorkflowRun:
             if run.workflow in catalog().workflows:
                 missing = f"The workflow {run.workflow!r} no longer has version {run.version}."
             self._stop(StopReason.WORKFLOW_CHANGED, NO_SUCH_WORKFLOW, missing)
+        self._executor.in_code = True
         try:
             value = self._function(self, deepcopy(run.input))
             if inspect.iscoroutine(value) or inspect.isgenerator(value):

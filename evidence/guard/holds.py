@@ -10,7 +10,7 @@ from django.db import transaction
 from django.db.models.functions import Now
 from django.utils import timezone
 
-from evidence import leases
+from evidence import leases, live_calls
 from evidence.config import config
 from evidence.errors import NotFound
 from evidence.guard.messages import HeartbeatRequest
@@ -138,7 +138,5 @@ def _take_back(hold: UUID) -> bool:
 
 
 def _note_still_calling(tickets: list[UUID]) -> None:
-    """Nobody can say "it did not happen" of a call that is known to be under way."""
-    until = Now() + timedelta(seconds=config().engine.hold)
     doubted = Step.objects.filter(evidence__ticket__in=tickets, status=StepStatus.UNKNOWN)
-    doubted.update(live_until=until)
+    live_calls.renew(doubted, seconds=config().engine.hold)

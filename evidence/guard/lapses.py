@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from django.utils import timezone
 
-from evidence import policy, submissions
+from evidence import live_calls, policy, submissions
 from evidence.catalog import catalog
 from evidence.config import config
 from evidence.guard import holds
@@ -44,7 +44,7 @@ def end_open_attempts(run: Run) -> list[Failure]:
     failures = []
     for attempt in _open_attempts(run):
         step = attempt.step
-        step.live_until = attempt.deadline
+        live_calls.note(step, until=attempt.deadline)
         then = policy.apply(step, LOST, catalog().tool_of(step), run.lapses)
         attempts.record_receipt(run, step, LOST)
         if then.stop:
@@ -61,7 +61,7 @@ def end_overdue(run: Run) -> None:
             continue
         timeout = catalog().guarded_tool(step.tool, step.declared).timeout
         receipt = Receipt(Outcome.UNKNOWN, "timeout", f"No answer within {timeout:g} seconds.")
-        step.live_until = now + timedelta(seconds=config().engine.hold)
+        live_calls.note(step, until=now + timedelta(seconds=config().engine.hold))
         steps.put_in_doubt(step)
         attempts.record_receipt(run, step, receipt)
         runs.stop(run, Failure(StopReason.UNKNOWN_OUTCOME, receipt.code, receipt.message, step))

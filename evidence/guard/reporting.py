@@ -5,7 +5,7 @@ from typing import Any
 
 from django.db import transaction
 
-from evidence import calls, policy, providers
+from evidence import calls, live_calls, policy, providers
 from evidence.catalog import catalog
 from evidence.errors import NotFound
 from evidence.guard import holds, instructions
@@ -107,7 +107,7 @@ def _record_late(run: Run, request: ReceiptRequest) -> None:
     if waits_for_a_resend and receipt.outcome == Outcome.ACCEPTED and not receipt.bad_output:
         events.settle(step, events.of_receipt(step, EventKind.LATE_RESULT, receipt))
     _note_lost_result(step, request, receipt)
-    Step.objects.filter(pk=step.pk).update(live_until=None)  # the call has returned
+    live_calls.note_returned(step, attempt.number)
 
 
 def _tool_of(step: Step) -> Tool:

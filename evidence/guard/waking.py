@@ -13,7 +13,7 @@ from evidence.catalog import catalog
 from evidence.database import brief_transaction
 from evidence.models import Provider, Run, RunStatus, Step, StepStatus
 from evidence.receipts import Outcome
-from evidence.tools.sources import Source
+from evidence.tools.sources import PREFIX, Source
 
 logger = logging.getLogger(__name__)
 
@@ -27,9 +27,13 @@ def has_work() -> bool:
     return any(_due(source).exists() for source in _sources())
 
 
-def sweep() -> None:
-    """Send a message for each run that waits for its agent, and has not had one lately."""
+def sweep(tools: list[str] | None = None) -> None:
+    """Send a message for each run that waits for its agent, and has not had one lately.
+
+    A worker that calls only some `tools` gives them."""
     sources = _sources()
+    if tools is not None:
+        sources = [source for source in sources if PREFIX + source.name in tools]
     while sources:  # in turns, so that a slow one keeps no other waiting for long
         sources = [source for source in sources if _wake_some(source)]
 

@@ -29,6 +29,8 @@ class Heartbeat(models.Model):
     # What a worker is limited to. None stands for all.
     tools = ArrayField(models.TextField(), null=True)
     workflows = ArrayField(models.TextField(), null=True)
+    # What a worker's configuration has, as the names of lanes: see evidence.lanes
+    knows = ArrayField(models.TextField(), default=list, db_default=[])
 
     def calls(self, tool: str) -> bool:
         """Whether this worker calls that tool."""

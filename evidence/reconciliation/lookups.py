@@ -8,7 +8,7 @@ from django.db import connection
 from django.db.models import OuterRef, QuerySet, Subquery
 from django.utils import timezone
 
-from evidence import calls
+from evidence import calls, heartbeats, lanes
 from evidence.catalog import catalog
 from evidence.database import brief_transaction, persistently
 from evidence.models import Attempt, EventKind, Step, StepStatus
@@ -46,10 +46,12 @@ def has_work() -> bool:
     return deliveries.unmatched().exists() or _due_doubts().exists()
 
 
-def sweep() -> None:
-    """Match early delivery events to their steps, and look into the doubts that are due."""
+def sweep(tools: list[str] | None = None) -> None:
+    """Match early delivery events to their steps, and look into the doubts that are due.
+
+    A worker that calls only some `tools` gives them."""
     deliveries.match_early_events()
-    while steps := _claim_doubts():
+    while steps := _claim_doubts(but_for=_left_to_others(tools)):
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(_look_into, steps))
 
@@ -62,16 +64,29 @@ def _ask_its_agent(step: Step) -> Receipt:
     return Receipt(Outcome.UNKNOWN, ASKED, asked)
 
 
+def _left_to_others(tools: list[str] | None) -> list[str]:
+    """The tools with a look-up that this worker may not call, and those that only others know."""
+    names = []
+    for lane in heartbeats.known_to_workers() - lanes.known_here():
+        if lane.startswith(lanes.TOOL_PREFIX):
+            names.append(lane.removeprefix(lanes.TOOL_PREFIX))
+    for name, tool in catalog().tools.items():
+        if tool.can_look_up and tools is not None and name not in tools:
+            names.append(name)
+    return names
+
+
 def _due_doubts() -> QuerySet[Step]:
     return Step.objects.filter(status=StepStatus.UNKNOWN, look_up_at__lte=timezone.now())
 
 
 @brief_transaction()
-def _claim_doubts() -> list[Step]:
+def _claim_doubts(*, but_for: list[str]) -> list[Step]:
     """Some that are due. Each is given its next time now, so that no other worker takes it."""
     now = timezone.now()
     attempts = Attempt.objects.filter(step=OuterRef("pk")).order_by("-number")
-    due = _due_doubts().annotate(called_at=Subquery(attempts.values("started_at")[:1]))
+    due = _due_doubts().exclude(tool__in=but_for, declared=None)
+    due = due.annotate(called_at=Subquery(attempts.values("started_at")[:1]))
     locked = due.order_by("look_up_at").select_for_update(skip_locked=True, no_key=True)
     steps = list(locked.prefetch_related("run")[:64])
     for step in steps:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Callable
+from copy import deepcopy
 from typing import Any, NoReturn
 
 from evidence import policy, refusals
@@ -21,6 +22,7 @@ class InMemory:
     def __init__(self, run: Run, tools: StandIns) -> None:
         self.run = run
         self.steps: list[Step] = []
+        self.in_code = False
         self.failure: Failure | None = None
         self.waiting: Step | None = None
         self.approved: list[Step] = []
@@ -62,6 +64,10 @@ class InMemory:
 
     def commit(self, change: Callable[[], object]) -> None:
         """No step is ever offered here, and nothing else is committed."""
+
+    def result_of(self, step: Step) -> Any:
+        """A copy, as the code is given it again at each start."""
+        return deepcopy(step.result)
 
     def note_progress(self) -> None:
         """There is no lease to keep."""

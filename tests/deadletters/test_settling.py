@@ -109,7 +109,9 @@ def test_one_providers_silence_says_nothing_of_anothers_steps(world, outage, api
 
 def test_a_step_that_a_silent_worker_could_still_send_is_not_called_absent(outage):
     Step.objects.update(live_until=timezone.now() + timedelta(minutes=1))
-    assert held(preview(EXPORT, complete=True)) == {"as a silent worker could still send it": 1}
+    assert held(preview(EXPORT, complete=True)) == {
+        "as a call that has not ended could still send it": 1
+    }
 
 
 def test_what_changed_since_the_preview_and_an_id_used_twice_are_skipped(world, outage):

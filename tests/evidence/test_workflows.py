@@ -230,8 +230,8 @@ def test_a_deploy_between_two_steps_leaves_the_new_code_free(world):
     assert (status_of("r"), world.effects("mail")) == ("succeeded", [{"v": 2}])
 
 
-def test_code_that_hangs_twice_is_a_crash_and_takes_no_step_when_it_wakes(world):
-    world.setup("[engine]\nlease = 0.5\ncode_timeout = 0.5")
+def test_slow_code_is_named_as_such_and_takes_no_step_when_it_wakes(world):
+    world.setup("[engine]\nlease = 2\ncode_timeout = 0.5")
     gate, woken = threading.Event(), []
 
     def flow(run, _):
@@ -244,10 +244,14 @@ def test_code_that_hangs_twice_is_a_crash_and_takes_no_step_when_it_wakes(world)
     deploy(flow)
     start_run("r", "flow")
     with working(4):
-        assert until(lambda: letter_of("r")).reason == "crashed"
+        letter = until(lambda: letter_of("r"))
         gate.set()
-        until(lambda: len(woken) == 2)
-    assert world.calls == []
+        until(lambda: woken)
+    assert (letter.reason, letter.error_code) == ("workflow_error", "code_timeout")
+    assert "gate.wait(60)" in letter.traceback
+    assert (world.calls, woken) == ([], [1])
+    replay()
+    assert (status_of("r"), world.effects()) == ("succeeded", ["mail"])
 
 
 @pytest.mark.parametrize("given", [{}, {"model": "mine", "prompt_version": "v1"}])

@@ -3,7 +3,7 @@
 import os
 
 from evidence import policy, workflow
-from evidence.engine import worker
+from evidence.engine import run_threads
 
 STEPS = ["reserve", "charge", "mail"]
 
@@ -11,13 +11,13 @@ if os.environ.get("CAMPAIGN_GUARD_OFF"):  # resend whatever may have happened, a
     policy.may_send = lambda *_: True
 
 if os.environ.get("CAMPAIGN_ENGINE_BUG"):  # it harms no run, so the ledger cannot show it
-    real_carry = worker.carry
+    real_carry = run_threads.carry
 
     def carry_and_fail(executor):
         real_carry(executor)
         raise RuntimeError("A bug in the engine")
 
-    worker.carry = carry_and_fail
+    run_threads.carry = carry_and_fail
 
 
 def payload(step, run_id):
