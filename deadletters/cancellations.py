@@ -1,20 +1,37 @@
 """An operator stops a run. It becomes a letter once its calls in flight are recorded."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
 from django.db import transaction
+from django.db.models import QuerySet
 
 from deadletters import audit, kinds, wording
+from deadletters.filters import RunFilter
 from evidence import submissions
 from evidence.access import Actor
-from evidence.errors import Conflict
+from evidence.errors import Conflict, Invalid, NotFound
 from evidence.letters import Failure
 from evidence.models import Run, RunStatus, StopReason
 from evidence.transitions import runs
+
+MAX_RUNS = 500  # that one request cancels
 
 
 class NotRunning(Conflict):
     """There is nothing to cancel."""
 
     code = "not_running"
+
+
+@dataclass
+class Selection:
+    """What a cancellation of several runs would come to."""
+
+    runs: list[Run] = field(default_factory=list)
+    left_alone: dict[str, str] = field(default_factory=dict)  # why, by run id
+    more: bool = False  # further runs were chosen than one request takes
 
 
 @transaction.atomic
@@ -43,3 +60,37 @@ def obstacle(run: Run) -> str:
     if not kinds.KINDS[run.kind].can_be_cancelled:
         return f"{run.name} runs in another system, and can only be stopped there."
     return ""
+
+
+def among(runs: QuerySet[Run]) -> Selection:
+    """Which of these runs can be cancelled, the oldest first."""
+    oldest = list(runs.defer("input", "result").order_by("pk")[: MAX_RUNS + 1])
+    selection = Selection(more=len(oldest) > MAX_RUNS)
+    for run in oldest[:MAX_RUNS]:
+        if why_not := obstacle(run):
+            selection.left_alone[run.run_id] = why_not
+        else:
+            selection.runs.append(run)
+    return selection
+
+
+def matching(filters: Mapping[str, Any]) -> Selection:
+    """The runs in progress that match. No filter at all is an error, never "everything"."""
+    if not filters:
+        raise Invalid("filter", f"is empty; use {', '.join(RunFilter.base_filters)}")
+    in_progress = RunFilter.select(filters).filter(status=RunStatus.RUNNING, task_id="")
+    being_stopped = Run.objects.filter(stopping__isnull=False).only("stopping")
+    return among(in_progress.exclude(pk__in=[run.pk for run in being_stopped if run.cancelling]))
+
+
+def cancel_each(run_ids: list[str], *, actor: Actor, reason: str) -> dict[str, str]:
+    """Cancel these runs one by one. Returns those that were left alone, each with the reason."""
+    actor.require("cancel runs")
+    audit.checked_reason(reason)
+    left_alone = {}
+    for run_id in run_ids:
+        try:
+            cancel(run_id, actor=actor, reason=reason)
+        except (NotRunning, NotFound) as refusal:
+            left_alone[run_id] = str(refusal)
+    return left_alone

@@ -25,7 +25,7 @@ from django.utils import timezone
 from deadletters.models import Cause, Letter, LetterStatus
 from evidence import providers
 from evidence.letters import Failure
-from evidence.models import Run, RunStatus, StopReason
+from evidence.models import SAID_NO, Run, RunStatus, StopReason
 from evidence.values import digest
 
 TREND_HOURS = 24
@@ -87,6 +87,10 @@ ADVICE = {
 ONLY_REWORDED = (
     "The code now words a finished step differently. If what was sent will do, keep it and go on."
 )
+NOTHING_TO_UNDO = (
+    "The run was not meant to go on, and nothing can be undone. Discard it, or replay it if it "
+    "should go on after all."
+)
 DOUBT_SETTLED = "The doubt is settled. Replay to go on, or compensate to undo what was done."
 
 
@@ -139,8 +143,17 @@ def _facts(run: Run, failure: Failure) -> dict[str, Any]:
     }
 
 
-def advice(cause: Cause, failed_at: datetime, states: dict[str, providers.State]) -> str:
+def advice(
+    cause: Cause,
+    failed_at: datetime,
+    states: dict[str, providers.State],
+    paused_workflows: list[str],
+) -> str:
     """What to do about a letter of this cause, given how its provider has fared since."""
+    if cause.reason in SAID_NO:
+        return ADVICE[StopReason(cause.reason)]
+    if cause.workflow in paused_workflows:
+        return f"The workflow {cause.workflow} is paused. Replays will wait until it is resumed."
     state = states.get(cause.provider)
     if state and state.row.paused:
         return f"{cause.provider} is paused. Replayed steps will wait until it is resumed."
@@ -199,6 +212,7 @@ def summarise(cause_ids: list[int]) -> list[Summary]:
     counts = _pending_counts(cause_ids)
     trends = _trends(cause_ids)
     states = providers.states()
+    paused = providers.paused_workflows()
     summaries = []
     for pk in cause_ids:
         cause = causes[pk]
@@ -210,7 +224,7 @@ def summarise(cause_ids: list[int]) -> list[Summary]:
             replays_succeeded=cause.replays.count(True),
             replays_failed=cause.replays.count(False),
             trend=[trends[pk][hours_old] for hours_old in reversed(range(TREND_HOURS))],
-            advice=advice(cause, cause.last, states) if cause.last else "",
+            advice=advice(cause, cause.last, states, paused) if cause.last else "",
         )
         if cause.reason == StopReason.UNKNOWN_OUTCOME and not summary.doubt:
             summary.advice = DOUBT_SETTLED
@@ -225,7 +239,8 @@ def _with_history(cause_ids: list[int]) -> dict[int, Any]:
     """
     letters = Letter.objects.filter(cause=OuterRef("pk"))
     times = letters.order_by("created_at").values("created_at")
-    failed_again = Exists(Letter.objects.filter(previous=OuterRef("pk")))
+    failures = Letter.objects.exclude(reason__in=SAID_NO)
+    failed_again = Exists(failures.filter(previous=OuterRef("pk")))
     succeeded = Exists(Run.objects.filter(pk=OuterRef("run"), status=RunStatus.SUCCEEDED))
     worked = Case(When(failed_again, then=False), When(succeeded, then=True))
     replayed = letters.filter(status=LetterStatus.REPLAYED).order_by("-pk")

@@ -8,18 +8,19 @@ from typing import Any
 
 import django_filters as filters
 from django import forms
-from django.db.models import F, Lookup, Q, QuerySet
+from django.db.models import Exists, F, Lookup, OuterRef, Q, QuerySet
 from django.utils import timezone
 
 from deadletters.causes import OF_AN_OUTAGE
 from deadletters.models import OPEN, AuditEntry, Cause, Letter, LetterStatus, Stage
 from deadletters.search import run_id_stem, run_named, runs_about
 from evidence.errors import Invalid
-from evidence.models import Run, RunStatus, StopReason
+from evidence.models import WAITING, Run, RunStatus, Step, StopReason
 from evidence.values import storable_text
 
 YES_NO = [("yes", "Yes"), ("no", "No")]
 MAX_FILTER = 512
+RUN_STATUSES = [RunStatus.choices[0], (WAITING, "Waiting"), *RunStatus.choices[1:]]
 
 
 class IdFilter(filters.Filter):
@@ -133,10 +134,20 @@ class LetterFilter(StrictFilterSet):
         return letters.filter(~conditions[name])
 
 
+def run_is(status: str) -> Q:
+    """The runs with this `shown_status`."""
+    waits = Q(Exists(Step.objects.filter(run=OuterRef("pk"), waiting=True)))
+    if status == WAITING:
+        return Q(status=RunStatus.RUNNING) & waits
+    if status == RunStatus.RUNNING:
+        return Q(status=status) & ~waits
+    return Q(status=status)
+
+
 class RunFilter(StrictFilterSet):
     """The filters on runs."""
 
-    status = filters.ChoiceFilter(choices=RunStatus.choices)
+    status = filters.ChoiceFilter(choices=RUN_STATUSES, method="in_status")
     q = filters.CharFilter(method="search")
     workflow = filters.CharFilter()
     wants_agent = filters.ChoiceFilter(choices=YES_NO, method="wanting_an_agent")
@@ -144,6 +155,10 @@ class RunFilter(StrictFilterSet):
     class Meta:
         model = Run
         fields: list[str] = []
+
+    def in_status(self, runs: QuerySet, _: str, status: str) -> QuerySet:
+        """By the status that people are told."""
+        return runs.filter(run_is(status))
 
     def wanting_an_agent(self, runs: QuerySet, _: str, answer: str) -> QuerySet:
         """The runs that wait for an agent to take them up, or the others."""

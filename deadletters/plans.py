@@ -6,6 +6,7 @@ Each kind of run, in `deadletters.kinds`, makes its own plans out of these parts
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 from django.db.models import TextChoices
@@ -15,7 +16,7 @@ from deadletters.blockers import Blocker, Code
 from deadletters.models import BatchAction, Letter
 from evidence.catalog import catalog
 from evidence.config import config
-from evidence.models import Step
+from evidence.models import ApprovalStatus, Step
 from evidence.policy import may_send
 from evidence.requests import Moment, Payload
 from evidence.tools.base import Tool
@@ -138,6 +139,28 @@ class Plan:
     def losing_edits(self) -> list[Line]:
         """The lines that may be sent without a person's correction."""
         return [line for line in self.lines if line.edit in (EditFate.AT_RISK, EditFate.LOST)]
+
+    @cached_property
+    def will_ask(self) -> list[Line]:
+        """The lines whose call will first wait for a person's yes."""
+        if self.action != BatchAction.REPLAY:
+            return []
+        rewinds = any(line.again for line in self.lines)
+        return [line for line in self.lines if self._asks(line, rewinds=rewinds)]
+
+    def _asks(self, line: Line, *, rewinds: bool) -> bool:
+        """An earlier yes holds only for the same row, and not through a rewind."""
+        tool = line.called
+        if tool is None or not (tool.approve or tool.approve_if is not None):
+            return False
+        step = line.step
+        if self.options.edits and step.pk == self.letter.step_id:
+            return tool.needs_approval(self.options.payload)
+        if not tool.needs_approval(step.payload):
+            return False
+        if rewinds or step.key_spent:
+            return True
+        return not step.approvals.filter(status=ApprovalStatus.APPROVED, revoked=False).exists()
 
     @property
     def sensitive(self) -> list[str]:

@@ -76,6 +76,7 @@ class Alerts(Section):
     queue_age: Seconds = 1800
     worker_silence: Seconds = 60
     agent_wait: Seconds = 60
+    approval_wait: Seconds = 900
 
 
 class Retention(Section):

@@ -39,6 +39,8 @@ EFFECTS: dict[str, tuple[str, Callable[[Any], str]]] = {
         lambda body: f"for {body['payload']['customer']} (#{body['payload']['number']})",
     ),
     "/billing": ("Invoice", lambda body: f"{body['type']} of {body['taskId']}"),
+    "/credits": ("Credit", lambda body: f"for {body['customer']} (#{body['number']})"),
+    "/credit-reversals": ("Reversal", lambda body: f"of {body['result']['id']}"),
     "/texts": ("Text", lambda body: f"to {body['phone']} (#{body['number']})"),
 }
 EFFECTS["/cards"] = EFFECTS["/charges"]  # the guarded agent's provider

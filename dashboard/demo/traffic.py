@@ -13,6 +13,7 @@ from django.utils import timezone
 from dashboard.access.accounts import COMMAND_LINE
 from dashboard.demo import past_letters
 from dashboard.demo.agents import PRICES
+from dashboard.demo.colleague import Colleague
 from dashboard.demo.standins import DROPPED, FAILED_LATE, LOST, StandIns
 from deadletters.outside import intake, records
 from evidence.models import Run
@@ -30,6 +31,7 @@ class Traffic:
 
     def __init__(self, stand_ins: StandIns) -> None:
         self._stand_ins = stand_ins
+        self._colleague = Colleague()
         self._numbers = count(1001 + Run.objects.count())
 
     def flow(self) -> None:
@@ -45,6 +47,7 @@ class Traffic:
                 if self._stand_ins.wants_failures:
                     self._stand_ins.wants_failures = False
                     self.start_failures()
+                self._colleague.look()
                 if 0 < rush <= OUTAGE_RUNS:
                     self.start("renewal")
                 elif tick % 20 == 0:
@@ -95,23 +98,28 @@ class Traffic:
         self.start("onboarding", name=None)
         self.abandon()
         self.report()
+        self._colleague.stage(lambda: self.start("complaint"))
 
     def start(
         self, workflow: str, where: str = "", *mishaps: Any, expires_in: int = 0, **more: Any
-    ) -> None:
-        """Start a run for a new customer. `more` adds to its input, or with None takes away."""
+    ) -> str:
+        """Start a run for a new customer, and return its id.
+
+        `more` adds to its input, or with None takes away."""
         about = self._customer()
         if workflow == "support":
             about["question"] = random.choice(QUESTIONS)
         if mishaps:
             self._stand_ins.plan(where, about["number"], *mishaps)
+        run_id = f"{workflow}-{about['number']}"
         start_run(
-            f"{workflow}-{about['number']}",
+            run_id,
             workflow,
             {name: value for name, value in (about | more).items() if value is not None},
             subject=about["email"],
             expires_at=timezone.now() + timedelta(seconds=expires_in) if expires_in else None,
         )
+        return run_id
 
     def abandon(self) -> None:
         """An agent that runs elsewhere opens an account, and is not heard from again."""

@@ -23,8 +23,9 @@ from django.db.models.functions import Cast, Coalesce, Concat, Greatest
 
 from dashboard.measures import queue
 from deadletters.models import Letter
-from evidence.models import Attempt, Step, StopReason
+from evidence.models import Approval, ApprovalStatus, Attempt, Step, StopReason
 from evidence.receipts import Outcome
+from evidence.tools.waits import WAITS
 
 AGES = {"Under 10 s": 10, "Under 1 min": 60, "Under 10 min": 600, "Under 1 h": 3600}
 OLDER = "Older"
@@ -99,7 +100,7 @@ def measure(title: str, kind: Kind, about: str, **options: Any) -> Callable[[Any
 @measure("Decision to enqueue", Kind.DURATION, "From an agent's decision until Nixie had the step.")
 def enqueue_time(now: datetime) -> Any:
     """Steps whose agent said when it decided. A later copy of a step does not count again."""
-    steps = Step.objects.filter(decided_at__isnull=False, generation=1)
+    steps = Step.objects.filter(decided_at__isnull=False, generation=1).exclude(tool__in=WAITS)
     took = _seconds(F("created_at") - F("decided_at"))
     return _rows(steps, to_run="run__", dated_by="created_at", provider=F("provider"), value=took)
 
@@ -214,6 +215,18 @@ def settle_time(now: datetime) -> Any:
         Letter.objects.all(),
         dated_by="settled_at",
         value=_seconds(F("settled_at") - F("arrived_at")),
+    )
+
+
+@measure("Wait for approval", Kind.DURATION, "From asking for a yes to the answer or the deadline.")
+def approval_time(now: datetime) -> Any:
+    """Approvals that have ended, other than those that needed no answer after all."""
+    return _rows(
+        Approval.objects.exclude(status=ApprovalStatus.WITHDRAWN),
+        to_run="step__run__",
+        dated_by="ended_at",
+        provider=F("step__provider"),
+        value=_seconds(F("ended_at") - F("asked_at")),
     )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from django.db.models import Count, Max, Sum
+from django.db.models import Count, Max, Min, Sum
 from django.utils import timezone
 from prometheus_client.core import CounterMetricFamily as Counter
 from prometheus_client.core import GaugeMetricFamily as Gauge
@@ -14,13 +14,14 @@ from dashboard.measures.definitions import MEASURES, Kind, Measure, with_few_lin
 from dashboard.measures.rollups import MOST_LINES, QUARTER_DAY
 from dashboard.models import Rollup
 from evidence.heartbeats import presence
+from evidence.models import Approval
 
 
 class Measures(Collector):
     """Reads the database at each scrape, so every web process gives the same figures."""
 
     def collect(self) -> Iterator[Metric]:
-        """A family for each measure, and the numbers of live workers and schedulers."""
+        """A family for each measure, the unanswered calls, and the live workers and schedulers."""
         for measure in MEASURES.values():
             if measure.sampled:
                 yield _gauge(measure)
@@ -28,8 +29,18 @@ class Measures(Collector):
                 yield _counter(measure)
             else:
                 yield _summary(measure)
+        yield from _approvals()
         for role in ("worker", "scheduler"):
             yield Gauge(f"nixie_{role}s", f"How many {role}s are alive.", presence(role).alive)
+
+
+def _approvals() -> Iterator[Metric]:
+    real = Approval.objects.answerable().filter(step__run__test=False)
+    now = timezone.now()
+    facts = real.aggregate(size=Count("pk"), oldest=Min("asked_at", default=now))
+    waited = (now - facts["oldest"]).total_seconds()
+    yield Gauge("nixie_approvals", "How many calls wait for approval.", facts["size"])
+    yield Gauge("nixie_approval_age_seconds", "How long the oldest of them has waited.", waited)
 
 
 def _gauge(measure: Measure) -> Metric:

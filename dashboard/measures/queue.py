@@ -7,6 +7,7 @@ from django.db.models import Case, Exists, F, OuterRef, Q, Subquery, Value, When
 from django.db.models.functions import Coalesce, Now
 
 from evidence.models import Run, Step
+from evidence.tools.waits import WAITS
 
 
 def waiting() -> Any:
@@ -27,7 +28,7 @@ def waiting_or_being_tried() -> Any:
 def _provider() -> Any:
     undos_first = F("undoes").desc(nulls_last=True)
     to_do = Step.objects.filter(run=OuterRef("pk")).unfinished().filter(refusal=None)
-    to_do = to_do.order_by(undos_first, "position")
+    to_do = to_do.exclude(tool__in=WAITS).order_by(undos_first, "position")
     of_the_next_step = Coalesce(Subquery(to_do.values("provider")[:1]), Value(""))
     in_a_providers_lane = Q(lane__gt="") & ~Q(lane__contains=" ")  # other lanes have a space
     return Case(When(in_a_providers_lane, then="lane"), default=of_the_next_step)

@@ -22,6 +22,7 @@ from dashboard.models import Report, Schedule
 from deadletters import audit, exports
 from deadletters.models import OPEN, Cause, Letter, LetterStatus
 from evidence.masking import mask
+from evidence.models import Approval
 
 LISTED = 10
 MOST_CSV_ROWS = 20_000
@@ -109,6 +110,7 @@ def _facts(report: Report) -> dict[str, Any]:
         "under_way": left_review.filter(settling.UNDER_WAY).count(),
         "open": still_open.count(),
         "in_doubt": in_doubt.count(),
+        "approvals": _approvals(report).count(),
         "acts": acts,
         "causes": {"top": _causes(came_in), "new": _causes(of_new_causes)},
         "letters": {"in_doubt": _oldest(in_doubt), "oldest": _oldest(still_open)},
@@ -183,6 +185,16 @@ def _letters(report: Report) -> QuerySet[Letter]:
     if report.provider:
         causes = causes.filter(provider=report.provider)
     return Letter.objects.filter(cause__in=causes)
+
+
+def _approvals(report: Report) -> QuerySet[Approval]:
+    """The calls that pass the report's filter, and wait for a yes now."""
+    approvals = Approval.objects.answerable().filter(step__run__test=False)
+    if report.workflow:
+        approvals = approvals.filter(step__run__workflow=report.workflow)
+    if report.provider:
+        approvals = approvals.filter(step__provider=report.provider)
+    return approvals
 
 
 def _during(report: Report, field: str) -> Q:

@@ -8,7 +8,7 @@ from django.shortcuts import redirect, render
 from django.urls import reverse
 from django.views.decorators.http import require_http_methods, require_POST, require_safe
 
-from dashboard.views import forms
+from dashboard.views import forms, providers
 from dashboard.views.acting import actor, operator
 from dashboard.views.forms import read
 from dashboard.views.paging import history_of, page_of
@@ -18,10 +18,9 @@ from deadletters.batches.totals import Totals
 from deadletters.blockers import Blocker, Code
 from deadletters.models import Batch, BatchAction, BatchItem, BatchStatus, ItemState, Letter
 from deadletters.plans import Options
-from evidence import providers
-from evidence.catalog import catalog
 from evidence.errors import Invalid, Refusal
 from evidence.models import Provider
+from evidence.providers import paused_workflows
 
 
 @require_safe
@@ -160,6 +159,9 @@ def _items(batch: Batch, state: str) -> QuerySet[BatchItem]:
         "verdicts",
         "letter__status",
         "letter__doubt",
+        "letter__reason",
+        "letter__next__reason",
+        "letter__run__status",
         "letter__next__previous",
         "letter__next__status",
         "letter__next__doubt",
@@ -181,10 +183,14 @@ def _row(item: BatchItem) -> dict[str, Any]:
         "note": controls.note_of(item),
         "pill": {"state": item.state, "label": item.get_state_display()},
     }
+    if item.state == ItemState.RUN_WAITS:
+        row["note"] = f"Its run is now {item.letter.run.shown_status}."
     if item.state not in (ItemState.FAILED, ItemState.DOUBT):
         return row
     left = getattr(item.letter, "next", item.letter)  # a failed compensation keeps its letter
     row["letter"] = left
+    if left.said_no and left is not item.letter:
+        row["pill"]["label"] = left.get_reason_display()
     if not left.pending:
         row["note"] = f"{left.get_status_display()} since."
     if item.state == ItemState.DOUBT and not left.doubt:
@@ -194,7 +200,7 @@ def _row(item: BatchItem) -> dict[str, Any]:
 
 def _for_a_decision(batch: Batch, totals: Totals) -> dict[str, Any]:
     """What a person should see before they confirm or approve."""
-    context: dict[str, Any] = {"undecided": True, "troubled": _unavailable_providers(totals)}
+    context: dict[str, Any] = {"undecided": True, "troubled": _holding_up(batch, totals)}
     if planned := controls.only_plan(batch):
         context["stopped"] = planned.stopped
         context["plan"] = planned.plan
@@ -202,10 +208,10 @@ def _for_a_decision(batch: Batch, totals: Totals) -> dict[str, Any]:
     return context
 
 
-def _unavailable_providers(totals: Totals) -> list[Provider]:
-    called = {tool.provider for name, tool in catalog().tools.items() if name in totals.calls}
-    return [
-        state.row
-        for name, state in providers.states().items()
-        if name in called and (state.barred or state.row.paused)
-    ]
+def _holding_up(batch: Batch, totals: Totals) -> list[Provider]:
+    workflows = []
+    if batch.action == BatchAction.REPLAY or totals.going_on:
+        for name in paused_workflows():
+            if batch.items.filter(letter__cause__workflow=name).exists():
+                workflows.append(name)
+    return providers.holding_up(tools=list(totals.calls), workflows=workflows)

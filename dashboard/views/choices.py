@@ -102,6 +102,10 @@ def _suggestion(stopped: StoppedRun, replay_blocker: Blocker | None) -> tuple[st
         return "resolve", causes.ADVICE[StopReason.UNKNOWN_OUTCOME]
     if stopped.divergence:
         return "resolve", causes.ADVICE[StopReason.DIVERGED]
+    if letter.said_no and not stopped.undoing:
+        if stopped.plan(BatchAction.COMPENSATE).blocker:
+            return "discard", causes.NOTHING_TO_UNDO
+        return "compensate", causes.ADVICE[StopReason(letter.reason)]
     if replay_blocker and replay_blocker.code == Code.NO_SOURCE:
         return "replay", "Deal with it in the system that it came from, then discard it here."
     if letter.keepable and not stopped.undoing:
@@ -110,7 +114,8 @@ def _suggestion(stopped: StoppedRun, replay_blocker: Blocker | None) -> tuple[st
         return "compensate", "Finish the compensation. Nothing is undone twice."
     if letter.reason in (StopReason.UNKNOWN_OUTCOME, StopReason.DIVERGED):
         return "replay", causes.DOUBT_SETTLED
-    return "replay", causes.advice(letter.cause, letter.created_at, providers.states())
+    paused = providers.paused_workflows()
+    return "replay", causes.advice(letter.cause, letter.created_at, providers.states(), paused)
 
 
 def _edit_form(stopped: StoppedRun, typed: QueryDict) -> dict[str, Any]:

@@ -120,6 +120,30 @@ class Switch(Act):
     do = forms.ChoiceField(choices=[("on", ""), ("off", ""), ("remove", "")])
 
 
+class Answer(Why):
+    """To calls that wait for approval."""
+
+    do = forms.ChoiceField(choices=[("approve", ""), ("decline", "")])
+
+
+class Edit(forms.Form):
+    """What a call is to be made with instead."""
+
+    payload = JsonField(required=False)
+
+
+class After(forms.Form):
+    """Where a page of a list that starts with its oldest row begins."""
+
+    after = forms.IntegerField(required=False, min_value=0, max_value=10**18)
+
+
+class Workflow(Why):
+    """Names a workflow."""
+
+    workflow = forms.CharField(max_length=128)
+
+
 class Worker(forms.Form):
     """Names a worker."""
 
@@ -145,6 +169,15 @@ def read(form: type[forms.Form], data: QueryDict) -> dict[str, Any]:
         name, errors = next(iter(bound.errors.items()))
         raise Invalid(name, str(errors[0]))
     return bound.cleaned_data
+
+
+def ids(ticked: list[str], *, most: int) -> list[int]:
+    """The ids of the rows that were chosen, each once."""
+    if not all(pk.isascii() and pk.isdecimal() and len(pk) < 19 for pk in ticked):
+        raise Invalid("ids", "must be numbers")
+    if not 0 < len(ticked) <= most:
+        raise Invalid("ids", f"select at least one, and at most {most:,}")
+    return sorted({int(pk) for pk in ticked})
 
 
 def verdict(data: QueryDict) -> dict[str, Any]:

@@ -2,21 +2,27 @@
 
 from collections.abc import Callable
 from functools import cache
+from typing import Any
 
+from django.db.models import Count
 from django.http import HttpRequest
 
+from dashboard.measures import unanswered
 from deadletters.models import Batch, BatchStatus, Letter, LetterStatus
 
 
-def waiting_counts(request: HttpRequest) -> dict[str, Callable[[], dict[str, int]]]:
+def waiting_counts(request: HttpRequest) -> dict[str, Callable[[], dict[str, Any]]]:
     """A context processor. It counts only when a template asks, and then once."""
 
     @cache
-    def counts() -> dict[str, int]:
+    def counts() -> dict[str, Any]:
         needs_a_person = [BatchStatus.AWAITING_APPROVAL, BatchStatus.HALTED]
+        by_status = Batch.objects.filter(status__in=needs_a_person).values_list("status")
+        batches = dict(by_status.annotate(Count("pk")))
         return {
             "letters": Letter.objects.filter(status=LetterStatus.PENDING_REVIEW).count(),
-            "batches": Batch.objects.filter(status__in=needs_a_person).count(),
+            "batches": sum(batches.values()),
+            "approvals": unanswered.count(besides=batches.get(BatchStatus.AWAITING_APPROVAL, 0)),
         }
 
     return {"waiting": counts}

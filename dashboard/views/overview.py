@@ -8,7 +8,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST, require_safe
 
-from dashboard.measures import queue, staffing
+from dashboard.measures import queue, staffing, unanswered
 from dashboard.measures.charts import charts
 from dashboard.measures.series import RANGES, Span
 from dashboard.notices import channels, outbox
@@ -16,7 +16,7 @@ from dashboard.views import forms
 from dashboard.views.acting import operator
 from deadletters import causes
 from deadletters.models import Batch, BatchStatus, Letter, LetterStatus
-from evidence import providers
+from evidence import lanes, providers
 from evidence.guard import agents
 from evidence.heartbeats import presence
 from evidence.models import Event, Provider, Run
@@ -41,6 +41,7 @@ def show(request: HttpRequest) -> HttpResponse:
         "agents": agents.presences(),
         "schedulers": presence("scheduler"),
         "queue": queue.waiting().aggregate(count=Count("pk"), oldest=Min("waiting_since")),
+        "oldest_approval": unanswered.oldest_asked_at(),
         "no_runs": not Run.objects.exists(),
         "range": range_name,
         "ranges": RANGES,
@@ -71,7 +72,8 @@ def _notices(pending: QuerySet[Letter]) -> dict[str, Any]:
         .only("step__step_id", "step__run__run_id", "step__run__task_id")
     )
     standing_still = [BatchStatus.AWAITING_APPROVAL, BatchStatus.HALTED, BatchStatus.PAUSED]
-    known = Provider.objects.filter(name__in=providers.names()).order_by("name")
+    is_known = Q(name__in=providers.names()) | Q(name__startswith=lanes.WORKFLOW_PREFIX)
+    known = Provider.objects.filter(is_known).order_by("name")
     return {
         "failed_compensations": failed_compensations[:5],
         "contradictions": contradictions[:5],

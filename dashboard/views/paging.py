@@ -1,9 +1,10 @@
 """What lists share: their filters, pages and tabs."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.http import HttpRequest, QueryDict
 
 from deadletters.filters import Page, page
@@ -33,11 +34,17 @@ def history_of(target: str) -> QuerySet[AuditEntry]:
     return AuditEntry.objects.filter(target=target).order_by("-pk")[:30]
 
 
-def tabs(rows: QuerySet, choices: list[tuple[Any, Any]]) -> list[dict]:
+def _status_is(status: str) -> Q:
+    return Q(status=status)
+
+
+def tabs(
+    rows: QuerySet, choices: list[tuple[Any, Any]], having: Callable[[str], Q] = _status_is
+) -> list[dict]:
     """Counts as navigation. The first status, the work at hand, is counted to its end."""
     counted = []
     for position, (status, label) in enumerate(choices):
-        in_status = rows.filter(status=status)
+        in_status = rows.filter(having(status))
         if position == 0:
             count = in_status.count()
             more = False

@@ -1,19 +1,25 @@
-"""The providers: how each is doing, and the switch that pauses one."""
+"""The providers: how each is doing, and the switches that pause one, or a workflow."""
+
+from collections.abc import Collection
 
 from django.contrib import messages
-from django.db.models import Count, QuerySet
+from django.db.models import Count, Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
+from django.utils import timezone
 from django.views.decorators.http import require_POST, require_safe
 
+from dashboard.measures.series import choices
 from dashboard.views import forms
 from dashboard.views.acting import operator
 from dashboard.views.forms import read
-from deadletters import providers
+from deadletters import providers, workflows
 from deadletters.models import Letter, LetterStatus
+from evidence import lanes
 from evidence.catalog import catalog
-from evidence.models import Run, Step, StepStatus
-from evidence.providers import UNDECLARED, states
+from evidence.config import config
+from evidence.models import Provider, Run, Step, StepStatus
+from evidence.providers import UNDECLARED, paused_workflows, states
 
 
 @require_safe
@@ -35,7 +41,17 @@ def index(request: HttpRequest) -> HttpResponse:
         }
         for name, state in states().items()
     ]
-    return render(request, "providers.html", {"providers": rows, "undeclared": UNDECLARED})
+    paused = paused_workflows()
+    known = {*catalog().workflows, *config().workflows, *choices("workflow")}
+    context = {
+        "providers": rows,
+        "undeclared": UNDECLARED,
+        "paused_workflows": [
+            {"name": name, "queued": queued.get(lanes.of_workflow(name), 0)} for name in paused
+        ],
+        "known_workflows": sorted(known.difference(paused)),
+    }
+    return render(request, "providers.html", context)
 
 
 @require_POST
@@ -52,6 +68,35 @@ def resume(request: HttpRequest, name: str) -> HttpResponse:
     providers.resume(name, actor=operator(request), **read(forms.Why, request.POST))
     messages.success(request, f"{name} is resumed.")
     return redirect("providers")
+
+
+@require_POST
+def pause_workflow(request: HttpRequest) -> HttpResponse:
+    """Let no run of a workflow begin a call."""
+    given = read(forms.Workflow, request.POST)
+    workflows.pause(given["workflow"], actor=operator(request), reason=given["reason"])
+    messages.success(request, f"The workflow {given['workflow']} is paused. Its steps wait.")
+    return redirect("providers")
+
+
+@require_POST
+def resume_workflow(request: HttpRequest) -> HttpResponse:
+    """Let its runs go on."""
+    given = read(forms.Workflow, request.POST)
+    workflows.resume(given["workflow"], actor=operator(request), reason=given["reason"])
+    messages.success(request, f"The workflow {given['workflow']} is resumed.")
+    return redirect("providers")
+
+
+def holding_up(*, tools: Collection[str], workflows: Collection[str]) -> list[Provider]:
+    """For templates/parts/troubled.html: the pauses and breakers that such calls would meet."""
+    names = {tool.provider for name, tool in catalog().tools.items() if name in tools}
+    names.update(
+        Provider.objects.filter(declared=True, name__in=tools).values_list("name", flat=True)
+    )
+    names.update(lanes.of_workflow(name) for name in workflows)
+    unavailable = Q(paused=True) | Q(open_until__gt=timezone.now())
+    return list(Provider.objects.filter(unavailable, name__in=names).order_by("name"))
 
 
 def _counts(rows: QuerySet, *, by: str) -> dict[str, int]:

@@ -1,19 +1,20 @@
 """Runs, and the search across them for what one customer got."""
 
 from typing import Any
+from urllib.parse import urlencode
 
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST, require_safe
 
-from dashboard.views import effects, forms, sequence, values
+from dashboard.views import effects, forms, providers, run_lines, sequence, values, waits
 from dashboard.views.acting import operator
 from dashboard.views.forms import read
 from dashboard.views.paging import filters_of, page_of, tabs
 from deadletters import doubts
 from deadletters.effects import untraced
-from deadletters.filters import MAX_FILTER, RunFilter
+from deadletters.filters import MAX_FILTER, RUN_STATUSES, RunFilter, run_is
 from evidence.errors import Invalid
 from evidence.guard import agents
 from evidence.models import Event, Run, RunStatus
@@ -27,12 +28,20 @@ def index(request: HttpRequest) -> HttpResponse:
     chosen = filters_of(request.GET)
     context: dict[str, Any] = {"chosen": chosen}
     try:
-        context["page"] = page_of(request, RunFilter.select(chosen).defer("input", "result"))
+        page = page_of(request, RunFilter.select(chosen).defer("input", "result"))
     except Invalid as error:
         return render(request, "runs/list.html", context | {"error": str(error)}, status=422)
     of_any_status = {name: value for name, value in chosen.items() if name != "status"}
-    context["tabs"] = tabs(RunFilter.select(of_any_status), RunStatus.choices)
-    return render(request, "runs/list.html", context | {"no_runs": not Run.objects.exists()})
+    lines = run_lines.of(page.items)
+    context |= {
+        "page": page,
+        "lines": lines,
+        "tabs": tabs(RunFilter.select(of_any_status), RUN_STATUSES, run_is),
+        "query": urlencode(chosen),
+        "any_to_cancel": any(line.can_be_cancelled for line in lines),
+        "no_runs": not Run.objects.exists(),
+    }
+    return render(request, "runs/list.html", context)
 
 
 @require_safe
@@ -47,7 +56,13 @@ def show(request: HttpRequest, run_id: str) -> HttpResponse:
         "sequence": sequence.window(run, request.GET.get("steps", "")),
         "contradictions": Event.objects.filter(step__run=run, needs_review=True).defer("result"),
         "input": sequence.input_of(run),
+        "standing": run_lines.of([run])[0],
+        "signals": waits.signals_of(run),
     }
+    if run.result is not None:
+        context["result"] = values.shown(run.result)
+    if run.status == RunStatus.RUNNING:
+        context["troubled"] = providers.holding_up(tools=[], workflows=[run.workflow])
     if run.wanted_since:
         context["agents"] = agents.presence(run.workflow)
     return render(request, "runs/run.html", context)

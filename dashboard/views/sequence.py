@@ -5,14 +5,15 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from django.db.models import F, Prefetch, Q, QuerySet, TextField
+from django.db.models import Exists, F, OuterRef, Prefetch, Q, QuerySet, TextField
 from django.db.models.functions import Abs, Cast, Coalesce, Length
 
-from dashboard.views import values
+from dashboard.views import values, waits
 from dashboard.views.effects import Badge, badge
 from deadletters import effects
 from deadletters.effects import Effect
-from evidence.models import Attempt, Event, Run, Step
+from deadletters.models import Letter
+from evidence.models import Attempt, Event, Run, RunStatus, Step
 
 WINDOW = 40  # steps on one page
 LATEST = 10  # attempts shown for one step
@@ -32,6 +33,8 @@ class Row:
     gist: str = ""
     attempts: list[Attempt] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
+    wait: waits.Wait | None = None
+    caught: bool = False  # it was refused, and the run's code went on from that
 
     @property
     def too_large(self) -> bool:
@@ -47,6 +50,8 @@ class Row:
     @property
     def state(self) -> Badge:
         """What became of the step in the world."""
+        if self.wait and self.wait.badge:
+            return self.wait.badge
         return badge(self.effect)
 
 
@@ -61,6 +66,7 @@ def rows(steps: QuerySet[Step], *, evidence: bool = False, inline: int = INLINE_
     _add_values({pk: row for pk, row in by_id.items() if row.size <= inline})
     if evidence:
         _add_evidence(by_id)
+        _add_waits(by_id)
     return list(by_id.values())
 
 
@@ -106,7 +112,7 @@ def _window_start(run: Run, step_ids: list[int]) -> int:
     last_window = len(step_ids) - WINDOW
     if last_window <= 0:
         return 0
-    unfinished = run.steps.unfinished().values_list("pk", flat=True).first()
+    unfinished = run.steps.unfinished().filter(refusal=None).values_list("pk", flat=True).first()
     if unfinished not in step_ids:
         return last_window
     return max(min(step_ids.index(unfinished) - WINDOW * 3 // 4, last_window), 0)
@@ -131,6 +137,20 @@ def _add_values(by_id: dict[int, Row]) -> None:
         row.gist = values.gist(payload)
         if result is not None:
             row.result = values.text(result)
+
+
+def _add_waits(by_id: dict[int, Row]) -> None:
+    for pk, wait in waits.of(Step.objects.filter(pk__in=by_id)).items():
+        by_id[pk].wait = wait
+    refused = [pk for pk, row in by_id.items() if row.step.refused]
+    later = Step.objects.filter(
+        run=OuterRef("run"), undoes=None, created_at__gt=OuterRef("closed_at")
+    ).exclude(step_id=OuterRef("step_id"))
+    went_on = Q(run__status=RunStatus.SUCCEEDED) | Q(Exists(later))
+    stopped_its_run = Exists(Letter.objects.filter(step=OuterRef("pk")))
+    caught = Step.objects.filter(went_on, ~stopped_its_run, pk__in=refused)
+    for pk in caught.values_list("pk", flat=True):
+        by_id[pk].caught = True
 
 
 def _add_evidence(by_id: dict[int, Row]) -> None:

@@ -18,12 +18,13 @@ from dashboard.models import Token, User
 from dashboard.views import values
 from dashboard.views.paging import COUNT_UP_TO, PAGE_SIZE
 from deadletters.batches import previews
+from deadletters.filters import run_is
 from deadletters.models import AuditEntry, BatchAction, Letter
 from deadletters.plans import Options
 from evidence.access import Actor
 from evidence.errors import Forbidden, Invalid
 from evidence.fields import ExactJSONField
-from evidence.models import Run, Step
+from evidence.models import WAITING, Approval, Run, Signal, Step
 
 
 class Site(admin.AdminSite):
@@ -155,19 +156,53 @@ class LetterAdmin(ReadOnly):
 class RunAdmin(ReadOnly):
     """Runs, found by a whole id or subject."""
 
-    list_display = ["run_id", "workflow", "status", "test", "created_at"]
+    list_display = ["run_id", "workflow", "status", "waits", "test", "created_at"]
     list_filter = ["status"]
     search_fields = ["run_id__exact", "task_id__exact", "subject__exact"]
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet:
+        """With whether each waits, which its stored status does not tell."""
+        return super().get_queryset(request).annotate(is_waiting=run_is(WAITING))
+
+    @admin.display(boolean=True)
+    def waits(self, run: Any) -> bool:
+        """For an approval, a time or a signal."""
+        return run.is_waiting
 
 
 @admin.register(Step, site=site)
 class StepAdmin(ReadOnly):
     """Steps, found by their key or the provider's id."""
 
-    list_display = ["idempotency_key", "tool", "status", "attempts", "run__test", "created_at"]
-    list_filter = ["status"]
+    list_display = [
+        "idempotency_key",
+        "tool",
+        "status",
+        "waiting",
+        "attempts",
+        "run__test",
+        "created_at",
+    ]
+    list_filter = ["status", "waiting"]
     list_select_related = ["run"]
     search_fields = ["idempotency_key__exact", "provider_message_id__exact"]
+
+
+@admin.register(Approval, site=site)
+class ApprovalAdmin(ReadOnly):
+    """Approvals. They are answered on their own page."""
+
+    list_display = ["id", "step", "status", "answered_by", "asked_at", "ended_at"]
+    list_filter = ["status"]
+    search_fields = ["step__run__run_id__exact"]
+
+
+@admin.register(Signal, site=site)
+class SignalAdmin(ReadOnly):
+    """Signals, found by their run."""
+
+    list_display = ["signal_id", "run", "name", "sender", "at"]
+    search_fields = ["run__run_id__exact"]
 
 
 @admin.register(AuditEntry, site=site)

@@ -29,8 +29,17 @@ _TONES = {
     "busy": "running retryable compensating started pending_review handed_back runs undoes resends",
 }
 _TONE_OF = {state: tone for tone, states in _TONES.items() for state in states.split()}
+_TONE_OF |= {
+    "approved": "ok",
+    "declined": "bad",
+    "expired": "bad",
+    "pending": "doubt",
+    "cancelling": "doubt",
+    "run_waits": "busy",
+}
 _ADDRESSES = {
     "letter": "/dead-letters/{}/",
+    "approval": "/approvals/{}/",
     "batch": "/batches/{}/",
     "cause": "/causes/{}/",
     "rule": "/rules/{}/",

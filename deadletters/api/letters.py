@@ -212,6 +212,7 @@ def _as_json(plan: Plan) -> dict[str, Any]:
         "steps": steps,
         "repeats_effect": bool(plan.repeats),
         "edits": {line.step.step_id: line.edit for line in plan.lines if line.edit},
+        "will_ask": [line.step.step_id for line in plan.will_ask],
         "stops_again_at": plan.misfit and plan.misfit.step_id,
         "blocked": plan.blocker and wording.sentence(plan.blocker),
         "blocker": plan.blocker and plan.blocker.as_json(),

@@ -17,6 +17,7 @@ class Totals:
 
     letters: int = 0  # that it will act on
     calls: dict[str, int] = field(default_factory=dict)  # by tool, of the steps that are known
+    asking: int = 0  # of those, the ones that will wait for a person's yes
     reused: int = 0
     repeats: int = 0
     open_ended: int = 0  # runs whose code may ask for further steps
@@ -68,10 +69,11 @@ class Totals:
         stopped, plan = planned
         self.letters += 1
         self.repeats += len(plan.repeats)
+        self.asking += len(plan.will_ask)
         self.sensitive = sorted({*self.sensitive, *plan.sensitive})
         self.may_reach = sorted({*self.may_reach, *plan.may_reach})
         for line in plan.lines:
-            if line.tool:
+            if line.tool and not line.step.is_wait:
                 _count(self.calls, line.tool)
             if line.treatment in (Treatment.REUSED, Treatment.KEPT) and line.step.had_effect:
                 self.reused += 1

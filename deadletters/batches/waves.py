@@ -8,7 +8,7 @@ from collections import defaultdict
 from datetime import timedelta
 from typing import Any
 
-from django.db.models import Count, F, Q
+from django.db.models import Count, Exists, F, OuterRef, Q
 from django.utils import timezone
 
 from deadletters import actions, audit, stopped_runs
@@ -30,7 +30,7 @@ from deadletters.plans import Options
 from deadletters.wording import Blocked
 from evidence.access import nixie
 from evidence.errors import Refusal
-from evidence.models import RunStatus, StopReason
+from evidence.models import RunStatus, Step, StopReason
 
 GROWTH = 5
 LARGEST_WAVE = 1000
@@ -39,6 +39,9 @@ CHUNK = 50  # letters to a transaction
 SLICE = 2.9  # seconds; the scheduler starts the next slice
 CATCH_UP = timedelta(seconds=0.5)  # how much unused rate may be spent at once
 
+_WENT_ON = (ItemState.SUCCEEDED, ItemState.HANDED_BACK, ItemState.RUN_WAITS)
+# Such a run may wait for days, so no wave waits for its end.
+_RUN_WAITS = Exists(Step.objects.filter(run=OuterRef("letter__run"), waiting=True))
 _PROGRESS_FIELDS = ["status", "ending", "wave", "wave_size", "next_at", "halt_reason", "ended_at"]
 
 
@@ -95,9 +98,11 @@ def _collect_outcomes(batch: Batch) -> None:
     else:
         done, failed, doubt = _outcomes_of_a_replay()
     ended = batch.items.filter(failed | done, state=ItemState.STARTED)
-    judged = ended.annotate(has_failed=failed, in_doubt=doubt)
+    judged = ended.annotate(
+        has_failed=failed, in_doubt=doubt, waits=_RUN_WAITS, run_status=F("letter__run__status")
+    )
     by_state = defaultdict(list)
-    for item in judged.values("pk", "has_failed", "in_doubt", run_status=F("letter__run__status")):
+    for item in judged.values("pk", "has_failed", "in_doubt", "waits", "run_status"):
         by_state[_state_of(item)].append(item["pk"])
     for state, item_ids in by_state.items():
         BatchItem.objects.filter(pk__in=item_ids).update(state=state)
@@ -114,7 +119,7 @@ def _outcomes_of_a_replay() -> tuple[Q, Q, Q]:
     owes_no_report = Q(letter__run__status=RunStatus.HANDED_BACK, letter__run__report_due_at=None)
     failed = Q(letter__next__isnull=False)
     doubt = Q(letter__next__reason=StopReason.UNKNOWN_OUTCOME) | Q(letter__next__doubt=True)
-    return succeeded | idle | owes_no_report, failed, doubt
+    return succeeded | idle | owes_no_report | Q(_RUN_WAITS), failed, doubt
 
 
 def _outcomes_of_a_compensation() -> tuple[Q, Q, Q]:
@@ -131,6 +136,8 @@ def _state_of(item: Any) -> ItemState:
         return ItemState.FAILED
     if item["run_status"] == RunStatus.HANDED_BACK:
         return ItemState.HANDED_BACK
+    if item["waits"]:
+        return ItemState.RUN_WAITS
     return ItemState.SUCCEEDED
 
 
@@ -181,7 +188,7 @@ def _finish(batch: Batch) -> None:
         batch.ending = Ending.DOUBT
     elif counts[ItemState.FAILED]:
         batch.ending = Ending.FAILURES
-    elif not counts[ItemState.SUCCEEDED] and not counts[ItemState.HANDED_BACK]:
+    elif not any(counts[state] for state in _WENT_ON):
         batch.ending = Ending.ALL_SKIPPED
     audit.record(nixie(batch.audit_target), "batch.done", target=batch.audit_target, **counts)
 

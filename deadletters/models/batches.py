@@ -122,6 +122,7 @@ class ItemState(models.TextChoices):
     STARTED = "started", "In progress"
     SUCCEEDED = "succeeded"
     HANDED_BACK = "handed_back", "Handed back"  # to a source that promises no report
+    RUN_WAITS = "run_waits", "Reached a wait"  # for an approval, a time or a signal
     FAILED = "failed", "Failed again"
     DOUBT = "doubt", "In doubt"
     HELD = "held", "Held back"  # by the preview

@@ -8,7 +8,7 @@ from datetime import timedelta
 from django.db.models import F, Q, QuerySet
 from django.db.models.functions import Now
 
-from evidence import calls
+from evidence import calls, providers
 from evidence.catalog import catalog
 from evidence.database import brief_transaction
 from evidence.models import Provider, Run, RunStatus, Step, StepStatus
@@ -49,6 +49,7 @@ def _sources() -> list[Source]:
 def _due(source: Source) -> QuerySet[Run]:
     # Two small sets, each from its index: an OR would read every run.
     wanted = Run.objects.filter(wanted_since__isnull=False, workflow__in=source.wakes)
+    wanted = wanted.exclude(status=RunStatus.RUNNING, workflow__in=providers.paused_workflows())
     to_look_up = Step.objects.filter(status=StepStatus.UNKNOWN, look_up_wanted=True)
     waiting = wanted.order_by().values("pk").union(to_look_up.order_by().values("run_id"))
     is_first = Q(woken_at=None) | Q(woken_at__lt=F("wanted_since"))

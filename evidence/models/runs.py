@@ -136,6 +136,14 @@ class Run(models.Model):
                 name="run_wanted",
             ),
             Index(fields=["id"], condition=Q(stopping__isnull=False), name="run_stopping"),
+            # For the queue's measures, which must not read the runs that sleep or idle
+            Index(
+                fields=["waiting_since"],
+                condition=Q(waiting_since__isnull=False),
+                name="run_queued",
+            ),
+            # Likewise for the held runs: one that its agent has left to wait keeps its `hold`
+            Index(fields=["held_until"], condition=Q(held_until__isnull=False), name="run_held"),
         ]
         constraints = [
             CheckConstraint(condition=Q(status__in=RunStatus.values), name="run_status"),

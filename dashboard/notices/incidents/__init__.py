@@ -4,7 +4,7 @@ An incident begins on a sign of trouble and ends only on evidence. So each funct
 keys of the incidents that have begun, and asks more before it lets one of those go.
 """
 
-from dashboard.notices.incidents import engine, letters, outages
+from dashboard.notices.incidents import approvals, engine, letters, outages
 from dashboard.notices.incidents.base import Incident
 
 __all__ = ["Incident", "current_incidents"]
@@ -20,6 +20,7 @@ def current_incidents(open_keys: set[str]) -> list[Incident]:
         *letters.contradicted_verdicts(),
         *letters.stopped_batches(),
         *letters.old_letters(),
+        *approvals.late_approvals(),
         *engine.late_steps(open_keys, failing_providers=list(failing)),
         *engine.missing_workers(open_keys),
         *engine.missing_agents(),

@@ -23,6 +23,7 @@ class Kind(StrEnum):
     WORKERS = "workers"
     SOME_WORKERS = "some workers"
     AGENT = "agent"
+    APPROVALS = "approvals"
 
     def key(self, name: int | str | None = None) -> str:
         """What ties an incident of this kind to its alert."""

@@ -12,7 +12,8 @@ from dashboard.measures import queue, staffing
 from dashboard.notices.incidents.base import Incident, Kind
 from evidence.config import config
 from evidence.guard import agents
-from evidence.models import Run
+from evidence.models import Provider, Run
+from evidence.providers import paused_workflows
 
 MOST_NAMED = 10
 
@@ -27,10 +28,14 @@ def late_steps(open_keys: set[str], *, failing_providers: list[str]) -> Iterator
     runs = runs.filter(waiting_since__lt=timezone.now() - timedelta(seconds=limit))
     late = runs.aggregate(size=Count("pk"), oldest=Min("waiting_since"))
     if late["size"]:
+        text = f"For over {exactly(limit)}: {late['size']:,}. The oldest: {age(late['oldest'])}."
+        paused = Provider.objects.filter(paused=True, name__in=runs.values("lane")).order_by("name")
+        if names := paused.values_list("name", flat=True)[:MOST_NAMED]:
+            text += f" Paused: {', '.join(names)}."
         yield Incident(
             key=Kind.QUEUE.key(),
             title="Steps are left waiting",
-            text=f"For over {exactly(limit)}: {late['size']:,}. The oldest: {age(late['oldest'])}.",
+            text=text,
             path="/measures/queue_age/rows/",
         )
 
@@ -67,7 +72,9 @@ def missing_agents() -> Iterator[Incident]:
     by_workflow = Run.objects.filter(wanted_since__lt=since, test=False).values_list("workflow")
     for workflow, count, oldest in by_workflow.annotate(Count("pk"), Min("wanted_since")):
         served = "No process serves this workflow."
-        if agents.presence(workflow).serving:
+        if workflow in paused_workflows():
+            served = "The workflow is paused."
+        elif agents.presence(workflow).serving:
             served = "A process serves this workflow, but has not taken them up."
         yield Incident(
             key=Kind.AGENT.key(workflow),

@@ -15,7 +15,7 @@ from dashboard.notices.incidents.base import Incident, Kind, Tally, real_letters
 from deadletters.causes import OF_AN_OUTAGE
 from deadletters.models import OPEN, Batch, BatchItem, BatchStatus, Cause, Letter, LetterStatus
 from evidence.config import config
-from evidence.models import Event
+from evidence.models import SAID_NO, Event
 
 MOST_CAUSES = 10  # with an alert each at one time; further ones share one
 RULE_PATIENCE = 15  # seconds for a rule to end its own halted batch, if an outage is to blame
@@ -24,8 +24,10 @@ _NO_OUTCOME_YET = "No letter is left to review, but a replay or a compensation i
 
 
 def causes(open_keys: set[str]) -> Iterator[Incident]:
-    """One for each cause but those of an outage. It lasts until its letters are settled."""
-    letters = real_letters().exclude(OF_AN_OUTAGE)
+    """One for each cause but those of an outage. It lasts until its letters are settled.
+
+    A cancel or a decline is no failure, and begins one only if it leaves doubt."""
+    letters = real_letters().exclude(OF_AN_OUTAGE).exclude(reason__in=SAID_NO, doubt=False)
     cause_ids = [int(name) for name in Kind.CAUSE.names_in(open_keys)]
     # While the shared alert is open, it takes all that has no alert of its own.
     sharing = Kind.MORE_CAUSES.key() in open_keys
