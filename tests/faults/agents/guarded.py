@@ -13,7 +13,7 @@ from django.db import connection
 from dashboard.runtime.cluster import Cluster
 from deadletters import audit
 from deadletters.models import Letter
-from evidence.models import Run, Step
+from evidence.models import Event, EventKind, Run, Step
 from tests.client.guard.wire import Wire
 from tests.faults.agents import desk
 from tests.faults.agents.outages import Outages
@@ -86,7 +86,10 @@ class Guarded(SetUp):
         return self.world.tickets.keys() - set(succeeded)
 
     def needed_a_person(self):
-        return Letter.objects.values("run").distinct().count()
+        """A letter that a late receipt has settled needed nobody."""
+        verdicts = Event.objects.filter(kind=EventKind.VERDICT).values_list("step__run")
+        replays = Letter.objects.filter(status="replayed").values_list("run")
+        return len({*verdicts, *replays})
 
     def violations(self):
         accepted = Step.objects.filter(tool__in=TOOLS, status="accepted")
