@@ -95,7 +95,7 @@ class Guarded(SetUp):
         accepted = Step.objects.filter(tool__in=TOOLS, status="accepted")
         recorded = Counter(accepted.values_list("run__run_id", "tool"))
         applied = self.world.ledger
-        return {
+        return super().violations() | {
             "tickets with a repeated effect": [_story(name) for name in self.repeated()],
             "tickets that were not finished": [_story(name) for name in self.lost()],
             "steps that the ledger contradicts": [*(recorded - applied), *(applied - recorded)],

@@ -21,6 +21,7 @@ class SetUp:
         self.world = world
         self.folder = folder
         self.facts = {}
+        self.errors = []  # that ended a process
         self.begun = 0  # tickets
         folder.mkdir()
 
@@ -44,8 +45,8 @@ class SetUp:
         return 0
 
     def violations(self):
-        """Whatever breaks a promise of Nixie's."""
-        return {}
+        """Whatever breaks a promise of Nixie's, or makes the trial unsound."""
+        return {f"errors in the agents ({self.module})": self.errors}
 
     def is_delivered_again(self, place):
         """Whether the next process is given the ticket too, and finishes it first."""
@@ -78,18 +79,21 @@ class SetUp:
         interrupted = []
         for place, ticket in waiting:
             self.begun = max(self.begun, place + 1)
-            was_killed = self._process(lane, [*interrupted, ticket])
-            if was_killed and ticket not in self.world.reached:  # the kill was the other ticket's
+            has_ended = self._process(lane, [*interrupted, ticket])
+            if not has_ended and ticket not in self.world.reached:  # it died in the other ticket
                 self._process(lane, [ticket])
             interrupted = [ticket] if self.is_delivered_again(place) else []
         if interrupted:
             self._process(lane, interrupted)
 
     def _process(self, lane, tickets):
-        """Returns whether it was killed."""
+        """Returns whether it came to its end."""
         outcome = self.start("work", lane=lane, tickets=tickets).wait(SECONDS_FOR_A_PROCESS)
-        assert not outcome or "error" not in outcome, self.forks.log()[-5000:]
-        return outcome is None
+        if outcome is None:
+            return False
+        if "error" in outcome:
+            self.errors.append(f"{outcome['error'][0]}: {outcome['message']}")
+        return "error" not in outcome
 
 
 class Checkpointed(SetUp):

@@ -27,5 +27,5 @@ def test_the_same_kills_repeat_an_effect_without_it(tmp_path):
     with World(kills=5, seed=1) as world:
         set_up = Checkpointed(world, tmp_path / "agents")
         set_up.run(lanes=2)
-    assert (len(world.killed_in), set_up.lost()) == (5, set())
+    assert (len(world.killed_in), set_up.lost(), set_up.errors) == (5, set(), [])
     assert f"| {AFTER_THE_EFFECT.capitalize()} | 1 |" in tables.repeats_by_moment([set_up])

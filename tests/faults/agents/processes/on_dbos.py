@@ -8,8 +8,19 @@ from pydantic_ai.durable_exec.dbos import DBOSDurability
 
 from tests.faults.agents.processes import on_pydantic_ai, shop
 
-tools = [DBOS.step()(shop.charge), DBOS.step()(shop.mail)]
-agent = on_pydantic_ai.agent(tools, [DBOSDurability()])
+
+# Async, as DBOS knows steps by the order in which they start, and threads would race for that.
+@DBOS.step()
+async def charge(ticket: str, words: str) -> dict:
+    return await asyncio.to_thread(shop.charge, ticket, words)
+
+
+@DBOS.step()
+async def mail(ticket: str, words: str) -> dict:
+    return await asyncio.to_thread(shop.mail, ticket, words)
+
+
+agent = on_pydantic_ai.agent([charge, mail], [DBOSDurability()])
 
 
 @DBOS.workflow()
