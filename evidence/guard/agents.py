@@ -134,8 +134,9 @@ def _presences(only: Q) -> dict[str, Presence]:
     agents = ServingAgent.objects.filter(only)
     for workflow, seen_at in agents.values_list("workflow").annotate(Max("seen_at")):
         found[workflow].last_served = seen_at
-    for agent in agents.filter(until__gt=Now()).order_by("name"):
-        found[agent.workflow].serving.append(agent.name)
+    serving = agents.filter(until__gt=Now()).order_by("name")
+    for workflow, name in serving.values_list("workflow", "name"):
+        found[workflow].serving.append(name)
     held = Run.objects.filter(only, hold__isnull=False, ended_at=None, held_until__gt=Now())
     for workflow, count in _by_workflow(held).annotate(Count("pk")):
         found[workflow].held = count
