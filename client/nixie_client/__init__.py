@@ -7,7 +7,7 @@ the server.
 from nixie_client.api import Client, Letter, Run, Step
 from nixie_client.context import Call, carry, current_call, current_run
 from nixie_client.effects import effect
-from nixie_client.errors import NixieError, NotGuarded, Refused, Stopped, Unstorable
+from nixie_client.errors import NixieError, NotGuarded, Refused, Stopped, Unstorable, Waiting
 from nixie_client.runs import GuardedRun
 
 __all__ = [
@@ -22,6 +22,7 @@ __all__ = [
     "Step",
     "Stopped",
     "Unstorable",
+    "Waiting",
     "carry",
     "current_call",
     "current_run",

@@ -21,6 +21,8 @@ from nixie_client.ids import valid_id
 from nixie_client.jobs import Workflows
 from nixie_client.spool import spool_folder
 from nixie_client.transport import LONGEST_WAIT, Transport, run_path
+from nixie_client.values import as_payload
+from nixie_client.waiting import BRIEFLY, Seconds, as_block_for
 
 PAUSE = 0.2  # the fewest seconds between two requests that ask Nixie to wait
 
@@ -43,6 +45,7 @@ class Run(TypedDict):
     run_id: str
     workflow: str
     status: str
+    result: Any
     steps: list[Step]
 
 
@@ -98,43 +101,76 @@ class Client:
         subject: str | None = None,
         expires_at: datetime | str | None = None,
         test: bool = False,
+        block_for: Seconds | None = None,
     ) -> Guard:
-        """Start or resume a run, for `with` or `async with`. Effects inside are its steps."""
+        """Start or resume a run, for `with` or `async with`. Effects inside are its steps.
+
+        It blocks while the run waits for an approval, a time or a signal. With `block_for`, it
+        leaves the run after that many seconds of nothing but waiting, and raises `Waiting`.
+        """
         fields = {
             "input": input,
             "subject": subject,
             "expires_at": expires_at,
             "test": test or None,
         }
-        return Guard(self._agent, run_id, workflow, fields)
+        return Guard(self._agent, run_id, workflow, fields, block_for=as_block_for(block_for))
 
     def serve(
-        self, workflows: Workflows, *, concurrency: int = 8, stop: threading.Event | None = None
+        self,
+        workflows: Workflows,
+        *,
+        concurrency: int = 8,
+        block_for: Seconds | None = BRIEFLY,
+        stop: threading.Event | None = None,
     ) -> None:
         """Resume these workflows' runs whenever they may go on, and do their undos and look-ups.
 
         Returns after `stop` is set, Ctrl-C or SIGTERM, once the runs that it has begun have ended.
+        A run that has only waited for `block_for` seconds is left, and resumed when its wait ends.
         """
-        serving.serve(self._agent(), workflows, concurrency=concurrency, stop=stop)
+        serving.serve(
+            self._agent(),
+            workflows,
+            concurrency=concurrency,
+            block_for=as_block_for(block_for),
+            stop=stop,
+        )
 
     async def aserve(
-        self, workflows: Workflows, *, concurrency: int = 8, stop: asyncio.Event | None = None
+        self,
+        workflows: Workflows,
+        *,
+        concurrency: int = 8,
+        block_for: Seconds | None = BRIEFLY,
+        stop: asyncio.Event | None = None,
     ) -> None:
         """`serve` on this loop, until `stop` is set or the task is cancelled."""
         stop = stop or asyncio.Event()
         await serving.aserve(
-            self._agent(), workflows, concurrency=concurrency, is_stopped=stop.is_set
+            self._agent(),
+            workflows,
+            concurrency=concurrency,
+            block_for=as_block_for(block_for),
+            is_stopped=stop.is_set,
         )
 
-    def resume(self, run_id: str, workflows: Workflows) -> int:
+    def resume(
+        self, run_id: str, workflows: Workflows, *, block_for: Seconds | None = BRIEFLY
+    ) -> int:
         """Do what `serve` would for one run, now. Returns the number of jobs, which may be 0."""
-        return serving.resume(self._agent(), run_id, workflows)
+        return serving.resume(self._agent(), run_id, workflows, block_for=as_block_for(block_for))
 
-    async def aresume(self, run_id: str, workflows: Workflows) -> int:
+    async def aresume(
+        self, run_id: str, workflows: Workflows, *, block_for: Seconds | None = BRIEFLY
+    ) -> int:
         """`resume`, without blocking the loop."""
         agent = self._agent()
         loop = asyncio.get_running_loop()
-        return await agent.off_loop(lambda: serving.resume(agent, run_id, workflows, loop))
+        seconds = as_block_for(block_for)
+        return await agent.off_loop(
+            lambda: serving.resume(agent, run_id, workflows, loop, block_for=seconds)
+        )
 
     def start_run(self, run_id: str, workflow: str, **fields: Any) -> Run:
         """With `input`, `steps` or `open=True`. The same call again returns the same run."""
@@ -159,7 +195,11 @@ class Client:
         timeout: float = 600,
         **fields: Any,
     ) -> Step:
-        """Add a step to an open run and wait for its receipt. Asking again gets the first."""
+        """Add a step to an open run and wait for its receipt. Asking again gets the first.
+
+        A TimeoutError does not take the step back. Inside a guard, the time that a person takes to
+        approve it does not count: the guard's `block_for` says how long that blocks.
+        """
         step_id = valid_id(step_id)
         if scope := self._scope_of(run_id):
             named = dataclasses.replace(scope, step_id=step_id)
@@ -186,7 +226,7 @@ class Client:
                     f"Run {run_id} is {step['run_status']}, and {step_id} is {step['status']}."
                 )
             if seconds_left == 0:
-                raise TimeoutError(f"{step_id} is still {step['status']}. Asking again is safe.")
+                raise TimeoutError(f"{step_id} {_not_ended(step)}. Asking again is safe.")
             time.sleep(max(asked_at + PAUSE - time.monotonic(), 0))
 
     def close_run(self, run_id: str) -> Run:
@@ -194,6 +234,27 @@ class Client:
         if self._scope_of(run_id):
             return self.run(run_id)
         return self._transport.request("POST", f"{run_path(run_id)}/close")
+
+    def signal(self, run_id: str, signal_id: str, name: str, data: Any = None) -> dict[str, Any]:
+        """Give a run news that it waits for, now or later. A `signal_id` counts once."""
+        body = {"signal_id": signal_id, "name": name, "data": as_payload(data)}
+        return self._transport.request("POST", f"{run_path(run_id)}/signals", body=body)
+
+    def cancel(self, run_id: str, reason: str) -> Run:
+        """As an operator, let no further step of the run start."""
+        return self._decide(f"{run_path(run_id)}/cancel", reason=reason)
+
+    def approvals(self, **filters: Any) -> Iterator[dict[str, Any]]:
+        """The calls that wait for a person's yes. An agent's token must give a `run_id`."""
+        return self._pages("/approvals", filters)
+
+    def approve(self, approval_id: int, reason: str = "", **fields: Any) -> dict[str, Any]:
+        """As an operator, let the call go out. A `payload` replaces the one that was asked for."""
+        return self._decide(f"/approvals/{approval_id}/approve", reason=reason, **fields)
+
+    def decline(self, approval_id: int, reason: str) -> dict[str, Any]:
+        """As an operator, refuse the call."""
+        return self._decide(f"/approvals/{approval_id}/decline", reason=reason)
 
     def report(self, record: dict[str, Any]) -> dict[str, Any]:
         """Report a failure. It is given a time first, by which Nixie knows it again."""
@@ -208,12 +269,7 @@ class Client:
 
     def letters(self, **filters: Any) -> Iterator[Letter]:
         """Every letter that fits the filters, fetched a page at a time."""
-        cursor = ""
-        while cursor is not None:
-            query = dict(cursor=cursor, **filters)
-            page = self._transport.request("GET", "/dead-letters", query=query)
-            yield from page["items"]
-            cursor = page["next_cursor"]
+        return self._pages("/dead-letters", filters)
 
     def plan(self, letter_id: int, **options: Any) -> dict[str, Any]:
         """What an action on the letter would do. Give its `plan_hash` to `act`."""
@@ -227,9 +283,19 @@ class Client:
         **fields: Any,
     ) -> dict[str, Any]:
         """Never sent again once it may have arrived. After a NixieError, look at the letter."""
-        path = f"/dead-letters/{letter_id}/{action}"
-        body = {"reason": reason, **fields}
+        return self._decide(f"/dead-letters/{letter_id}/{action}", reason=reason, **fields)
+
+    def _decide(self, path: str, /, **body: Any) -> Any:
         return self._transport.request("POST", path, body=body, repeatable=False)
+
+    def _pages(self, path: str, filters: dict[str, Any]) -> Iterator[Any]:
+        query = filters
+        while True:
+            page = self._transport.request("GET", path, query=query)
+            yield from page["items"]
+            if page["next_cursor"] is None:
+                return
+            query = dict(cursor=page["next_cursor"], **filters)
 
     def _agent(self) -> Agent:
         pid = os.getpid()
@@ -246,11 +312,19 @@ class Client:
         return None
 
 
+def _not_ended(step: dict[str, Any]) -> str:
+    if step.get("waiting"):
+        return "waits for a person's approval, and goes out if they give it"
+    return f"is still {step['status']}, and may still be made"
+
+
 def _guarded_step(call: StepCall) -> Step:
     call.begin()
     answer = call.answer
     if answer["action"] != "reuse":
-        raise Refused(answer["message"], code=answer["code"])
+        error = Refused(answer["message"], code=answer["code"])
+        call.run.note_refusal(error, answer["step_id"])
+        raise error
     return {
         "run_id": call.run.run_id,
         "step_id": call.step_id,

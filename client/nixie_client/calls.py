@@ -12,10 +12,10 @@ from typing import Any
 
 from nixie_client import refusals
 from nixie_client.context import Call, Scope
-from nixie_client.errors import NixieError, Stopped
+from nixie_client.errors import NixieError, Stopped, Waiting
 from nixie_client.ids import digest, made_id
 from nixie_client.spool import NEVER_TAKEN
-from nixie_client.transport import LONGEST_WAIT, run_path
+from nixie_client.transport import LONGEST_WAIT, is_transient, run_path
 from nixie_client.values import storable_text
 
 logger = logging.getLogger("nixie_client")
@@ -23,6 +23,8 @@ logger = logging.getLogger("nixie_client")
 MOST_LATE_ANSWERS = 5
 LONGEST_MESSAGE = 10_000
 LONGEST_TRACE = 8000
+# Seconds for which a request stays with a step that waits. A guard that ends waits for it.
+LONGEST_STAY = 3
 
 
 class StepCall:
@@ -46,7 +48,9 @@ class StepCall:
         self._tool = tool
         self._declared = declared
         self._is_turn = bool(declared and declared.get("turn"))
+        self._patience = patience
         self._give_up_at = time.monotonic() + patience
+        self._waits = False  # for an approval, a time or a signal
         self._wall_deadline = math.inf  # the monotonic clock stands still while a machine sleeps
         self._late_answers = 0
         self._is_cancelled = False
@@ -74,7 +78,7 @@ class StepCall:
             self._body["call_id"] = scope.call_id
 
     def begin(self) -> None:
-        """Ask until Nixie allows the call or has its outcome. Raises Stopped if it does neither."""
+        """Ask until Nixie allows the call or has its outcome. Raises Stopped or Waiting."""
         try:
             self.run.take_off(self)
             self._ask()
@@ -98,7 +102,7 @@ class StepCall:
         except asyncio.CancelledError:
             self._is_cancelled = True
             raise
-        except Exception as error:
+        except (Exception, Waiting) as error:
             await off_loop(self._abandon)
             if isinstance(error, Stopped):
                 await off_loop(self.wait_for_siblings)
@@ -160,9 +164,13 @@ class StepCall:
     def _ask(self) -> None:
         stopped = self.scope.framework.stopped
         while not self._is_cancelled:
+            seconds = self._seconds_to_wait()
             self.run.check(stopped)
             asked_at = time.monotonic()
-            self._request()
+            if not self._request(wait=seconds):
+                self.run.rest(min(self.run.seconds_to_block(), LONGEST_STAY))
+                continue
+            self._note_whether_it_waits()
             if self.answer["action"] == "stop":
                 self.run.stop(self.answer["message"], code=self.answer["code"])
                 self.run.check(stopped)
@@ -172,17 +180,38 @@ class StepCall:
                 self.run.meet([self.scope.call_id or self.step_id])  # and the steps inside it
                 self.run.land(self)
                 return
-            seconds_left = self._give_up_at - time.monotonic()
-            if seconds_left <= 0:
-                raise TimeoutError(f"{self.step_id} has not ended. Asking again is safe.")
+            if not self._waits and time.monotonic() >= self._give_up_at:
+                raise TimeoutError(
+                    f"{self.step_id} has not ended, and may still be made. Asking again is safe."
+                )
             waited = time.monotonic() - asked_at
-            self.run.sleep(min(self.answer["seconds"] - waited, seconds_left))
+            self.run.rest(min(self.answer["seconds"] - waited, self._seconds_to_wait()))
 
-    def _request(self) -> None:
+    def _note_whether_it_waits(self) -> None:
+        """The time that a person takes does not count against the caller's own limit."""
+        waits_for = self.answer.get("waits_for")
+        if waits_for:
+            self.run.note_wait(self, self.answer["step_id"], waits_for)
+        elif self._waits:
+            self.run.note_end_of_wait(self)
+            self._give_up_at = time.monotonic() + self._patience
+        self._waits = bool(waits_for)
+
+    def _seconds_to_wait(self) -> float:
+        if self._is_cancelled:
+            return 0
+        if not self._waits:
+            return min(max(self._give_up_at - time.monotonic(), 0), LONGEST_WAIT)
+        ends_in = self.answer.get("ends_in") or math.inf
+        return min(self.run.seconds_to_block(), ends_in, LONGEST_STAY)
+
+    def _request(self, *, wait: float) -> bool:
+        """Returns whether there is a new answer. A step that waits outlasts Nixie's absence."""
         run = self.run
         met = run.newly_met()
         body = self._body | {"ticket": self.ticket, "met": met}
-        wait = min(max(self._give_up_at - time.monotonic(), 0), LONGEST_WAIT)
+        if self._waits:
+            body["stays"] = True
         try:
             run.agent.outbox.catch_up(run.run_id)
             sent_at = time.monotonic()
@@ -195,6 +224,9 @@ class StepCall:
             if error.status in NEVER_TAKEN:
                 self._is_unanswered = False
                 raise
+            is_away = error.status is None or is_transient(error.status)
+            if self._waits and is_away and not run.agent.transport.is_closed:
+                return False
             run.stop(f"{self._tool} was not called: {error}", code=error.code or "unreachable")
             run.check(self.scope.framework.stopped)
         run.told(met)
@@ -209,6 +241,7 @@ class StepCall:
                 deadline=sent_at + self.answer["seconds"],
             )
         self._is_unanswered = False
+        return True
 
     def _is_too_late(self) -> bool:
         """The last check before the call: after a freeze, a person may have settled the step."""

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from datetime import timedelta
 from inspect import BoundArguments
 from typing import Any, Literal, cast
@@ -14,9 +14,10 @@ from nixie_client.context import Function, Scope, current_scope, entered, is_asy
 from nixie_client.errors import Refused, Unstorable
 from nixie_client.ids import Occurrences, valid_id
 from nixie_client.signatures import Signature
+from nixie_client.values import as_payload
+from nixie_client.waiting import YEAR
 
 LONGEST_NAME = 128
-YEAR = 365 * 86400
 
 declared_effects: dict[str, "Effect"] = {}  # by name, for undos and look-ups
 
@@ -30,6 +31,9 @@ def effect(
     key_window: float | timedelta | None = None,
     timeout: float | timedelta | None = None,
     sensitive: bool = False,
+    approve: bool = False,
+    approve_if: Mapping[str, Any] | None = None,
+    approve_within: float | timedelta | None = None,
     lookup: Callable[..., Any] | None = None,
     injected: Collection[str] = (),
 ) -> Callable[[Function], Function]:
@@ -37,6 +41,8 @@ def effect(
 
     `not_applied` are the exceptions which show that nothing happened; any other is doubt.
     `injected` names the parameters that are no part of the payload, such as a connection.
+    With `approve` each call waits for a person's yes, and with `approve_if` each whose payload fits
+    that JSON Schema. A no raises `Refused`, as does silence for `approve_within` seconds.
     """
     if not isinstance(name, str):
         raise TypeError('An effect needs a name: write @effect("name").')
@@ -51,6 +57,9 @@ def effect(
             key_window=key_window,
             timeout=timeout,
             sensitive=sensitive,
+            approve=approve,
+            approve_if=approve_if,
+            approve_within=approve_within,
             lookup=lookup,
             injected=injected,
         )
@@ -90,6 +99,9 @@ class Effect:
         key_window: float | timedelta | None = None,
         timeout: float | timedelta | None = None,
         sensitive: bool = False,
+        approve: bool = False,
+        approve_if: Mapping[str, Any] | None = None,
+        approve_within: float | timedelta | None = None,
         lookup: Callable[..., Any] | None = None,
         injected: Collection[str] = (),
     ) -> None:
@@ -114,6 +126,14 @@ class Effect:
             self._declared["timeout"] = _seconds("timeout", timeout)
         if sensitive:
             self._declared["sensitive"] = True
+        if not isinstance(approve, bool):
+            raise TypeError(f"{name}: approve is True or False. For a condition, use approve_if.")
+        if approve:
+            self._declared["approve"] = True
+        if approve_if is not None:
+            self._declared["approve_if"] = _schema(approve_if)
+        if approve_within is not None:
+            self._declared["approve_within"] = _seconds("approve_within", approve_within)
         if lookup:
             self._declared["lookup"] = True
 
@@ -271,6 +291,13 @@ def _exception_classes(given: Any) -> refusals.Classes:
         if not (isinstance(kind, type) and issubclass(kind, BaseException)):
             raise TypeError(f"not_applied takes classes of exception, and {kind!r} is none.")
     return tuple(given)
+
+
+def _schema(given: Any) -> Any:
+    """Nixie checks the rest, before the first call."""
+    if not isinstance(given, Mapping):
+        raise TypeError(f"approve_if is a JSON Schema, as a dict, and {given!r} is none.")
+    return as_payload(given)
 
 
 def _seconds(setting: str, value: float | timedelta) -> float:

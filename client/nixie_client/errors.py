@@ -30,4 +30,24 @@ class Unstorable(NixieError, ValueError):
 
 
 class Refused(NixieError):
-    """A call certainly did not happen, and no class of the app's own can say so."""
+    """A call certainly did not happen, and no class of the app's own can say so.
+
+    For a call that needed a person's yes, `code` is `declined` or `approval_expired`.
+    """
+
+    @property
+    def message(self) -> str:
+        """Why, in words that a model may be shown."""
+        return str(self)
+
+
+class Waiting(BaseException):
+    """The run waits, and this process leaves it meanwhile. Nothing has failed.
+
+    Like a cancellation it is no `Exception`, so that no handler of errors reports or retries it.
+    `waits` has, by step id, what each waits for: `approval`, `time` or `signal`.
+    """
+
+    def __init__(self, message: str, waits: dict[str, str] | None = None) -> None:
+        super().__init__(message)
+        self.waits = dict(waits or {})

@@ -1,6 +1,7 @@
 """Holds a run for the length of a `with` block, and tells Nixie how the block ended."""
 
 import asyncio
+import logging
 import os
 import time
 import uuid
@@ -9,14 +10,17 @@ from contextlib import AbstractContextManager, ExitStack
 from http import HTTPStatus
 from typing import Any
 
+from nixie_client import waiting
 from nixie_client.agent import Agent
 from nixie_client.calls import describe
 from nixie_client.context import entered, find_scope
 from nixie_client.effects import sensitive_effects
-from nixie_client.errors import NixieError, Stopped, Unstorable
+from nixie_client.errors import NixieError, Stopped, Unstorable, Waiting
 from nixie_client.runs import GuardedRun
 from nixie_client.transport import run_path
-from nixie_client.values import as_payload
+from nixie_client.values import as_payload, as_result
+
+logger = logging.getLogger("nixie_client")
 
 HELD_PAUSE = 0.25  # seconds between two requests for a run that another process holds
 HELD_MARGIN = 1  # seconds that are waited beyond the other's lease
@@ -28,8 +32,15 @@ class Guard:
     """A context manager, sync and async. `hold` and `leave` are its halves, without the context."""
 
     def __init__(
-        self, agent: Callable[[], Agent], run_id: str, workflow: str, fields: dict[str, Any]
+        self,
+        agent: Callable[[], Agent],
+        run_id: str,
+        workflow: str,
+        fields: dict[str, Any],
+        *,
+        block_for: float,
     ) -> None:
+        self._block_for = block_for
         self._agent = agent
         self._run_id = run_id
         self._fields = {"workflow": workflow}
@@ -68,7 +79,7 @@ class Guard:
         agent = self._agent()
         hold = str(uuid.uuid4())
         answer = self._ask_until_free(agent, hold)
-        run = GuardedRun(agent, self._run_id, hold, answer)
+        run = GuardedRun(agent, self._run_id, hold, answer, block_for=self._block_for)
         if run.status != "succeeded":
             agent.keep_alive(run)
         self._run = run
@@ -87,11 +98,11 @@ class Guard:
             raise
 
     def leave(self, error: BaseException | None = None) -> None:
-        """Let the calls in flight end, and give the run up. Raises Stopped if it has stopped."""
+        """Let the calls in flight end, and give the run up. May raise Stopped or Waiting."""
         if outer := self._outer:
             self._outer = None
             outer.inner_error = error  # it ends the run even if the caller swallows it
-            _raise_stop(outer.stopped, error)
+            _raise_if_unfinished(outer, outer.stopped, error)
             return
         run = self._run
         self._run = None
@@ -106,7 +117,7 @@ class Guard:
                 stopped = stopped or refusal
         finally:
             run.agent.let_go(run)
-        _raise_stop(stopped, error)
+        _raise_if_unfinished(run, stopped, error)
 
     async def aleave(self, error: BaseException | None = None) -> None:
         """`leave`, without blocking the loop."""
@@ -158,26 +169,53 @@ class Guard:
         return error
 
 
-def _raise_stop(stopped: Stopped | None, error: BaseException | None) -> None:
-    """A stop takes the place of an ordinary exception, but not of a cancellation or an exit."""
-    is_replaceable = isinstance(error, Exception) and not isinstance(error, Stopped)
-    if stopped and (error is None or is_replaceable):
-        raise Stopped(str(stopped), code=stopped.code) from error
+def _raise_if_unfinished(
+    run: GuardedRun, stopped: Stopped | None, error: BaseException | None
+) -> None:
+    """This takes the place of an ordinary exception, but not of a cancellation or an exit."""
+    if error is not None and not _is_replaceable(error):
+        return
+    if stopped:
+        if not isinstance(error, Stopped):
+            raise Stopped(str(stopped), code=stopped.code) from error
+    elif run.left_for and not isinstance(error, Waiting):
+        raise waiting.leaving(run.run_id, run.left_for) from error
+
+
+def _is_replaceable(error: BaseException) -> bool:
+    """A group of tasks raises what its tasks did as a group."""
+    if isinstance(error, Exception | Waiting):
+        return True
+    members = getattr(error, "exceptions", ())
+    return bool(members) and all(map(_is_replaceable, members))
 
 
 def _ending(run: GuardedRun, error: BaseException | None) -> dict[str, Any]:
     if run.stopped:
         return {"outcome": "interrupted"}
+    if run.left_for:
+        return {"outcome": "waiting", "waits": list(run.left_for)}
     if isinstance(error, run.pauses) or (error is None and run.stays_open):
         return {"outcome": "paused"}
     if error is None:
-        return {"outcome": "succeeded"}
+        return {"outcome": "succeeded"} | _result(run)
     if not isinstance(error, Exception):  # the process or the task is being ended
         return {"outcome": "interrupted"}
     facts = describe(error, run.scope)
     if step_id := run.step_refused_by(error):
         facts["step_id"] = step_id
     return {"outcome": "failed", "error": facts}
+
+
+def _result(run: GuardedRun) -> dict[str, Any]:
+    """One that cannot be stored is dropped, and the run still succeeds."""
+    if run.result is None:
+        return {}
+    try:
+        return {"result": as_payload(as_result(run.result))}
+    except Exception as error:  # also from the result's own serializers
+        logger.warning("The result of run %s is not stored: %s", run.run_id, error)
+        return {}
 
 
 def _tell(run: GuardedRun, ending: dict[str, Any]) -> Stopped | None:

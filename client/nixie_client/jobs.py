@@ -10,12 +10,13 @@ from typing import Any
 from nixie_client.agent import Agent
 from nixie_client.context import Call, is_async
 from nixie_client.effects import Effect, declared_effects
-from nixie_client.errors import NixieError, Refused, Stopped
+from nixie_client.errors import NixieError, Refused, Stopped, Waiting
 from nixie_client.guards import Guard
 from nixie_client.refusals import message_of
 from nixie_client.runs import GuardedRun
 from nixie_client.signatures import Signature
 from nixie_client.transport import run_path
+from nixie_client.waiting import BRIEFLY
 
 logger = logging.getLogger("nixie_client")
 
@@ -30,7 +31,12 @@ class Jobs:
     """Its methods block. `wait_for` runs an awaitable to its end, on whichever loop it has."""
 
     def __init__(
-        self, agent: Agent, workflows: Workflows, wait_for: Callable[[Awaitable[Any]], Any]
+        self,
+        agent: Agent,
+        workflows: Workflows,
+        wait_for: Callable[[Awaitable[Any]], Any],
+        *,
+        block_for: float,
     ) -> None:
         if not isinstance(workflows, Mapping) or not workflows:
             raise TypeError('Give each workflow\'s function by its name: {"support": support}.')
@@ -41,6 +47,14 @@ class Jobs:
         self._agent = agent
         self._workflows = dict(workflows)
         self._wait_for = wait_for
+        self._block_for = block_for
+        self._runs: set[GuardedRun] = set()
+
+    def stop_blocking(self) -> None:
+        """Have each run left as soon as it only waits."""
+        self._block_for = min(self._block_for, BRIEFLY)
+        for run in self._runs.copy():
+            run.patience.block_for = self._block_for
 
     def request(self, *, limit: int) -> dict[str, Any]:
         """The body that asks Nixie for such jobs."""
@@ -54,17 +68,29 @@ class Jobs:
         work = {"resume": self._resume, "undo": self._undo}.get(job["kind"])
         if work is None:  # from a newer Nixie
             return False
-        guard = Guard(lambda: self._agent, job["run_id"], job["workflow"], {"offered": True})
+        guard = Guard(
+            lambda: self._agent,
+            job["run_id"],
+            job["workflow"],
+            {"offered": True},
+            block_for=self._block_for,
+        )
         run = None
         try:
             with guard as run:
+                self._runs.add(run)
+                run.patience.block_for = self._block_for  # it may have changed meanwhile
                 self._result_of(work(run, job))
+        except Waiting as left:
+            logger.info("%s", left)
         except Exception as error:
             if run is None:  # the guard was not entered
                 if isinstance(error, NixieError) and error.code in TAKEN_BY_ANOTHER:
                     return False
                 raise
             _log(run, error)
+        finally:
+            self._runs.discard(run)
         return True
 
     def _result_of(self, value: Any) -> Any:
@@ -72,11 +98,13 @@ class Jobs:
             return self._wait_for(value)
         return value
 
-    def _resume(self, run: GuardedRun, job: Job) -> Any:
+    def _resume(self, run: GuardedRun, job: Job) -> None:
         if run.status != "running":
             raise Refused(f"The run is {run.status}, so its workflow was not called.")
         function = self._workflows[job["workflow"]]
-        return function(*Signature(function).read_input(run.input))
+        result = self._result_of(function(*Signature(function).read_input(run.input)))
+        if result is not None:
+            run.result = result
 
     def _undo(self, run: GuardedRun, job: Job) -> Any:
         asked = job["step"]

@@ -131,7 +131,10 @@ class Outbox:
                 raise
             problem = f"it was refused with HTTP {error.status}"
         # That it happened matters more than what it returned.
-        bare = {"ticket": body["ticket"], "outcome": body["outcome"], "result_problem": problem}
+        if route == "leave":
+            bare = {"hold": body["hold"], "outcome": body["outcome"]}
+        else:
+            bare = {"ticket": body["ticket"], "outcome": body["outcome"], "result_problem": problem}
         return self._post(run_id, route, bare, tries)
 
 

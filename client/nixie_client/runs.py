@@ -6,33 +6,39 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
+from nixie_client import waiting
 from nixie_client.agent import Agent
+from nixie_client.calls import StepCall
 from nixie_client.context import Scope, find_scope, within
 from nixie_client.effects import as_effect
-from nixie_client.errors import Stopped
+from nixie_client.errors import Stopped, Waiting
 from nixie_client.ids import valid_id
 from nixie_client.refusals import Classes
 from nixie_client.transport import Transport
-
-if TYPE_CHECKING:
-    from nixie_client.calls import StepCall
+from nixie_client.waiting import Patience, Seconds
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
 class GuardedRun:
-    """What `Client.guard` gives. `status` is `succeeded` if the run had ended before."""
+    """What `Client.guard` gives. `status` is `succeeded` if the run had ended before.
 
-    def __init__(self, agent: Agent, run_id: str, hold: str, answer: dict[str, Any]) -> None:
+    What the code puts in `result` is stored when the run succeeds.
+    """
+
+    def __init__(
+        self, agent: Agent, run_id: str, hold: str, answer: dict[str, Any], *, block_for: float
+    ) -> None:
         self.run_id = run_id
         self.workflow: str = answer["workflow"]
         self.status: str = answer["status"]
         self.input: Any = answer["input"]
         self.subject: str | None = answer["subject"]
         self.lease: float = answer["lease"]
+        self.result: Any = None
         self.agent = agent
         self.hold = hold
         self.pid = os.getpid()
@@ -41,6 +47,8 @@ class GuardedRun:
         self.pauses: Classes = ()  # these leave the run open if they end the guard
         self.waits: dict[str, Callable[[], bool]] = {}  # by conversation: whether it has paused
         self.stopped: Stopped | None = None
+        self.patience = Patience(block_for)
+        self.left_for: dict[str, str] = {}  # the waits for which it is being left, by step id
         self.inner_error: BaseException | None = None  # ended a guard within this run's guard
         self.is_left = False
         self._changed = threading.Condition()
@@ -53,11 +61,36 @@ class GuardedRun:
         self, step_id: str, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs
     ) -> T:
         """Call an effect as the step with this id. Any other function counts as an effect too."""
+        return within(self._scope_of(step_id), as_effect(function))(*args, **kwargs)
+
+    def sleep(self, step_id: str, seconds: Seconds) -> None:
+        """Go on after this time, a year at most. A resumed run does not start it again."""
+        self._wait(step_id, waiting.SLEEP, waiting.sleep_payload(seconds)).begin()
+
+    async def asleep(self, step_id: str, seconds: Seconds) -> None:
+        """`sleep`, without blocking the loop."""
+        await self._wait(step_id, waiting.SLEEP, waiting.sleep_payload(seconds)).abegin()
+
+    def wait_for(self, step_id: str, name: str, timeout: Seconds | None = None) -> Any:
+        """The data of the run's next signal of this name, or None if `timeout` passes first."""
+        call = self._wait(step_id, waiting.WAIT_FOR, waiting.wait_for_payload(name, timeout))
+        call.begin()
+        return call.answer["result"]
+
+    async def await_for(self, step_id: str, name: str, timeout: Seconds | None = None) -> Any:
+        """`wait_for`, without blocking the loop."""
+        call = self._wait(step_id, waiting.WAIT_FOR, waiting.wait_for_payload(name, timeout))
+        await call.abegin()
+        return call.answer["result"]
+
+    def _wait(self, step_id: str, tool: str, payload: dict[str, object]) -> StepCall:
+        return StepCall(self._scope_of(step_id), tool, payload, {})
+
+    def _scope_of(self, step_id: str) -> Scope:
         scope = find_scope()
         if scope is None or scope.run is not self:
             scope = self.scope
-        named = dataclasses.replace(scope, step_id=valid_id(step_id))
-        return within(named, as_effect(function))(*args, **kwargs)
+        return dataclasses.replace(scope, step_id=valid_id(step_id))
 
     def pause(self) -> None:
         """Have the run stay open when the guard is left, until a guard is entered for it again."""
@@ -95,44 +128,66 @@ class GuardedRun:
     @property
     def may_call(self) -> bool:
         """Whether a call may start."""
-        return self.stopped is None and not self.is_left
+        return self.stopped is None and not self.left_for and not self.is_left
 
     def check(self, kind: type[Stopped] = Stopped) -> None:
         """Raise unless a call may start."""
         if not self.may_call:
             raise self.stop_as(kind)
 
-    def stop_as(self, kind: type[Stopped]) -> Stopped:
+    def stop_as(self, kind: type[Stopped]) -> Stopped | Waiting:
         """A new exception that says why no call may start."""
         if self.stopped:
             return kind(str(self.stopped), code=self.stopped.code)
+        if self.left_for:
+            return waiting.leaving(self.run_id, self.left_for)
         return kind(f"The guard of run {self.run_id} has been left.", code="left")
 
-    def sleep(self, seconds: float) -> None:
+    def rest(self, seconds: float) -> None:
         """Wait, but no longer than a call may start."""
         with self._changed:
             self._changed.wait_for(lambda: not self.may_call, seconds)
 
-    def take_off(self, call: "StepCall") -> None:
+    def take_off(self, call: StepCall) -> None:
         """Count a call as in flight, from before Nixie is asked until its receipt is safe."""
         with self._changed:
             self.check(call.scope.framework.stopped)
             self._in_flight.add(call)
 
-    def land(self, call: "StepCall") -> None:
+    def land(self, call: StepCall) -> None:
         """The call is over."""
         with self._changed:
             self._in_flight.discard(call)
+            self.patience.end_wait(call)
             self._changed.notify_all()
 
-    def drain(self) -> list["StepCall"]:
+    def note_wait(self, call: StepCall, step_id: str, waits_for: str) -> None:
+        """The call waits for what may take days."""
+        with self._changed:
+            self.patience.begin_wait(call, step_id, waits_for)
+
+    def note_end_of_wait(self, call: StepCall) -> None:
+        """The call goes on. If it may still start after this, the run is not left under it."""
+        with self._changed:
+            self.patience.end_wait(call)
+
+    def seconds_to_block(self) -> float:
+        """For how long a call that waits may block. At zero, the run starts no further call."""
+        with self._changed:
+            seconds = self.patience.seconds_left(self._in_flight)
+            if seconds == 0 and self.may_call:
+                self.left_for = self.patience.waits()
+                self._changed.notify_all()
+            return seconds
+
+    def drain(self) -> list[StepCall]:
         """Start no more calls, and wait for those in flight. Returns those that did not end."""
         with self._changed:
             self.is_left = True
             self.wait_for_calls()
             return list(self._in_flight)
 
-    def wait_for_calls(self, enclosing: tuple["StepCall", ...] = ()) -> None:
+    def wait_for_calls(self, enclosing: tuple[StepCall, ...] = ()) -> None:
         """Let the calls in flight finish and record, once no other may start.
 
         A stop waits for this, as a framework that sees it cancels the calls beside it. `enclosing`

@@ -30,10 +30,15 @@ MOST_LOOKUPS = 100  # in one request
 
 
 def resume(
-    agent: Agent, run_id: str, workflows: Workflows, loop: asyncio.AbstractEventLoop | None = None
+    agent: Agent,
+    run_id: str,
+    workflows: Workflows,
+    loop: asyncio.AbstractEventLoop | None = None,
+    *,
+    block_for: float,
 ) -> int:
     """Do the jobs that wait for one run, in this thread. Returns how many there were."""
-    jobs = Jobs(agent, workflows, partial(_wait_for, loop))
+    jobs = Jobs(agent, workflows, partial(_wait_for, loop), block_for=block_for)
     body = jobs.request(limit=MOST_LOOKUPS) | {"run_id": run_id}
     agent.outbox.send(run_id)
     seen: list[Job] = []
@@ -54,7 +59,12 @@ def resume(
 
 
 def serve(
-    agent: Agent, workflows: Workflows, *, concurrency: int, stop: threading.Event | None
+    agent: Agent,
+    workflows: Workflows,
+    *,
+    concurrency: int,
+    block_for: float,
+    stop: threading.Event | None,
 ) -> None:
     """`aserve` on a loop in another thread, so that a signal cancels no call in flight."""
     stop = stop or threading.Event()
@@ -62,7 +72,15 @@ def serve(
 
     def run_loop() -> None:
         try:
-            asyncio.run(aserve(agent, workflows, concurrency=concurrency, is_stopped=stop.is_set))
+            asyncio.run(
+                aserve(
+                    agent,
+                    workflows,
+                    concurrency=concurrency,
+                    block_for=block_for,
+                    is_stopped=stop.is_set,
+                )
+            )
         except BaseException as error:
             outcome.set_exception(error)
         else:
@@ -78,12 +96,19 @@ def serve(
 
 
 async def aserve(
-    agent: Agent, workflows: Workflows, *, concurrency: int, is_stopped: Callable[[], bool]
+    agent: Agent,
+    workflows: Workflows,
+    *,
+    concurrency: int,
+    block_for: float,
+    is_stopped: Callable[[], bool],
 ) -> None:
     """Do jobs until it is stopped or cancelled, and then let those end that have begun."""
     if not 1 <= concurrency <= MOST_AT_ONCE:
         raise ValueError(f"concurrency is between 1 and {MOST_AT_ONCE}, not {concurrency!r}.")
-    jobs = Jobs(agent, workflows, partial(_wait_for, asyncio.get_running_loop()))
+    jobs = Jobs(
+        agent, workflows, partial(_wait_for, asyncio.get_running_loop()), block_for=block_for
+    )
     server = _Server(agent, jobs, concurrency)
     taking = asyncio.create_task(server.take_jobs())
     try:
@@ -93,6 +118,7 @@ async def aserve(
             taking.result()
     finally:
         taking.cancel()  # this hangs up, so Nixie knows at once that nobody serves
+        jobs.stop_blocking()
         await asyncio.wait([taking, *server.running])
 
 

@@ -1,5 +1,6 @@
 """The HTTP API for guarded agents. docs/guard-api.md says how its routes fit together."""
 
+import time
 from functools import partial
 
 from ninja import Router
@@ -26,7 +27,7 @@ def hold(request: ApiRequest, run_id: str, body: messages.HoldRequest) -> Reply:
 def ask(request: ApiRequest, run_id: str, body: messages.CallRequest, wait: Wait = 0) -> Reply:
     """Ask before a call. Waits up to `wait` seconds for a worker's receipt or a wait's end."""
     _require_agent(request.auth)
-    return _ask(run_id, body)
+    return _ask(run_id, body, arrived_at=time.monotonic())
 
 
 @light(router, "/runs/{run_id}/receipts", response=messages.Instruction)
@@ -73,10 +74,13 @@ def _require_agent(actor: Actor) -> None:
         raise Forbidden(f"A guard needs a token with the role agent, not {actor.role}.")
 
 
-def _ask(run_id: str, body: messages.CallRequest) -> Reply:
+def _ask(run_id: str, body: messages.CallRequest, *, arrived_at: float) -> Reply:
+    kept_for = time.monotonic() - arrived_at
     instruction = asking.ask(run_id, body)
+    if body.stays and instruction["action"] == "call" and instruction["seconds"]:
+        instruction["seconds"] += kept_for  # the agent counts them from when it asked
     if instruction == instructions.WAIT_FOR_A_WORKER or _is_awaited(instruction, body):
-        return Reply(instruction, again=partial(_ask, run_id, body))
+        return Reply(instruction, again=partial(_ask, run_id, body, arrived_at=arrived_at))
     return Reply(instruction)
 
 

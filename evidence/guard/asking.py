@@ -96,8 +96,9 @@ def _leave_to_a_worker(run: Run, step: Step) -> Instruction | Failure:
     if step.pk is None:
         step.save()
         submissions.revise(run)
-    if step.waiting:
-        return instructions.waiting(step)
+    # A worker takes its steps in order, so one that waits holds up those after it.
+    if held_up_by := run.steps.filter(waiting=True, declared=None).first():
+        return instructions.waiting(held_up_by)
     return instructions.WAIT_FOR_A_WORKER
 
 

@@ -5,6 +5,7 @@ from functools import partial
 from tests.frameworks import trials
 from tests.frameworks.ledger import MOST_CENTS
 from tests.frameworks.model import NAME, USAGE
+from tests.frameworks.tools import NEEDS_A_YES
 from tests.support import until
 
 WORK = "tests.frameworks.tools:work"
@@ -12,6 +13,12 @@ SERVE = "tests.frameworks.tools:serve"
 EXAMPLE = "tests.frameworks.forks:run_example"
 CHARGE = ("charge", {"cents": 500})
 MAIL = ("mail", {"text": "Hello."})
+WAYS_TO_WAIT = {
+    "pydantic_ai": "streamed",
+    "openai_agents": "streamed",
+    "langchain": "awaited",
+    "langgraph": "from_its_checkpoint",
+}
 
 
 def shared(framework, *other_ways):
@@ -25,6 +32,7 @@ def shared(framework, *other_ways):
     cases = {name: partial(survives_a_kill, way=way, at=at) for name, (way, at) in kills.items()}
     for way in other_ways:
         cases[way] = partial(is_resumed_and_delivered_again, way=way)
+    cases["waits"] = partial(leaves_while_a_person_is_asked, way=WAYS_TO_WAIT[framework])
     for case in (
         a_second_delivery_gets_the_record,
         reused_ids_are_told_apart,
@@ -174,6 +182,22 @@ def an_approval_leaves_the_run_open(case, framework):
     assert case.applied == [1, 2]
     assert case.letter is None
     assert case.steps(tool="charge").get().payload == {"customer": case.customer, "cents": 5000}
+
+
+def leaves_while_a_person_is_asked(case, framework, way):
+    """Once for a yes, and once for a no, which the model is shown."""
+    large = ("charge", {"cents": NEEDS_A_YES})
+    case.plan([large, MAIL], [large])
+    wait = partial(case.run, f"{WORK}_until_it_waits", framework=framework, way=way)
+    assert wait() == {"value": "Waiting"}
+    assert case.applied == [0, 1]
+    case.approve()
+    assert wait() == {"value": "Waiting"}
+    case.decline()
+    assert agent(case, framework, way)()["value"].startswith("All is done.")
+    assert "too much" in str(case.model.questions(case.customer)[-1])
+    assert case.applied == [1, 1]
+    assert [case.asked(turn) for turn in range(3)] == [1, 1, 1]
 
 
 def the_example_runs(case, framework):

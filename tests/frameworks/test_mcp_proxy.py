@@ -34,6 +34,7 @@ def test_the_proxy(trials):
         a_refusal_is_given_again,
         calls_may_name_their_runs,
         a_run_may_span_sessions,
+        a_call_that_waits_is_made_when_it_is_asked_for_again,
         bad_input_is_refused_before_the_call,
         all_else_passes_through,
         the_example_runs,
@@ -144,6 +145,25 @@ def calls_may_name_their_runs(case):
     assert [step.tool for step in case.steps()] == ["charge"]
     assert case.status == "succeeded"
     assert status_of(f"{case.customer}-2") == "running"
+
+
+def a_call_that_waits_is_made_when_it_is_asked_for_again(case):
+    flags = [f"--run-id={case.customer}", "--approve=charge"]
+    mail = ["mail", {"text": "Hello."}]
+    (first,) = script(case, [CHARGE, CHARGE, mail], flags=[*flags, "--block-for=0.2"])
+    assert [kind for kind, _ in first] == ["error", "error", "result"]
+    assert "waits for a person's approval" in first[0][1]
+    assert case.status == "running"
+
+    # This caller gives its call up while that blocks, and asks again.
+    folder = case.forks.folder
+    caller = case.forks.start(f"{AGENT}:ask_twice", customer=case.customer, flags=flags)
+    until((folder / f"{case.customer}.asked-again").exists, 60)
+    case.approve()
+    assert caller.wait()["value"][0] == "result"
+    assert case.applied == [1, 1]
+    assert case.steps(tool="charge").count() == 1
+    assert case.status == "succeeded"
 
 
 def a_run_may_span_sessions(case):

@@ -6,6 +6,7 @@ things are.
 """
 
 import asyncio
+import contextlib
 import functools
 import importlib
 import inspect
@@ -14,10 +15,11 @@ import os
 import urllib.error
 import urllib.request
 
-from nixie_client import Client, effect
+from nixie_client import Client, Waiting, effect
 
 INSTRUCTIONS = "You settle support tickets."
 TIMEOUT = float(os.environ.get("TOOL_TIMEOUT", 60))  # seconds
+NEEDS_A_YES = 777  # cents
 
 
 class CardDeclined(Exception):
@@ -59,7 +61,12 @@ def find_order(customer: str) -> dict:
 
 
 @reports_its_receipt
-@effect("charge", not_applied=CardDeclined, timeout=TIMEOUT)
+@effect(
+    "charge",
+    not_applied=CardDeclined,
+    timeout=TIMEOUT,
+    approve_if={"properties": {"cents": {"const": NEEDS_A_YES}}},
+)
 def charge(customer: str, cents: int) -> dict:
     """Charge the customer's card."""
     return post("charge", customer=customer, cents=cents)
@@ -94,6 +101,19 @@ def work_after_a_release(**arguments):
     global INSTRUCTIONS
     INSTRUCTIONS += " Be kind."
     return work(**arguments)
+
+
+def work_until_it_waits(framework, way, customer):
+    """Returns the class of what comes out of the framework, before the guard has its say."""
+    guard = Client().guard(customer, "support", input=customer, block_for=1)
+    with contextlib.suppress(Waiting), guard:
+        try:
+            outcome = _agent(framework, way)(customer)
+            if inspect.iscoroutine(outcome):
+                outcome = asyncio.run(outcome)
+        except BaseException as error:
+            outcome = error
+    return type(outcome).__name__
 
 
 def work(framework, way, customer, workflow="support", **options):

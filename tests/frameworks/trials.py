@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from django.db import connection
 from django.utils import timezone
 
-from deadletters import stopped_runs, verdicts
-from evidence.models import Run, Step
+from deadletters import approvals, stopped_runs, verdicts
+from evidence.models import Approval, Run, Step
 from tests.frameworks.ledger import AFTER_THE_EFFECT, AFTER_THE_RECEIPT, BEFORE_THE_CALL
 from tests.support import ANA, act, letter_of, resolve, status_of, until
 
@@ -129,6 +129,18 @@ class Case:
             resolve(self.customer, step_id=step.step_id, then="hold", **verdict)
         if self.status == "dead":
             act("replay", self.customer)
+
+    def approval(self):
+        """The id of the one that is open, once there is one."""
+        pending = Approval.objects.filter(step__run__run_id=self.customer, status="pending")
+        until(pending.exists, 60)
+        return pending.get().pk
+
+    def approve(self):
+        approvals.approve(self.approval(), actor=ANA)
+
+    def decline(self):
+        approvals.decline(self.approval(), actor=ANA, reason="too much")
 
     def say_the_same(self):
         """The verdict on a call that diverged."""

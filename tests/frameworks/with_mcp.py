@@ -109,6 +109,22 @@ def retry_until_settled(customer, flags):
     return asyncio.run(session(proxy(customer, flags)))
 
 
+def ask_twice(customer, flags):
+    """One session, whose caller cancels a charge that takes too long, and asks for it again."""
+
+    async def session(parameters):
+        async with Client(parameters) as client:
+            await client.list_tools()
+            first = asyncio.create_task(_outcome(client, customer, "charge", {"cents": 500}))
+            await asyncio.sleep(1)
+            first.cancel()
+            await asyncio.wait([first])
+            Path(f"{customer}.asked-again").touch()
+            return await _outcome(client, customer, "charge", {"cents": 500})
+
+    return asyncio.run(session(proxy(customer, flags)))
+
+
 def work(customer, mode="auto", flags=USUAL_FLAGS):
     """Run the agent, and return its answer. `mode` chooses the version of the protocol."""
     parameters = proxy(customer, [f"--run-id={customer}", "--workflow=support", *flags])

@@ -1,10 +1,16 @@
 """Approvals, waits and cancels of a run whose agent makes its own calls."""
 
+import uuid
+from types import SimpleNamespace
+
 import pytest
 from django.db.models.functions import Now
 
 from deadletters import workflows
+from evidence.access import Actor
+from evidence.guard.messages import CallRequest
 from evidence.models import Approval, Run
+from evidence.routes import LIGHT_ROUTES
 from tests.guard.agent import Agent
 from tests.support import ANA, drain, letter_of
 from tests.waiting.helpers import (
@@ -41,6 +47,15 @@ def test_an_agent_that_stays_makes_the_call_after_the_yes(agent):
     agent.report("credit")
     agent.leave(result={"done": True})
     assert (shown(), Run.objects.get().result) == ("succeeded", {"done": True})
+
+
+def test_the_time_that_a_request_stayed_is_not_taken_from_its_call(agent):
+    call = {"step_id": "credit", "tool": "credit", "payload": {}, "declared": {"timeout": 2}}
+    body = CallRequest(hold=agent.hold, ticket=uuid.uuid4(), stays=True, **call)
+    request = SimpleNamespace(auth=Actor("shop", "agent", "token"))
+    reply = LIGHT_ROUTES["/runs/{run_id}/calls"](request, "r", body)
+    approve()
+    assert reply.again().body["seconds"] > 2
 
 
 def test_an_agent_may_declare_that_a_call_needs_a_yes(agent):

@@ -6,12 +6,13 @@ import re
 import sys
 
 from nixie_client import Client, NixieError
-from nixie_client.effects import YEAR
 from nixie_client.mcp_proxy.knowledge import Knowledge
 from nixie_client.mcp_proxy.runs import Runs
 from nixie_client.mcp_proxy.session import Session
+from nixie_client.waiting import YEAR
 
 PROGRAM = "nixie-mcp-proxy"
+BLOCK_FOR = 30  # seconds; many callers give a call up after a minute
 
 
 def main(arguments: list[str] | None = None) -> int:
@@ -41,10 +42,17 @@ def _run(client: Client, options: argparse.Namespace) -> int:
         read_only=options.read_only,
         trusts_hints=options.trust_read_only_hints,
         idempotent=options.idempotent,
+        approve=options.approve,
         not_applied=options.not_applied,
         timeout=options.timeout,
     )
-    runs = Runs(client, options.workflow, options.subject, keep_open=options.keep_open)
+    runs = Runs(
+        client,
+        options.workflow,
+        options.subject,
+        keep_open=options.keep_open,
+        block_for=options.block_for,
+    )
     environment = {name: value for name, value in os.environ.items() if name != "NIXIE_TOKEN"}
     return Session(options.command, environment, knowledge, runs, options.run_id).serve()
 
@@ -86,6 +94,20 @@ def _parser() -> argparse.ArgumentParser:
         type=_tool_and_pattern,
         metavar="TOOL[=REGEX]",
         help="its errors, or those that match, mean that nothing happened; any other is doubt",
+    )
+    add(
+        "--approve",
+        action="append",
+        default=[],
+        metavar="TOOL",
+        help="each of its calls waits for a person's yes",
+    )
+    add(
+        "--block-for",
+        type=_seconds,
+        default=BLOCK_FOR,
+        metavar="SECONDS",
+        help="how long such a call blocks, before the caller is told to ask again later",
     )
     add("--timeout", type=_seconds, metavar="SECONDS", help="the longest that a call can take")
     add("--keep-open", action="store_true", help="do not end the run when the caller closes")

@@ -4,7 +4,7 @@ import json
 from concurrent.futures import Future
 from typing import Any
 
-from nixie_client import NixieError, Stopped, adapting, current_call
+from nixie_client import NixieError, Stopped, Waiting, adapting, current_call
 from nixie_client.mcp_proxy.knowledge import Knowledge, NotApplied, Unfinished
 from nixie_client.mcp_proxy.pipes import Message, Pipe, member, text_result
 from nixie_client.mcp_proxy.runs import HeldRun
@@ -13,6 +13,10 @@ CALL_ID = "nixie/call_id"  # in a request's _meta, from the caller
 KEY = "nixie/key"  # and for the server
 USUAL_TIMEOUT = 60  # seconds
 CONFIRMED = "This call has been made: an operator confirmed it. Do not make it again."
+NOT_YET = (
+    "The call has not been made yet: the run waits for a person's approval. "
+    "Make the same call again later, with the same arguments, and no other in its place."
+)
 
 
 class ResultNotKnown(Exception):
@@ -36,7 +40,7 @@ def answer(
         return knowledge.result_in(reply.result(), tool)
 
     try:
-        with run.call(tool, arguments, member(params, "_meta", CALL_ID)):
+        with run.call(tool, arguments, member(params, "_meta", CALL_ID), reply):
             stored = adapting.call_tool(tool, arguments, call, **knowledge.settings(tool))
             if not isinstance(member(stored, "content"), list) and not reply.done():
                 stored = _of_an_operator(stored, knowledge.needs_structure(tool))
@@ -45,6 +49,8 @@ def answer(
         return refusal.reply or _failure(str(refusal))
     except ResultNotKnown:
         return _failure(CONFIRMED)
+    except Waiting:
+        return _failure(NOT_YET)
     except Stopped as stopped:
         if stopped.code == "run_ended":
             return _failure(f"The call was not made. {stopped} New work needs a new run id.")

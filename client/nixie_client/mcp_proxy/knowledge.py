@@ -38,6 +38,7 @@ class Knowledge:
     read_only: list[str]
     trusts_hints: bool
     idempotent: list[str]
+    approve: list[str]
     not_applied: list[tuple[str, re.Pattern[str]]]
     timeout: float | None
     _listed: dict[str, Message] = field(default_factory=dict)
@@ -59,6 +60,8 @@ class Knowledge:
         settings: dict[str, Any] = {"not_applied": NotApplied, "timeout": self.timeout}
         if _matches(tool, self.idempotent):
             settings["effect"] = "idempotent"
+        if _matches(tool, self.approve):
+            settings["approve"] = True
         return settings
 
     def result_in(self, reply: Message, tool: str) -> Message:

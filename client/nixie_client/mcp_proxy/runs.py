@@ -4,9 +4,10 @@ import asyncio
 import logging
 import threading
 from collections.abc import Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 
-from nixie_client import Client, Stopped, adapting
+from nixie_client import Client, Stopped, Waiting, adapting
 from nixie_client.guards import Guard
 from nixie_client.ids import Occurrences, digest, valid_id
 from nixie_client.mcp_proxy.knowledge import NotApplied, Unfinished
@@ -21,8 +22,8 @@ MCP = adapting.Framework(pauses=(Unfinished,))
 class HeldRun:
     """A run, from its first call until the session ends.
 
-    A run that stops is let go, and held again at its next call: by then an operator may have
-    replayed it. The caller has not started over, so the count of its calls goes on.
+    A run that stops or waits is let go, and held again at its next call: by then an operator may
+    have replayed or approved it. The caller has not started over, so its calls' count goes on.
     """
 
     def __init__(self, guard: Guard) -> None:
@@ -31,25 +32,44 @@ class HeldRun:
         self._lock = threading.Lock()
         self._occurrences = Occurrences()
         self._answered: list[str] = []
+        self._put_off: set[str] = set()  # calls that wait, which the caller may come back to
 
     @contextmanager
-    def call(self, tool: str, arguments: Message, own_id: str | None) -> Iterator[None]:
+    def call(
+        self, tool: str, arguments: Message, own_id: str | None, reply: Future[Message]
+    ) -> Iterator[None]:
         """The effect inside is this call. A caller that learns no outcome may ask again."""
         likeness = digest([tool, arguments])
         occurrence = self._occurrences.take(likeness)
         name = f"{tool}/{own_id or digest([likeness, occurrence])}"
+        given_back = threading.Lock()
+
+        def give_back() -> None:
+            if given_back.acquire(blocking=False):
+                self._occurrences.give_back(likeness, occurrence)
+
+        def give_back_if_cancelled(reply: Future[Message]) -> None:
+            if reply.exception():  # the caller may ask again while this call still waits
+                give_back()
+
+        reply.add_done_callback(give_back_if_cancelled)
+        self._put_off.discard(name)
         try:
             with adapting.inside(self._held()), adapting.tool_call(name, MCP):
                 yield
         except NotApplied:
             raise
+        except Waiting:
+            self._put_off.add(name)
+            give_back()
+            raise
         except Exception:
-            self._occurrences.give_back(likeness, occurrence)
+            give_back()
             raise
         else:
             self._answered.append(valid_id(name))
         finally:
-            self._let_go_if_stopped()
+            self._let_go_if_halted()
 
     def end(self) -> None:
         """The work is done. Raises Stopped if the run has stopped."""
@@ -65,38 +85,46 @@ class HeldRun:
             if is_cut_off:
                 self._leave(asyncio.CancelledError())
                 return
-            if not is_done:
+            if not is_done or self._put_off or self._run.patience.waits():
                 self._run.pause()
             self._leave()
 
     def _held(self) -> GuardedRun:
-        self._let_go_if_stopped()
+        self._let_go_if_halted()
         with self._lock:
             if self._run is None:
                 self._run = self._guard.hold()
                 self._run.meet(self._answered)
             return self._run
 
-    def _let_go_if_stopped(self) -> None:
+    def _let_go_if_halted(self) -> None:
         with self._lock, suppress(Stopped):
-            if self._run and self._run.stopped:
+            if self._run and not self._run.may_call:
                 self._leave()
 
     def _leave(self, error: BaseException | None = None) -> None:
         self._run = None
-        self._guard.leave(error)
+        with suppress(Waiting):
+            self._guard.leave(error)
 
 
 class Runs:
     """Those of one session, by id."""
 
     def __init__(
-        self, client: Client, workflow: str, subject: str | None, *, keep_open: bool
+        self,
+        client: Client,
+        workflow: str,
+        subject: str | None,
+        *,
+        keep_open: bool,
+        block_for: float,
     ) -> None:
         self._client = client
         self._workflow = workflow
         self._subject = subject
         self._keep_open = keep_open
+        self._block_for = block_for
         self._lock = threading.Lock()
         self._held: dict[str, HeldRun] = {}
 
@@ -104,7 +132,9 @@ class Runs:
         """The run with this id. Nixie hears of it only at its first call."""
         with self._lock:
             if run_id not in self._held:
-                guard = self._client.guard(run_id, self._workflow, subject=self._subject)
+                guard = self._client.guard(
+                    run_id, self._workflow, subject=self._subject, block_for=self._block_for
+                )
                 self._held[run_id] = HeldRun(guard)
             return self._held[run_id]
 

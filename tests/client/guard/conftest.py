@@ -33,6 +33,11 @@ agent_lease = {LEASE}
 kind = "http"
 url = "URL"
 
+[tools.post_if_approved]
+kind = "http"
+url = "URL"
+approve = true
+
 [sources.helpdesk]
 kind = "webhook"
 url = "URL/wake"

@@ -1,6 +1,7 @@
 """Somebody's agent. `python shop.py RUN_ID` runs one ticket, and `python shop.py` serves.
 
 Effects are lines in the file LEDGER. DIE_AT names the moment at which the process is killed.
+WAITS names steps that wait for a reply before the mail.
 """
 
 import os
@@ -62,7 +63,9 @@ def support(ticket):
     moment("before the call")
     charge(ticket["customer"], Decimal("5.00"))
     moment("after the receipt")
-    mail(os.environ.get("WORDS", f"About {current_run().run_id}"))
+    run = current_run()
+    run.result = [run.wait_for(name, "reply") for name in os.environ.get("WAITS", "").split()]
+    mail(os.environ.get("WORDS", f"About {run.run_id}"))
     moment("after the mail")
 
 

@@ -6,7 +6,7 @@ import sys
 from unittest.mock import Mock
 
 import pytest
-from nixie_client import current_call
+from nixie_client import current_call, effect, testing
 
 from tests.client.guard.conftest import open_letter, serving
 from tests.client.guard.shop import CardDeclined
@@ -48,3 +48,15 @@ def test_the_manuals_agent_is_charged_compensated_and_tested(nixie, run_id):
     with serving(nixie, {"support": example["support"]}):
         until(lambda: status_of(run_id) == "compensated")
     payments.refund.assert_called_once_with(payments.charge.call_args.kwargs["idempotency_key"])
+
+
+def test_the_manuals_agent_waits_and_is_answered():
+    nixie = testing.Client(signals={"reply": ["Thanks."]})
+    payments = Mock(**{"credit.return_value": {}})
+    example = {"payments": payments, "effect": effect, "nixie": nixie}
+    exec("\n".join(blocks("docs/guard.md", "python")[2:4]), example)
+    ticket = {"id": "large", "customer": "ana", "cents": 10_000}
+    assert example["handle_request"](ticket) == "We will be in touch."
+    nixie.answer("credit", testing.Approve())
+    assert example["handle_request"](ticket) == "Thanks."
+    payments.credit.assert_called_once()

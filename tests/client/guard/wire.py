@@ -16,7 +16,7 @@ class Wire:
         self.before_answer = {}
         self.connections = 0
         self._port = port
-        self._is_cut = False
+        self.is_cut = False
         self._cut_before = None
         self._sockets = []
         self._listener = socket.create_server(("127.0.0.1", 0))
@@ -31,7 +31,7 @@ class Wire:
         _close(self._listener)
 
     def cut(self):
-        self._is_cut = True
+        self.is_cut = True
         while self._sockets:
             _close(self._sockets.pop())
 
@@ -43,13 +43,13 @@ class Wire:
 
     def mend(self):
         self._cut_before = None
-        self._is_cut = False
+        self.is_cut = False
 
     def _accept(self):
         with contextlib.suppress(OSError):
             while True:
                 agent, _ = self._listener.accept()
-                if self._is_cut:
+                if self.is_cut:
                     _close(agent)
                     continue
                 self.connections += 1
