@@ -62,7 +62,7 @@ def onboarding(run: WorkflowRun, signup: dict[str, Any]) -> None:
 
 
 def _import_contacts(run_id: str) -> None:
-    """Hangs the first two times, so that the run loses its worker twice."""
+    """Hangs the first time, so that the run stops at `code_timeout`."""
     _import_tries[run_id] = _import_tries.get(run_id, 0) + 1
-    if _import_tries[run_id] <= 2:
+    if _import_tries[run_id] == 1:
         time.sleep(60)

@@ -6,8 +6,9 @@ import time
 from datetime import timedelta
 from itertools import count
 from typing import Any
+from uuid import uuid4
 
-from django.db import Error, connection
+from django.db import Error, connection, transaction
 from django.utils import timezone
 
 from dashboard.access.accounts import COMMAND_LINE
@@ -16,6 +17,9 @@ from dashboard.demo.agents import PRICES
 from dashboard.demo.colleague import Colleague
 from dashboard.demo.standins import DROPPED, FAILED_LATE, LOST, StandIns
 from deadletters.outside import intake, records
+from evidence import policy
+from evidence.guard import entering, holds, lapses
+from evidence.guard.messages import Agent, HoldRequest
 from evidence.models import Run
 from evidence.submissions import start_run
 
@@ -97,6 +101,7 @@ class Traffic:
         self.start("onboarding", contacts=48_000)
         self.start("onboarding", name=None)
         self.abandon()
+        self.crash()
         self.report()
         self._colleague.stage(lambda: self.start("complaint"))
 
@@ -129,6 +134,19 @@ class Traffic:
         steps = [step | {"decision": {"decided_at": timezone.now() - timedelta(seconds=1)}}]
         run_id = f"concierge-{about['number']}"
         start_run(run_id, "concierge", steps=steps, open=True, subject=about["email"])
+
+    def crash(self) -> None:
+        """An agent that runs elsewhere takes a run up twice, and dies each time before any step."""
+        about = self._customer()
+        run_id = f"export-{about['number']}"
+        for _ in range(policy.MAX_CRASHES):
+            agent = Agent(id=uuid4(), name="exporter")
+            request = HoldRequest(
+                hold=uuid4(), agent=agent, workflow="export", input=about, subject=about["email"]
+            )
+            with transaction.atomic():
+                entering.enter(run_id, request)
+                lapses.end_hold(holds.lock(run_id))
 
     def report(self) -> None:
         """A billing system that runs elsewhere reports a failure of its own."""

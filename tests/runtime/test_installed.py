@@ -109,6 +109,8 @@ def test_the_demo_has_letters_of_every_kind_and_an_outage(machine):
             return "\n".join(row for row in rows if "demo-history" not in row)
 
         until(lambda: all(f'"{reason}"' in letters() for reason in StopReason.values), 90)
+        waits = ("sleeps", "waits for the signal", "waits for approval")
+        until(lambda: all(wait in browser.get("/runs/?status=waiting").text for wait in waits))
         finish_the_guarded_agents_run(browser)
         switch = {"switch": "outage_on", "csrfmiddlewaretoken": browser.cookies["csrftoken"]}
         browser.post("/demo/switch/", data=switch)

@@ -12,6 +12,7 @@ from nixie_client import Stopped, effect
 from standardwebhooks import Webhook
 
 from dashboard.worker import jobs
+from evidence import lanes
 from evidence.catalog import catalog
 from evidence.errors import ConfigError
 from evidence.guard import waking
@@ -78,7 +79,7 @@ def test_the_scheduler_has_a_worker_send_the_message(stack, provider, nixie, run
     assert Webhook(SECRET).verify(request.body, dict(request.headers))["run_id"] == run_id
 
 
-def test_each_replay_wakes_at_once_unless_the_source_is_paused(helpdesk, nixie, run_id):
+def test_each_replay_wakes_at_once_unless_source_or_workflow_is_paused(helpdesk, nixie, run_id):
     with pytest.raises(RuntimeError), nixie.guard(run_id, "support", input={}):
         raise RuntimeError
     for replays in (1, 2):
@@ -86,10 +87,11 @@ def test_each_replay_wakes_at_once_unless_the_source_is_paused(helpdesk, nixie, 
         tick()
         assert (len(helpdesk.requests), status_of(run_id)) == (replays, "dead")
     act("replay", run_id)
-    paused = Provider.objects.create(name=catalog().source("helpdesk").provider, paused=True)
-    assert not waking.has_work()
-    paused.delete()
-    assert waking.has_work()
+    for name in (catalog().source("helpdesk").provider, lanes.of_workflow("support")):
+        paused = Provider.objects.create(name=name, paused=True)
+        assert not waking.has_work()
+        paused.delete()
+        assert waking.has_work()
 
 
 def test_undos_wake_the_app(helpdesk, nixie, run_id):
