@@ -36,6 +36,7 @@ class Part:
         self._pause = 0.0
         self._start_at = 0.0
         self._ping_at = 0.0
+        self._pings = 0  # sent to this process
 
     def keep_running(self) -> None:
         """Start it if it is not running, with longer pauses while it keeps dying."""
@@ -52,6 +53,7 @@ class Part:
             say(f"nixie {self.arguments[0]} ended with status {status}; starting it again.")
         if not self.process and now >= self._start_at:
             self.process = parts.spawn([sys.executable, sys.argv[0], *self.arguments], os.environ)
+            self._pings = 0
 
     def end_if_frozen(self) -> None:
         """Pings are counted, not timed, so that a machine's sleep does not pass for a freeze."""
@@ -59,7 +61,10 @@ class Part:
             return
         self._ping_at = time.monotonic() + PING_EVERY
         patience = config().engine.frozen_after
-        if parts.ping(self.process) * PING_EVERY >= patience:
+        unread = parts.ping(self.process)
+        has_started = unread < self._pings  # on a busy machine that can take long
+        self._pings += 1
+        if has_started and unread * PING_EVERY >= patience:
             say(f"nixie {self.arguments[0]} has been frozen for {patience:g} seconds; ending it.")
             parts.kill(self.process)
 

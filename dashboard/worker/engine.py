@@ -1,5 +1,6 @@
 """Starts and stops the engine with the Celery worker, and reads the worker's settings."""
 
+import ctypes
 import faulthandler
 import gc
 import os
@@ -16,6 +17,8 @@ from evidence.catalog import catalog
 from evidence.errors import ConfigError
 
 DEFAULT_CONCURRENCY = 64
+_M_TRIM_THRESHOLD = -1  # glibc's settings
+_M_MMAP_THRESHOLD = -3
 
 
 def worker_settings() -> dict[str, Any]:
@@ -42,6 +45,14 @@ def _names_in(variable: str) -> list[str]:
     return os.environ.get(variable, "").replace(",", " ").split()
 
 
+def _hand_large_blocks_back() -> None:
+    """Otherwise glibc keeps, for each thread, the memory of the largest results that it has met."""
+    with suppress(AttributeError):  # another C library
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 2**20)
+        mallopt(_M_TRIM_THRESHOLD, 2**21)
+
+
 class Engine(bootsteps.StartStopStep):
     """Runs the draining loop for as long as the Celery worker lives."""
 
@@ -54,6 +65,7 @@ class Engine(bootsteps.StartStopStep):
         from evidence.engine.worker import Worker
 
         use_pool()
+        _hand_large_blocks_back()
         gc.freeze()  # the collector need not look through the loaded modules again and again
         faulthandler.enable(all_threads=False)  # the log then shows where a tool crashed
         worker = Worker(**worker_settings(), replace_process=self._start_again)

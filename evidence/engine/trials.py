@@ -48,6 +48,7 @@ class TrialProcess:
         self._concurrency = concurrency
         self._shared = False
         self._retiring = False
+        self._hurried = False
         self._heard_at = time.monotonic()
         self._last_words = tempfile.TemporaryFile()  # noqa: SIM115
         self._pipe, childs_end = Pipe()
@@ -89,7 +90,9 @@ class TrialProcess:
 
     def hurry(self) -> None:
         """Have it give back the runs that are in workflow code."""
-        self._send(HURRY)
+        if not self._hurried:
+            self._hurried = True
+            self._send(HURRY)
 
     def listen(self) -> None:
         """Take in what the child has said, and notice if it has ended."""

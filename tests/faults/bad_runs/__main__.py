@@ -22,7 +22,7 @@ from tests.servers import Reply, WebServer
 from tests.support import letter_of, until
 
 MOST_MEMORY = 500  # MB, in a worker
-MOST_THREADS = 200
+MOST_THREADS = 256  # four for each slot
 SECONDS_TO_SETTLE = 300
 CONFIG = """
 modules = ["tests.faults.bad_runs.work"]
