@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
-from deadletters import edits
-from deadletters.models import Letter, LetterStatus
+from deadletters import edits, stopped_runs
+from deadletters.models import BatchAction, Letter, LetterStatus
+from deadletters.plans import EditFate
 from evidence.engine import dry_run
 from evidence.letters import Failure
 from evidence.models import Run, RunStatus, StopReason
@@ -21,13 +22,20 @@ def live_runs() -> Iterator[Run]:
 
 def breakage(run: Run) -> Failure | None:
     """Why this code would stop the run, unless the run has stopped for that already."""
-    failure = dry_run.failure_of(run)
-    if failure is None or run.status == RunStatus.RUNNING:
-        return failure
-    open_letter = Letter.objects.filter(run=run, status=LetterStatus.PENDING_REVIEW)
-    if open_letter.filter(reason=failure.reason).exists():
+    letter = Letter.objects.filter(run=run, status=LetterStatus.PENDING_REVIEW).first()
+    if letter is None:
+        return dry_run.failure_of(run, asked_anew=set())
+    failure = dry_run.failure_of(run, asked_anew=_left_to_the_code(letter))
+    if failure and failure.reason == letter.reason:
         return None
     return failure
+
+
+def _left_to_the_code(letter: Letter) -> set[int]:
+    """The step rows in whose place, after a plain replay, mended code may ask for other calls."""
+    plan = stopped_runs.with_steps(letter).plan(BatchAction.REPLAY)
+    called = [line for line in plan.lines if line.tool]
+    return {line.step.pk for line in called if not line.step.doubt and line.edit != EditFate.KEPT}
 
 
 def difference(run: Run, failure: Failure) -> str:

@@ -141,14 +141,22 @@ class Plan:
         return [line for line in self.lines if line.edit in (EditFate.AT_RISK, EditFate.LOST)]
 
     @cached_property
+    def rewinds(self) -> bool:
+        """Whether it takes a step again that the run had gone past, with a result or a refusal."""
+        for line in self.lines:
+            caught = line.step.refused and line.step.pk != self.letter.step_id
+            if line.again or (caught and line.step.step_id == self.options.from_step):
+                return True
+        return False
+
+    @cached_property
     def will_ask(self) -> list[Line]:
         """The lines whose call will first wait for a person's yes."""
         if self.action != BatchAction.REPLAY:
             return []
-        rewinds = any(line.again for line in self.lines)
-        return [line for line in self.lines if self._asks(line, rewinds=rewinds)]
+        return [line for line in self.lines if self._asks(line)]
 
-    def _asks(self, line: Line, *, rewinds: bool) -> bool:
+    def _asks(self, line: Line) -> bool:
         """An earlier yes holds only for the same row, and not through a rewind."""
         tool = line.called
         if tool is None or not (tool.approve or tool.approve_if is not None):
@@ -158,7 +166,7 @@ class Plan:
             return tool.needs_approval(self.options.payload)
         if not tool.needs_approval(step.payload):
             return False
-        if rewinds or step.key_spent:
+        if self.rewinds or step.key_spent:
             return True
         return not step.approvals.filter(status=ApprovalStatus.APPROVED, revoked=False).exists()
 

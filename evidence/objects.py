@@ -1,12 +1,13 @@
 """Turns the Python objects in a payload into JSON values, as pydantic writes them."""
 
+from collections.abc import Iterator
 from dataclasses import fields, is_dataclass
 from typing import Any
 
 from pydantic import BaseModel
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
-from evidence.values import TOO_DEEP, dumps
+from evidence.values import MAX_DEPTH, TOO_DEEP, dumps, walk
 
 
 def as_json(value: Any) -> Any:
@@ -17,6 +18,16 @@ def as_json(value: Any) -> Any:
         raise ValueError(TOO_DEEP) from None
     except (PydanticSerializationError, TypeError) as error:
         raise ValueError(f"is not JSON ({error})") from None
+
+
+def as_result(value: Any) -> Any:
+    """What a workflow returned, as JSON values. No provider needs it, so a secret stays masked."""
+    for depth, part in walk(value):
+        if depth > MAX_DEPTH:
+            raise ValueError(TOO_DEEP)
+        if isinstance(part, Iterator):  # reading it would run the user's code, perhaps for ever
+            raise ValueError("holds an iterator")
+    return to_jsonable_python(value)
 
 
 def _opened(value: Any) -> Any:

@@ -9,7 +9,11 @@ from evidence.transitions import steps
 
 def keep(failure: Failure) -> None:
     """Store a certain failure on its step, without stopping the run. Needs the run's lock."""
-    note(failure).save()
+    step = note(failure)
+    if step.waiting:  # a deploy has made it invalid while a person was being asked
+        steps.drop_waits(Step.objects.filter(pk=step.pk))
+        step.waiting = False
+    step.save()
 
 
 def note(failure: Failure) -> Step:

@@ -41,7 +41,7 @@ _INHERITED = [
 def fingerprint(request: StepRequest) -> str:
     """The same for two requests exactly if they ask for the same call."""
     if request.tool in waits.WAITS:
-        return digest([request.tool, waits.without_times(request.payload)])
+        return waits.fingerprint(request.tool, request.payload)
     return digest([request.tool, request.payload])
 
 

@@ -127,7 +127,7 @@ class StepList(StoppedRun):
         edited = None
         if options.edits:
             edited = self.editable_step()
-        rewinds = any(line.again for line in plan.lines)
+        rewinds = plan.rewinds
         if rewinds:  # what a person said yes to rested on the steps that are now made again
             approvals.revoke([line.step for line in plan.lines if not line.step.accepted])
         for line in plan.lines:

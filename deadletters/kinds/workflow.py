@@ -97,7 +97,7 @@ class PythonWorkflow(StepList):
         step = line.step
         if line.again and step.edited:  # a repeat keeps a person's edit
             steps.supersede(step, provisional=True)
-        elif line.again:  # the code will ask for it anew
+        elif line.again or (rewinds and step.is_wait):  # the code will ask for it anew
             steps.retire(Step.objects.filter(pk=step.pk))
         elif line.treatment == Treatment.MAY_REPEAT:
             steps.offer(step)

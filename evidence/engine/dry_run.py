@@ -16,14 +16,19 @@ from evidence.models import Run, Step, StopReason
 from evidence.receipts import Rejected
 
 _WOULD_WRITE = ReadOnlySqlTransaction.__name__
+_OF_THE_CODE = (StopReason.WORKFLOW_CHANGED, StopReason.WORKFLOW_ERROR)
 
 
 class _DryRun:
     """Stands in for an executor, and ends the run at the first call that it would make."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, asked_anew: set[int]) -> None:
         self.run = run
         self.steps = list(run.steps.all())
+        for step in self.steps:
+            if step.pk in asked_anew:
+                step.provisional = True
+                step.refusal = None
         self.in_code = False
         self.failure: Failure | None = None
 
@@ -41,7 +46,8 @@ class _DryRun:
         return step.result
 
     def stop(self, failure: Failure) -> NoReturn:
-        if _WOULD_WRITE not in failure.trace:  # which says nothing against the code
+        # Neither a refusal from the past nor a barred write says anything against the code.
+        if failure.reason in _OF_THE_CODE and _WOULD_WRITE not in failure.trace:
             self.failure = failure
         raise Halt
 
@@ -52,12 +58,15 @@ class _DryRun:
         pass
 
 
-def failure_of(run: Run) -> Failure | None:
-    """Why this code and configuration would stop the run before its next call, if they would."""
+def failure_of(run: Run, *, asked_anew: set[int]) -> Failure | None:
+    """Why this code and configuration would stop the run before its next call, if they would.
+
+    The code may ask for other calls in place of the step rows that are `asked_anew`.
+    """
     if not run.coded:
         waiting = run.steps.unfinished().filter(declared=None, refusal=None, undoes=None)
         return next(filter(None, map(_invalid, waiting)), None)
-    dry_run = _DryRun(run)
+    dry_run = _DryRun(run, asked_anew)
     with suppress(Halt):
         WorkflowRun(dry_run).execute()
     return dry_run.failure

@@ -13,7 +13,7 @@ from typing import Any, NoReturn, Protocol
 from django.db import connection
 from pydantic import ValidationError
 
-from evidence import refusals
+from evidence import objects, refusals, step_ids
 from evidence.calls import unexpected
 from evidence.catalog import catalog
 from evidence.engine.executor import Halt
@@ -23,8 +23,8 @@ from evidence.models import Run, Step, StopReason
 from evidence.receipts import Refused
 from evidence.requests import StepRequest, storable_payload
 from evidence.steps import fingerprint, new_step
+from evidence.tools import waits
 from evidence.tools.base import Tool
-from evidence.tools.waits import SLEEP, WAIT_FOR
 from evidence.transitions import steps
 from evidence.values import MAX_STEPS
 
@@ -114,11 +114,11 @@ class WorkflowRun:
 
     def sleep(self, step_id: str, seconds: float | timedelta) -> None:
         """Go on after this time, a year at most. Meanwhile the run holds no worker."""
-        self._wait(step_id, SLEEP, {"seconds": in_seconds(seconds)})
+        self._wait(step_id, waits.SLEEP, {"seconds": in_seconds(seconds)})
 
     def wait_for(self, step_id: str, name: str, timeout: float | timedelta | None = None) -> Any:
         """The data of the run's next signal of this name, or None if `timeout` passes first."""
-        return self._wait(step_id, WAIT_FOR, {"name": name, "timeout": in_seconds(timeout)})
+        return self._wait(step_id, waits.WAIT_FOR, {"name": name, "timeout": in_seconds(timeout)})
 
     def execute(self) -> None:
         """Return if the function ran to its end and still fits its stored steps."""
@@ -167,11 +167,19 @@ class WorkflowRun:
 
     def _wait(self, step_id: str, tool: Tool, payload: dict[str, Any]) -> Any:
         try:
-            tool.normalise(payload)
+            if not self._has_begun(step_id, tool, payload):
+                waits.require_sound(tool, payload)
         except ValueError as error:
             raise ValueError(f"The wait {step_id!r} is not possible. {error}") from None
         fields = {"step_id": step_id, "tool": tool.name, "payload": payload}
         return self._take(fields, self._executor.wait)
+
+    def _has_begun(self, step_id: str, tool: Tool, payload: dict[str, Any]) -> bool:
+        """If so, its length no longer counts: the time left until a date may now be negative."""
+        stored = self._newest.get(step_ids.stored(str(step_id)))
+        if stored is None or stored.superseded:
+            return False
+        return stored.fingerprint == waits.fingerprint(tool.name, payload)
 
     def _call_function(self) -> BaseException | None:
         """Returns what it raised."""
@@ -190,7 +198,7 @@ class WorkflowRun:
         except BaseException as error:
             return error
         with suppress(Exception):  # the work is done, whatever became of its summary
-            run.result = storable_payload(value)
+            run.result = storable_payload(objects.as_result(value))
         return None
 
     def _request(self, **fields: Any) -> StepRequest:

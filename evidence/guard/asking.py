@@ -26,7 +26,6 @@ _IS_DECLARED = "SELECT FROM evidence_provider WHERE name = %(name)s AND declared
 @transaction.atomic
 def ask(run_id: str, request: CallRequest) -> Instruction:
     """What the agent is to do about this call."""
-    gates.require_sound_wait(request)
     run = holds.lock(run_id)
     if run.status == RunStatus.SUCCEEDED:
         return _from_the_record(run, request)

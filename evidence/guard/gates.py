@@ -5,27 +5,20 @@ from django.utils import timezone
 from evidence.errors import Invalid
 from evidence.guard import instructions
 from evidence.guard.instructions import Instruction
-from evidence.guard.messages import CallRequest
 from evidence.models import ApprovalStatus, Run, RunStatus, Step
+from evidence.tools import waits
 from evidence.tools.base import Tool
-from evidence.tools.waits import WAITS
 from evidence.transitions import steps
 from evidence.waiting import approvals, parking, timers
-
-
-def require_sound_wait(request: CallRequest) -> None:
-    """Refuse a sleep or a wait that makes no sense, before anything is stored."""
-    if request.tool not in WAITS or request.declared is None:
-        return
-    try:
-        WAITS[request.tool].normalise(request.payload)
-    except ValueError as error:
-        raise Invalid("payload", str(error)) from None
 
 
 def wait(step: Step) -> Instruction:
     """The answer to a sleep, or to a wait for a signal."""
     if step.pk is None:
+        try:
+            waits.require_sound(waits.WAITS[step.tool], step.payload)
+        except ValueError as error:
+            raise Invalid("payload", str(error)) from None
         step.save()
     if timers.check(step):
         return instructions.reuse(step)

@@ -16,6 +16,11 @@ from evidence.tools.base import Tool
 from evidence.transitions import steps
 
 
+def call_of(step: Step) -> tuple[str, str]:
+    """The same for two rows if the code asked for the very same call."""
+    return step.step_id, step.fingerprint
+
+
 class InMemory:
     """It halts after every step, so the workflow's code is run from its top each time."""
 
@@ -25,7 +30,8 @@ class InMemory:
         self.in_code = False
         self.failure: Failure | None = None
         self.waiting: Step | None = None
-        self.approved: list[Step] = []
+        self.approved: set[tuple[str, str]] = set()  # by `call_of`
+        self.offered: dict[tuple[str, str], Step] = {}  # effects that a replay has gone back past
         self.signals: dict[str, deque[Any]] = defaultdict(deque)
         self.seconds_left: float | None = None  # of the wait that is under way
         self._tools = tools
@@ -42,7 +48,7 @@ class InMemory:
         except Rejected as error:
             refusals.note(Failure(StopReason.INVALID_ACTION, error.receipt.code, str(error), step))
             raise Halt from None
-        if tool.needs_approval(step.payload) and step not in self.approved:
+        if tool.needs_approval(step.payload) and call_of(step) not in self.approved:
             self._begin_wait(step, tool.approve_within)
         self._call(step, tool)
         raise Halt
@@ -51,9 +57,11 @@ class InMemory:
         """Take a signal that has come, or else wait."""
         self._store(step)
         signals = self.signals[step.payload.get("name")]
-        if not signals:
-            self._begin_wait(step, waits.seconds_of(step.payload))
-        step.result = signals.popleft()
+        seconds = waits.seconds_of(step.payload)
+        if signals:
+            step.result = signals.popleft()
+        elif seconds != 0:
+            self._begin_wait(step, seconds)
         steps.accept(step)
         raise Halt
 
@@ -63,7 +71,7 @@ class InMemory:
         raise Halt
 
     def commit(self, change: Callable[[], object]) -> None:
-        """No step is ever offered here, and nothing else is committed."""
+        """There is no database to change."""
 
     def result_of(self, step: Step) -> Any:
         """A copy, as the code is given it again at each start."""
@@ -73,6 +81,9 @@ class InMemory:
         """There is no lease to keep."""
 
     def _store(self, step: Step) -> None:
+        if earlier := self.offered.pop(call_of(step), None):
+            self.steps.append(earlier)
+            raise Halt
         if step not in self.steps:
             self.steps.append(step)
 

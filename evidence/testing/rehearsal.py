@@ -11,7 +11,7 @@ from evidence.engine.executor import Halt
 from evidence.engine.workflows import WorkflowRun, in_seconds
 from evidence.models import WAITING, Run, RunStatus, Step, StopReason
 from evidence.requests import storable_payload
-from evidence.testing.in_memory import InMemory
+from evidence.testing.in_memory import InMemory, call_of
 from evidence.testing.stand_ins import MadeCall, StandIns
 from evidence.transitions import steps
 from evidence.waiting import approvals
@@ -123,7 +123,13 @@ class Rehearsal:
         assert not self._doubt(), "A step is in doubt. Resolve it first."
         failed = state.failure.step
         if failed and not failed.accepted:  # the code asks for it anew, and for what followed it
-            del state.steps[state.steps.index(failed) :]
+            start = state.steps.index(failed)
+            state.offered |= {
+                call_of(step): step for step in state.steps[start:] if step.had_effect
+            }
+            del state.steps[start:]
+            if failed.key_spent:
+                state.approved.discard(call_of(failed))
         self._function = function or self._function
         state.failure = None
         state.run.crashes = 0
@@ -131,7 +137,7 @@ class Rehearsal:
 
     def approve(self) -> Self:
         """Say yes to the call that waits."""
-        self._state.approved.append(self._end_approval())
+        self._state.approved.add(call_of(self._end_approval()))
         return self.run()
 
     def decline(self, reason: str = "No.") -> Self:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from evidence.tools.base import YEAR, Tool
+from evidence.values import MAX_PAYLOAD_BYTES, digest, has_unstorable_text, storable_json
 
 _SECONDS = {"type": "number", "minimum": 0, "maximum": YEAR}
 
@@ -29,11 +30,18 @@ WAIT_FOR = _tool(
 WAITS = {tool.name: tool for tool in (SLEEP, WAIT_FOR)}
 
 
-def without_times(payload: Any) -> Any:
+def require_sound(tool: Tool, payload: Any) -> None:
+    """Raise a ValueError unless such a wait can begin. One that has begun keeps its first times."""
+    tool.normalise(storable_json(payload, MAX_PAYLOAD_BYTES))
+    if has_unstorable_text(payload):
+        raise ValueError("No signal can have this name.")
+
+
+def fingerprint(tool: str, payload: Any) -> str:
     """What tells one wait from another. Code may work out its length anew each time it runs."""
-    if not isinstance(payload, dict):
-        return payload
-    return {"name": payload.get("name")}
+    if isinstance(payload, dict):
+        payload = {"name": payload.get("name")}
+    return digest([tool, payload])
 
 
 def seconds_of(payload: dict[str, Any]) -> float | None:

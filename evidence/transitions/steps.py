@@ -72,6 +72,7 @@ def put_in_doubt(step: Step) -> None:
     """The step may have happened. Only evidence or a person moves it on."""
     PUT_IN_DOUBT.apply(step)
     step.doubt = True
+    step.refusal = None
     step.closed_at = None
     step.look_up_at = timezone.now()
 

@@ -70,11 +70,11 @@ def expired(step: Step) -> Failure:
 
 
 def may_have_happened(step: Step) -> bool:
-    """It waits to be resent; or a backup was restored, after which it may have had its yes."""
+    """It waits to be resent, in whole or in part; or it may have had its yes before a restore."""
     tool = catalog().tool_of(step)
     if tool and recovery.may_have_run(step.run, step.step_id, tool):
         return True
-    return step.doubt
+    return step.doubt or step.partly_done
 
 
 def _ask(step: Step, tool: Tool) -> None:
@@ -96,4 +96,7 @@ def _refuse(step: Step, failure: Failure) -> None:
         runs.stop(step.run, replace(failure, step=None))  # which keeps its reason
         return
     refusals.keep(failure)
-    parking.wake(step)
+    if step.run.guarded and not step.run.open:  # its agent has finished, so no code can catch it
+        runs.stop(step.run, failure)
+    else:
+        parking.wake(step)

@@ -27,7 +27,7 @@ def wake(step: Step) -> None:
         # A worker takes steps in order, so one that holds the lease has no call in flight.
         row.update(lease=None, lane="", due_at=Now(), waiting_since=timezone.now())
         announce_work()
-    if run.guarded and not run.held:
+    if run.guarded and run.open and not run.held:
         row.update(wanted_since=run.wanted_since or Now(), lapses=0)
         announce_agent_work()
     announce_news([run.run_id])

@@ -7,10 +7,10 @@ from deadletters.models import AuditEntry
 from evidence import Refused, Rejected, Retryable, catalog, start_run
 from evidence.engine.kinds import carry
 from evidence.errors import ConfigError, Conflict
-from evidence.models import Approval, Attempt, Run
+from evidence.models import Approval, Attempt, Run, Step
 from evidence.recovery import doubt_the_unfinished
 from tests.faults.mishaps import claim, crash
-from tests.support import act, drain, letter_of, step_of
+from tests.support import act, drain, letter_of, plan_of, step_of
 from tests.waiting.helpers import (
     LARGE,
     approve,
@@ -246,3 +246,40 @@ def test_the_step_route_says_running_while_its_step_waits(world, api):
     approve()
     assert agent.post("/runs/r/steps", step).json()["status"] == "accepted"
     assert shown() == "running"
+
+
+def pay_another_way(run, _):
+    try:
+        run.step("charge", "charge", {}, raise_refusal=True)
+    except Refused:
+        run.step("pay", "pay", {})
+
+
+def test_a_yes_survives_no_rewind_to_a_caught_refusal(world):
+    world.setup(pay={"approve": True})
+    world.script("charge", *[Rejected("no")] * 2)
+    world.script("pay", *[Retryable("down")] * 3)
+    start(pay_another_way)
+    approve()
+    assert [line.name for line in plan_of("r", from_step="charge").will_ask] == ["pay"]
+    replay(from_step="charge")
+    assert (shown(), world.effects()) == ("waiting", [])
+
+
+def test_a_call_that_became_invalid_while_it_waited_is_no_longer_asked_about(world):
+    start(pay_another_way)
+    world.setup('[workflows.flow]\ntools = ["pay"]')
+    let_the_deadlines_pass()
+    drain()
+    assert shown() == "succeeded"
+    assert Approval.objects.get().status == "withdrawn"
+    assert not step_of("r", "charge").waiting
+
+
+def test_the_rest_of_a_partly_sent_call_takes_no_edit_and_its_no_cannot_be_caught(world):
+    start(pay_another_way)
+    Step.objects.update(provider_message_id="taken for some recipients")
+    with pytest.raises(Conflict, match="takes no edit"):
+        approve(payload={"cents": 1})
+    decline()
+    assert letter_of("r").reason == "declined"

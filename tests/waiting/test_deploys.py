@@ -2,13 +2,15 @@
 
 from dataclasses import replace
 from io import StringIO
+from typing import Annotated
 
 import pytest
 from django.core.management import CommandError, call_command
+from pydantic import AfterValidator
 
 from deadletters.batches import controls, waves
 from deadletters.models import AuditEntry, Batch
-from evidence import Rejected, catalog, start_run, workflow
+from evidence import Rejected, catalog, start_run, tool, workflow
 from evidence.errors import ConfigError
 from evidence.models import Run, Step
 from tests.support import ANA, blocked, drain, letter_of, plan_of, text
@@ -178,3 +180,35 @@ def test_a_check_lets_no_workflow_write(world):
     start_run("r", "flow")
     assert "would stop none" in check_runs()
     assert Run.objects.count() == 1
+
+
+@pytest.mark.parametrize("raise_refusal", [False, True])
+def test_a_check_does_not_blame_the_code_that_mends_a_letter(world, raise_refusal):
+    def charging(cents):
+        return lambda run, _: run.step("c", "charge", {"cents": cents}, raise_refusal=raise_refusal)
+
+    world.script("charge", Rejected("too little"))
+    start(charging(0))
+    deploy(charging(500))
+    assert "would stop none" in check_runs()
+    replay()
+    assert shown() == "succeeded"
+
+
+def too_weak(password):
+    raise ValueError(f"{password} is too weak")
+
+
+def test_a_check_shows_no_secret_of_a_step(world):
+    step = {"step_id": "m", "tool": "mail", "payload": {"password": "hunter2hunter2"}}
+    start_run("r", "shop", steps=[step])
+    del catalog.python_tools["mail"]
+
+    @tool("mail")
+    def mail(payload: dict[str, Annotated[str, AfterValidator(too_weak)]]) -> dict:
+        return {}
+
+    catalog.catalog.cache_clear()
+    said = check_runs()
+    assert "too weak" in said
+    assert "hunter2" not in said

@@ -138,9 +138,12 @@ def test_a_sleep_and_a_signal_want_the_agent_when_they_end(agent):
     assert agent.restarted(offered=True).ask("w", **REPLY)["result"] == "yes"
 
 
-def test_a_negative_sleep_is_refused(agent):
+@pytest.mark.parametrize(
+    "wait", [NAP | {"payload": {"seconds": -1}}, REPLY | {"payload": {"name": "a\0b"}}]
+)
+def test_a_wait_that_makes_no_sense_is_refused(agent, wait):
     body = {"hold": agent.hold, "ticket": agent.hold, "step_id": "nap", "declared": {}}
-    answer = agent.post("calls", tool="nixie.sleep", payload={"seconds": -1}, **body)
+    answer = agent.post("calls", **wait, **body)
     assert (answer.status_code, shown()) == (422, "running")
 
 
@@ -159,3 +162,19 @@ def test_a_paused_workflow_holds_its_calls(agent):
     assert agent.do("charge") == "wait"
     workflows.resume("support", actor=ANA, reason="mended")
     assert agent.do("charge") == "call"
+
+
+@pytest.mark.parametrize(("answer", "status"), [(approve, "succeeded"), (decline, "dead")])
+def test_an_agent_that_has_finished_is_not_wanted_for_a_workers_call(agent, answer, status):
+    agent.ask("mail", declared=None)
+    drain()
+    agent.leave()
+    drain()
+    answer()
+    assert (shown(), Run.objects.get().wanted_since) == (status, None)
+
+
+def test_a_sleep_until_a_date_goes_on_once_that_has_passed(agent):
+    agent.ask("nap", **NAP)
+    let_the_deadlines_pass()
+    assert agent.do("nap", tool="nixie.sleep", payload={"seconds": -1}) == "reuse"

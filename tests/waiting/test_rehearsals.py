@@ -89,3 +89,21 @@ def test_the_manuals_example_passes_in_a_bare_folder(tmp_path):
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
     done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
+
+
+def test_a_wait_of_no_time_is_over_at_once():
+    assert Rehearsal(lambda run, _: run.wait_for("w", "reply", 0)).run().status == "succeeded"
+
+
+def test_a_yes_and_a_kept_step_outlast_a_replay():
+    def tidy(run, _):
+        try:
+            run.step("charge", "charge", {}, raise_refusal=True)
+        except Refused:
+            run.step("sorry", "mail", {})
+            raise
+
+    rehearsal = Rehearsal(tidy, tools={"charge": {"approve": True}})
+    rehearsal.script("charge", Rejected("no")).script("mail", {}).run().approve().replay()
+    assert rehearsal.reason == "rejected"
+    assert [call.tool for call in rehearsal.calls] == ["charge", "mail", "charge"]

@@ -2,16 +2,19 @@
 
 from dataclasses import dataclass
 from datetime import date, timedelta
+from decimal import Decimal
 from random import random
 
 import pytest
 from django.utils import timezone
+from pydantic import SecretStr
 
 from dashboard.measures import queue
 from evidence import Refused, Rejected, Retryable, start_run
-from evidence.models import Run, Signal
+from evidence.models import Event, Run, Signal
+from evidence.reconciliation import events
 from tests.docs.blocks import blocks
-from tests.support import act, drain, letter_of, plan_of, step_of
+from tests.support import act, drain, letter_of, plan_of, resolve, step_of
 from tests.waiting.helpers import cancel, decline, let_the_deadlines_pass, replay, shown, start
 from tests.world import LOST
 
@@ -186,10 +189,11 @@ class Receipt:
     [
         (Receipt(date(2030, 1, 2)), {"on": "2030-01-02"}),
         (0, 0),
+        ([SecretStr("hunter2")], ["**********"]),
         (object(), None),
         ("x" * 2**22, None),
     ],
-    ids=["dataclass", "zero", "object", "large"],
+    ids=["dataclass", "zero", "secret", "object", "large"],
 )
 def test_the_return_value_is_kept_if_it_can_be(world, api, value, stored):
     start(lambda run, _: value)
@@ -211,3 +215,56 @@ def test_the_manuals_workflows_run(world, api):
         "offer": {"answered": True},
         "welcome": None,
     }
+
+
+def test_a_sleep_until_a_date_goes_on_once_that_has_passed(world):
+    seconds_left = [60, -1]
+    start(lambda run, _: run.sleep("until", seconds_left.pop(0)))
+    let_the_deadlines_pass()
+    drain()
+    assert shown() == "succeeded"
+
+
+@pytest.mark.parametrize(("name", "timeout"), [("a\0b", None), ("reply", Decimal(5))])
+def test_a_wait_that_cannot_be_kept_is_named(world, name, timeout):
+    start(lambda run, _: run.wait_for("w", name, timeout))
+    assert "The wait 'w' is not possible" in letter_of("r").error_message
+
+
+def test_a_rewind_starts_the_clock_of_a_wait_again(world):
+    def offer(run, _):
+        run.step("mail", "mail", {})
+        run.wait_for("w", "reply", timeout=60)
+
+    start(offer)
+    let_the_deadlines_pass()
+    cancel()
+    replay(from_step="mail")
+    assert (shown(), world.effects()) == ("waiting", ["mail", "mail"])
+
+
+def test_a_caught_refusal_gives_way_to_proof_that_the_step_happened(world):
+    def patient(run, _):
+        careful(run, _)
+        run.sleep("nap", 60)
+
+    world.script("charge", LOST, DECLINED)
+    start(patient)
+    resolve("r", "rejected")
+    replay()
+    events.add(step_of("r", "charge"), Event(kind="lookup", source="p", outcome="accepted"))
+    resolve("r", "accepted", then="hold", result={"id": "ch_1"})
+    assert plan_of("r").repeats == []
+
+
+def test_a_lazy_return_value_takes_no_step(world):
+    start(lambda run, _: map(lambda name: run.step(name, name, {}), ["charge"]))  # noqa: C417
+    assert (shown(), world.calls) == ("succeeded", [])
+
+
+def test_a_signal_and_a_result_keep_any_text(world, api):
+    start(lambda run, _: run.wait_for("w", "reply"))
+    assert signal(api, name="a\0b").status_code == 422
+    assert signal(api, data="a\0\ud800").status_code == 201
+    drain()
+    assert result(api) == "a\0\ud800"

@@ -46,7 +46,8 @@ class Command(check.Command):
                 checked += 1
                 if failure := deploys.breakage(run):
                     broken += 1
-                    why = safe_text(" ".join(failure.message.split()), 300, secrets_in(run.input))
+                    secrets = secrets_in([run.input, failure.step and failure.step.payload])
+                    why = " ".join(safe_text(failure.message, 300, secrets).split())
                     self.stdout.write(f"{run.run_id} ({run.workflow}): {failure.reason}: {why}")
         if broken:
             raise CommandError(f"This code would stop {broken:,} of {checked:,} live runs.")
