@@ -134,7 +134,7 @@ class StepCall:
             self.run.note_refusal(error, self.step_id)
             refusal = self.run.agent.mask(refusals.stored(error))
             return receipt | {"outcome": "rejected", "refusal": refusal}
-        if self._declared and self._declared.get("effect") == "none":
+        if self._is_a_read():
             return receipt | {"outcome": "retryable"}
         why = f"{self._tool} raised {facts['code']}, and may have been applied."
         self.run.stop(why, code="unknown_outcome")
@@ -242,6 +242,11 @@ class StepCall:
             )
         self._is_unanswered = False
         return True
+
+    def _is_a_read(self) -> bool:
+        """Nixie's word on that wins over the declaration."""
+        declared = (self._declared or {}).get("effect")
+        return bool(self.answer.get("effect", declared) == "none")
 
     def _is_too_late(self) -> bool:
         """The last check before the call: after a freeze, a person may have settled the step."""

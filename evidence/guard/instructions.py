@@ -17,6 +17,7 @@ WAIT_FOR_A_WORKER = {"action": "wait", "seconds": 0.05}
 def call(step: Step, *, seconds: float) -> Instruction:
     """The attempt is committed, and the call may start within `seconds`."""
     instruction = {"action": "call", "seconds": seconds, "edited": step.edited, **naming(step)}
+    instruction["effect"] = step.effect  # nixie.toml may overrule what the agent declared
     if step.edited:
         instruction["payload"] = step.payload
     return instruction

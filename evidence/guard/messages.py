@@ -174,6 +174,7 @@ class Instruction(Schema):
     attempt: int = 0
     reference: str = ""
     seconds: float = 0
+    effect: Literal["none", "idempotent", "once"] | None = None
     edited: bool = False
     payload: Any = None
     result: Any = None

@@ -134,8 +134,9 @@ def test_the_servers_rules_win_over_the_agents(agent, configure):
         effect = "once"
         input_schema = {properties = {cents = {maximum = 100}}}
     """)
-    agent.do("pay-1", {"cents": 100})
+    assert agent.ask("pay-1", {"cents": 100})["effect"] == "once"
     assert step_of("r", "pay-1").effect == "once"
+    agent.report("pay-1")
     assert agent.ask("pay-2", {"cents": 101})["code"] == "invalid_action"
     assert step_of("r", "pay-2").attempts == 0
 

@@ -47,6 +47,17 @@ def test_serve_outlasts_a_bad_answer_and_runs_an_async_workflow(nixie, tmp_path)
     assert bodies["leave"]["outcome"] == "succeeded"
 
 
+def test_an_error_is_doubt_if_nixie_says_that_a_declared_read_is_an_effect(nixie, tmp_path):
+    @effect("sync", effect="none")
+    def sync():
+        raise TimeoutError
+
+    nixie.replies += [HELD, (200, CALL[1] | {"effect": "once"}), GO_ON, GO_ON]
+    with pytest.raises(Stopped), Client(nixie.url, "token", spool=tmp_path).guard("r", "w"):
+        sync()
+    assert dict(sent(nixie))["receipts"]["outcome"] == "unknown"
+
+
 def test_a_result_that_a_proxy_refuses_is_left_out_of_the_receipt(nixie, tmp_path):
     nixie.replies += [HELD, CALL, (413, "Too large"), GO_ON, GO_ON]
     with Client(nixie.url, "token", spool=tmp_path).guard("r", "w"):
