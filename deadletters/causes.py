@@ -24,7 +24,7 @@ from django.utils import timezone
 
 from deadletters.models import Cause, Letter, LetterStatus
 from evidence import providers
-from evidence.letters import Failure
+from evidence.letters import RESULT_NOT_KEPT, Failure
 from evidence.models import SAID_NO, Run, RunStatus, StopReason
 from evidence.values import digest
 
@@ -84,6 +84,10 @@ ADVICE = {
     "discard the run. A replay asks for approval again.",
     StopReason.REPORTED: "It failed elsewhere. Mend the cause there, then replay to hand it back.",
 }
+RESULT_LOST = (
+    "The step happened, but the run cannot go on without its result. Finish the work by hand and "
+    "discard the run, or compensate it."
+)
 ONLY_REWORDED = (
     "The code now words a finished step differently. If what was sent will do, keep it and go on."
 )
@@ -157,6 +161,8 @@ def advice(
     state = states.get(cause.provider)
     if state and state.row.paused:
         return f"{cause.provider} is paused. Replayed steps will wait until it is resumed."
+    if cause.error_code == RESULT_NOT_KEPT:
+        return RESULT_LOST
     if cause.reason in ADVICE:
         return ADVICE[StopReason(cause.reason)]
     if state and state.barred:

@@ -14,6 +14,8 @@ from evidence.models import Approval, Event, Run, Step, StopReason
 # The codes of a run whose workflow has changed
 STEPS_DIFFER = "steps_differ"
 NO_SUCH_WORKFLOW = "missing"
+# The code of a resumed run that needs a result which could not be stored
+RESULT_NOT_KEPT = "result_not_kept"
 
 
 @dataclass(frozen=True)

@@ -109,6 +109,10 @@ class Effect:
             raise TypeError(f"{name}: a generator cannot be an effect, as it has no one result.")
         if effect not in ("none", "idempotent", "once"):
             raise ValueError(f"{name}: effect is 'none', 'idempotent' or 'once', not {effect!r}.")
+        if lookup is not None and not callable(lookup):
+            raise TypeError(f"{name}: lookup is a function of the payload, not {lookup!r}.")
+        if not isinstance(compensate_with, str | None):
+            raise TypeError(f'{name}: compensate_with is the name of an effect, such as "refund".')
         if isinstance(injected, str):
             injected = [injected]
         self.name = valid_id(name, LONGEST_NAME)
@@ -235,7 +239,7 @@ class Effect:
         return self.step(scope, self.signature.payload(arguments)), arguments
 
     def _refusals(self, step: StepCall) -> refusals.Classes:
-        return self._not_applied + step.scope.framework.not_applied + (_EditDoesNotFit,)
+        return self._not_applied + step.scope.framework.not_applied + (EditDoesNotFit,)
 
     def _edited(self, step: StepCall, arguments: BoundArguments) -> BoundArguments:
         if not step.answer.get("edited"):
@@ -243,7 +247,7 @@ class Effect:
         try:
             return self.signature.arguments(step.answer["payload"], arguments)
         except ValueError as error:
-            raise _EditDoesNotFit(f"The edited payload does not fit {self.name}: {error}") from None
+            raise EditDoesNotFit(f"The edited payload does not fit {self.name}: {error}") from None
 
     def _stored(self, step: StepCall) -> Any:
         answer = step.answer
@@ -258,7 +262,7 @@ class Effect:
         raise error
 
 
-class _EditDoesNotFit(Refused):
+class EditDoesNotFit(Refused):
     """An operator's payload cannot be turned into the function's arguments."""
 
 

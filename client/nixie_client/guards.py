@@ -16,6 +16,7 @@ from nixie_client.calls import describe
 from nixie_client.context import entered, find_scope
 from nixie_client.effects import sensitive_effects
 from nixie_client.errors import NixieError, Stopped, Unstorable, Waiting
+from nixie_client.ids import require_run_id
 from nixie_client.runs import GuardedRun
 from nixie_client.transport import run_path
 from nixie_client.values import as_payload, as_result
@@ -139,6 +140,7 @@ class Guard:
         return run
 
     def _ask_until_free(self, agent: Agent, hold: str) -> dict[str, Any]:
+        require_run_id(self._run_id)
         body = self._fields | {"hold": hold, "agent": agent.identity}
         if sensitive := sensitive_effects():
             body["sensitive"] = sensitive
@@ -157,9 +159,9 @@ class Guard:
             time.sleep(HELD_PAUSE)
 
     def _explained(self, error: NixieError) -> NixieError:
-        detail = error.facts.get("detail", error)
+        detail = error.facts.get("detail", str(error))
         if error.code == "run_stopped":
-            return Stopped(f"Run {self._run_id} has stopped. {detail}", error.status, error.code)
+            return Stopped(detail, error.status, error.code)
         if error.code == "held":
             message = f"Another process holds run {self._run_id}, and is alive. {detail}"
             return NixieError(message, error.status, error.code)

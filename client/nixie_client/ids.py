@@ -7,7 +7,10 @@ import threading
 from collections import defaultdict
 from typing import Any
 
+from nixie_client.errors import NixieError
+
 LONGEST_ID = 64
+LONGEST_RUN_ID = 128
 DIGEST_LENGTH = 10
 _VALID = re.compile("[A-Za-z0-9][A-Za-z0-9_.-]*")
 _INVALID_CHARACTERS = re.compile("[^A-Za-z0-9_.-]+")
@@ -31,6 +34,15 @@ def valid_id(text: str, longest: int = LONGEST_ID) -> str:
     if len(text) <= longest and _VALID.fullmatch(text):
         return text
     return made_id(text, text)
+
+
+def require_run_id(run_id: str) -> None:
+    """Refuse what Nixie would. It is never mended, as people look a run up by its id."""
+    if not isinstance(run_id, str) or len(run_id) > LONGEST_RUN_ID or not _VALID.fullmatch(run_id):
+        raise NixieError(
+            f"{run_id!r:.150} is no run id. That is text of up to {LONGEST_RUN_ID} ASCII letters, "
+            "digits, `_`, `-` and `.`, which starts with a letter or digit."
+        )
 
 
 class Occurrences:

@@ -10,6 +10,8 @@ from inspect import BoundArguments, Parameter
 from types import SimpleNamespace
 from typing import Any
 
+from pydantic import ValidationError
+
 from nixie_client.errors import Unstorable
 from nixie_client.values import MAX_PAYLOAD_BYTES, Shape, as_payload, as_result, size_of
 
@@ -36,7 +38,7 @@ class Signature:
 
     def __init__(self, function: Callable[..., Any], injected: Collection[str] = ()) -> None:
         self._function = function
-        self._signature = inspect.signature(function)
+        self._signature = _signature_of(function)
         self.parameters = self._signature.parameters
         self._named_injected = {*injected, *({"self", "cls"} & set(list(self.parameters)[:1]))}
         takes_any = any(each.kind is Parameter.VAR_KEYWORD for each in self.parameters.values())
@@ -130,7 +132,7 @@ class Signature:
                 return [self._shapes[name].read(part) for part in stored]
             return self._shapes[name].read(stored)
         except (TypeError, ValueError) as error:
-            raise ValueError(f"{name}: {error}") from None
+            raise ValueError(f"{name}: {_problem_in(error)}") from None
 
     def _bound(self, values: dict[str, Any]) -> BoundArguments:
         args = []
@@ -186,6 +188,13 @@ class Signature:
         return {name: _resolved(annotation, names) for name, annotation in written.items()}
 
 
+def _signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    try:
+        return inspect.signature(function)
+    except ValueError:  # some built-in functions tell none, such as time.time
+        return inspect.signature(lambda *args, **kwargs: None)
+
+
 def _resolved(annotation: Any, names: dict[str, Any]) -> Any:
     if annotation is Parameter.empty:
         return Any
@@ -194,6 +203,14 @@ def _resolved(annotation: Any, names: dict[str, Any]) -> Any:
         return typing.get_type_hints(holder, names, include_extras=True)["it"]
     except (NameError, AttributeError, SyntaxError, TypeError):
         return str(annotation)
+
+
+def _problem_in(error: Exception) -> str:
+    """In one line, for an operator."""
+    if not isinstance(error, ValidationError):
+        return str(error)
+    first = error.errors()[0]
+    return ": ".join([*map(str, first["loc"]), first["msg"]])
 
 
 def _is_stored_as(value: Any, stored: Any) -> bool:

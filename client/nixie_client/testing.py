@@ -207,7 +207,7 @@ class _Memory(Transport):
         new = RecordedRun(body["workflow"], body.get("input"), body.get("subject"))
         run = self.runs.setdefault(run_id, new)
         if run.status == "dead":
-            raise NixieError("It is dead.", 409, "run_stopped")
+            raise NixieError(f"Run {run_id} has stopped.", 409, "run_stopped")
         if run.status == "waiting":
             run.status = "running"
         return vars(run) | {"lease": LEASE}

@@ -106,6 +106,8 @@ class Transport:
 
 def run_path(run_id: str) -> str:
     """The path of a run, under which its routes are."""
+    if not isinstance(run_id, str):
+        raise TypeError(f"A run's id is text, and {run_id!r} is not. Give it as `str(...)`.")
     return f"/runs/{quote(run_id, safe='')}"
 
 
@@ -127,13 +129,24 @@ def is_transient(status: int) -> bool:
 
 
 def _refusal(answer: httpx.Response) -> NixieError:
-    error = NixieError(f"HTTP {answer.status_code}: {answer.text[:500]}", answer.status_code)
+    facts = _facts_in(answer)
+    detail = facts.get("detail")
+    if not isinstance(detail, str):
+        detail = answer.text
+    if answer.status_code == HTTPStatus.UNAUTHORIZED:
+        detail = f"{detail.rstrip('.')}. Check NIXIE_TOKEN: it may be wrong, or revoked."
+    error = NixieError(f"HTTP {answer.status_code}: {detail[:500]}", answer.status_code)
+    error.facts = facts
+    if isinstance(facts.get("code"), str):
+        error.code = facts["code"]
+    return error
+
+
+def _facts_in(answer: httpx.Response) -> dict[str, Any]:
     try:
         body = answer.json()
     except ValueError:  # such as a proxy's error page
-        return error
+        return {}
     if isinstance(body, dict):
-        error.facts = body
-        if isinstance(body.get("code"), str):
-            error.code = body["code"]
-    return error
+        return body
+    return {}

@@ -11,10 +11,9 @@ from evidence.errors import Invalid
 from evidence.guard import gates, holds, instructions, matching
 from evidence.guard.instructions import Instruction
 from evidence.guard.messages import CallRequest
-from evidence.letters import STEPS_DIFFER, Failure, expiry
+from evidence.letters import RESULT_NOT_KEPT, STEPS_DIFFER, Failure, expiry
 from evidence.models import Run, RunStatus, Step, StepStatus, StopReason
 from evidence.receipts import Rejected
-from evidence.steps import fingerprint
 from evidence.tools.base import Tool
 from evidence.transitions import attempts, runs, steps
 from evidence.transitions.statements import execute
@@ -42,10 +41,12 @@ def ask(run_id: str, request: CallRequest) -> Instruction:
 
 def _from_the_record(run: Run, request: CallRequest) -> Instruction:
     """A run that has succeeded gives its stored results, and starts nothing new."""
-    step = matching.stored(run, request)
-    if step is None or step.fingerprint != fingerprint(request) or run.emptied:
+    step = matching.recorded(run, request)
+    if step is None or run.emptied:
         return instructions.stop(run)
-    if step.accepted and not step.result_lost:
+    if step.accepted and step.result_lost:
+        return instructions.result_lost(run, step)
+    if step.accepted:
         return instructions.reuse(step)
     if step.refused:
         return instructions.raise_again(step)
@@ -63,7 +64,7 @@ def _answer(run: Run, request: CallRequest) -> Instruction | Failure:
         return step
     if step.accepted and step.result_lost and step.had_effect:
         lost = f"The code needs the result of {step.tool}, which could not be stored."
-        return Failure(StopReason.INVALID_OUTPUT, "result_not_kept", lost, step)
+        return Failure(StopReason.INVALID_OUTPUT, RESULT_NOT_KEPT, lost, step)
     if step.accepted and step.result_lost:  # a read can be made again
         step = steps.supersede(step)
     if step.accepted:

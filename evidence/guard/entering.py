@@ -122,10 +122,8 @@ def _refusal(run: Run, request: HoldRequest) -> Refusal | None:
         return held
     if request.offered and (run.wanted_since is None or run.stopping):
         return NotOffered(f"Run {run.run_id} no longer waits for an agent.")
-    if run.stopping:
-        return RunStopped(f"Run {run.run_id} is stopping, and will wait for an operator.")
-    if run.status != RunStatus.RUNNING and not request.offered:
-        return RunStopped(f"Run {run.run_id} is {run.status}.")
+    if run.stopping or (run.status != RunStatus.RUNNING and not request.offered):
+        return RunStopped(instructions.why_stopped(run))
     return None
 
 

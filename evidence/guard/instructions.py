@@ -5,6 +5,7 @@ from typing import Any
 from django.utils import timezone
 
 from evidence.letters import Failure
+from evidence.masking import safe_text, secrets_in
 from evidence.models import IN_PROGRESS, Run, RunStatus, Step
 from evidence.tools.waits import SLEEP, WAIT_FOR
 
@@ -55,7 +56,10 @@ def waiting(step: Step) -> Instruction:
 
 def stop_for(run: Run, failure: Failure) -> Instruction:
     """This request has stopped the run."""
-    return _stop(failure.reason, f"Run {run.run_id} has stopped: {failure.reason.label.lower()}.")
+    secrets = secrets_in(failure.step and failure.step.payload)
+    why = safe_text(failure.message, 500, secrets)
+    label = failure.reason.label.lower()
+    return _stop(failure.reason, f"Run {run.run_id} has stopped: {label}. {why}")
 
 
 def stop(run: Run) -> Instruction:
@@ -63,8 +67,21 @@ def stop(run: Run) -> Instruction:
     if run.status == RunStatus.SUCCEEDED:
         return _stop("run_ended", f"Run {run.run_id} has succeeded, and starts nothing new.")
     if run.stopping or run.status not in IN_PROGRESS:
-        return _stop("run_stopped", f"Run {run.run_id} has stopped, and waits for an operator.")
+        return _stop("run_stopped", why_stopped(run))
     return _stop("hold_lost", f"This process no longer holds run {run.run_id}.")
+
+
+def why_stopped(run: Run) -> str:
+    """What an agent's developer reads of a run that may not go on."""
+    if run.stopping or run.status == RunStatus.DEAD:
+        return f"Run {run.run_id} has stopped, and waits for an operator. Its letter says why."
+    return f"Run {run.run_id} has stopped, and is {run.status}."
+
+
+def result_lost(run: Run, step: Step) -> Instruction:
+    """A run that has succeeded is asked for a result that it could not store."""
+    why = f"Run {run.run_id} has succeeded, but the result of {step.tool} could not be stored."
+    return _stop("run_ended", why)
 
 
 def naming(step: Step) -> dict[str, Any]:

@@ -38,6 +38,15 @@ def stored(run: Run, request: CallRequest) -> Step | None:
     return None
 
 
+def recorded(run: Run, request: CallRequest) -> Step | None:
+    """The step that answered this very call before the run ended, by itself or by a verdict."""
+    step = stored(run, request)
+    if step and step.fingerprint == fingerprint(request):
+        return step
+    verdict = run.divergences.filter(asked_as=_asked_as(request)).first()
+    return verdict and _current(run, verdict)
+
+
 def step_for(run: Run, request: CallRequest) -> Step | Failure:
     """The stored step that answers this call, or a new one, unsaved; or why the run must stop."""
     if request.met:
@@ -75,7 +84,7 @@ def _unmatched(
     run: Run, request: CallRequest, position: int, same_id: Step | None
 ) -> Step | Failure:
     """A call in a resumed run that is no stored step's, or that has one's id and other words."""
-    asked_as = digest([request.step_id, fingerprint(request)])
+    asked_as = _asked_as(request)
     verdicts = list(run.divergences.filter(tool=request.tool).exclude(verdict=""))
     for verdict in verdicts:
         if verdict.asked_as == asked_as:  # it is asked for once more, in the same hold
@@ -94,6 +103,10 @@ def _unmatched(
             verdict.save()
             return _meet(step)
     return _diverge(run, request, earlier)
+
+
+def _asked_as(request: CallRequest) -> str:
+    return digest([request.step_id, fingerprint(request)])
 
 
 def _unmet_effects(run: Run, request: CallRequest, same_id: Step | None) -> list[Step]:

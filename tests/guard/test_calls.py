@@ -3,8 +3,8 @@
 import pytest
 from django.db import connection
 
+from deadletters import causes, recovery, stopped_runs, verdicts
 from deadletters import providers as desk_providers
-from deadletters import recovery, stopped_runs, verdicts
 from evidence import Rejected, providers
 from evidence.errors import Conflict
 from evidence.reconciliation import lookups
@@ -80,6 +80,17 @@ def test_a_reworded_call_stops_the_run_and_the_same_binds_any_wording_on_each_re
         say("same")
 
 
+def test_a_message_that_comes_again_gets_the_result_that_a_verdict_bound(agent):
+    agent.do("mail-1")
+    resumed(agent).ask("mail-2")
+    say("same")
+    third = agent.restarted()
+    assert (third.do("mail-3"), third.leave()) == ("reuse", "go_on")
+    again = agent.restarted()
+    assert again.ask("mail-3")["result"] == {"id": "id of mail-1"}
+    assert again.ask("mail-4")["code"] == "run_ended"
+
+
 def test_new_lets_one_call_through_once(agent):
     agent.do("mail-1")
     resumed(agent).ask("mail-2")
@@ -123,8 +134,17 @@ def test_a_result_that_was_not_kept_stops_the_run_that_needs_it(agent):
     assert agent.report("charge", result_problem="a socket is not JSON") == "go_on"
     assert step_of("r", "charge").accepted
     assert resumed(agent).ask("charge")["action"] == "stop"
-    assert letter_of("r").error_code == "result_not_kept"
+    letter = letter_of("r")
+    assert letter.error_code == "result_not_kept"
+    assert "without its result" in causes.advice(letter.cause, letter.created_at, {}, [])
     assert "could not be stored" in blocked("r")
+
+
+def test_a_succeeded_run_says_that_a_result_was_not_kept(agent):
+    agent.ask("charge")
+    agent.report("charge", result_problem="a socket is not JSON")
+    agent.leave()
+    assert "could not be stored" in agent.restarted().ask("charge")["message"]
 
 
 def test_the_servers_rules_win_over_the_agents(agent, configure):
@@ -137,7 +157,9 @@ def test_the_servers_rules_win_over_the_agents(agent, configure):
     assert agent.ask("pay-1", {"cents": 100})["effect"] == "once"
     assert step_of("r", "pay-1").effect == "once"
     agent.report("pay-1")
-    assert agent.ask("pay-2", {"cents": 101})["code"] == "invalid_action"
+    told = agent.ask("pay-2", {"cents": 101})
+    assert told["code"] == "invalid_action" and "maximum of 100" in told["message"]
+    assert "waits for an operator" in Agent(agent.api).enter().json()["detail"]
     assert step_of("r", "pay-2").attempts == 0
 
 

@@ -8,6 +8,7 @@ import os
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import date, datetime, timezone
@@ -17,6 +18,7 @@ from uuid import UUID
 import nixie_client
 import pytest
 from nixie_client import (
+    NixieError,
     NotGuarded,
     Stopped,
     Unstorable,
@@ -308,9 +310,21 @@ def test_what_cannot_be_an_effect_is_refused_where_it_is_declared():
         lambda: effect("a", injected=["typo"])(lambda db: None),
         lambda: effect("a", effect="twice")(echo),
         lambda: effect("a", timeout=0)(echo),
+        lambda: effect("a", lookup="find")(echo),
     ):
         with pytest.raises((TypeError, ValueError)):
             declare()
+
+
+@pytest.mark.parametrize("run_id", [81, UUID(int=1), "", "a/b", "ana@example.com", "x" * 129])
+def test_a_bad_run_id_is_refused_with_the_rule(run_id):
+    with pytest.raises(NixieError, match="is no run id"), testing.guard(run_id):
+        pytest.fail("the block was entered")
+
+
+def test_a_built_in_function_can_be_a_step():
+    with testing.guard() as run:
+        assert run.step("now", time.time) == run.step("now", time.time)
 
 
 def test_an_adapter_says_what_pauses_and_how_to_stop():

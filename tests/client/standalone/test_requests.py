@@ -29,6 +29,16 @@ def test_the_last_refusal_is_raised_when_the_tries_are_used_up(nixie, client):
     assert nixie.requests.qsize() == 2
 
 
+def test_a_refusal_reads_as_a_sentence(nixie, client):
+    nixie.replies = [(404, {"detail": "There is no run 'r'."}), (401, {"detail": "Unauthorized"})]
+    with pytest.raises(NixieError, match=r"^HTTP 404: There is no run 'r'\.$"):
+        client.run("r")
+    with pytest.raises(NixieError, match="Check NIXIE_TOKEN"):
+        client.run("r")
+    with pytest.raises(TypeError, match="id is text"):
+        client.run(81)
+
+
 def test_an_action_that_may_have_arrived_is_not_sent_again(nixie, client):
     nixie.replies = [(503, {})]
     with pytest.raises(NixieError):
