@@ -62,7 +62,8 @@ def show(request: HttpRequest, run_id: str) -> HttpResponse:
     if run.result is not None:
         context["result"] = values.shown(run.result)
     if run.status == RunStatus.RUNNING:
-        context["troubled"] = providers.holding_up(tools=[], workflows=[run.workflow])
+        tools = set(run.steps.unfinished().values_list("tool", flat=True))
+        context["troubled"] = providers.holding_up(tools=tools, workflows=[run.workflow])
     if run.wanted_since:
         context["agents"] = agents.presence(run.workflow)
     return render(request, "runs/run.html", context)

@@ -164,6 +164,16 @@ def test_a_rule_replays_in_waves_that_wait_for_the_agent(stopped, signed_in, clo
     assert not signed_in().get(rule.get_absolute_url()).context["unheard_of"]
 
 
+def test_a_runs_page_names_the_pause_that_its_call_waits_for(world, api, signed_in):
+    agent = Agent(api("agent"))
+    agent.enter()
+    agent.do("text-1")
+    providers.pause("text", actor=ANA, reason="spam")
+    assert "paused" not in text(signed_in().get("/runs/r/"))
+    assert agent.do("text-2") == "wait"
+    assert "its steps wait" in text(signed_in().get("/runs/r/"))
+
+
 def test_reports_and_measures_count_guarded_work(stopped, clock):
     agent = stopped()
     act("replay", "r")
