@@ -26,6 +26,7 @@ _UNSENDABLE = {
     "requests.InvalidURL",
     "requests.MissingSchema",
     "requests.InvalidSchema",
+    "urllib3.LocationValueError",
     "botocore.NoCredentialsError",
     "botocore.PartialCredentialsError",
     "botocore.NoRegionError",
@@ -41,6 +42,7 @@ _TRANSPORT = {
     "botocore.BotoCoreError",
 }
 _LONGEST_CHAIN = 20  # a chain of exceptions may be a loop
+_MAY_BE_APPLIED = "But another request of this call may have been applied."
 
 
 class _Finding(NamedTuple):
@@ -72,20 +74,39 @@ def classify_watched(error: BaseException, watch: traffic.Watch, *, keyed: bool)
 
 def _reason_to_doubt(error: BaseException, finding: _Finding, watch: traffic.Watch) -> str:
     others = list(watch.requests)
+    elsewhere = watch.of_other_threads()
     if finding.status and others and others[-1].status_code == finding.status:
         last = others.pop()
-        if _speaks_for_its_key(last):
+        refusing_hosts = {last.host}
+        if _speaks_for_its_key(last, error):
             others = [sent for sent in others if not sent.has_key or sent.succeeded]
     elif watch.may_have_missed_one() or not (finding.unsendable or _is_of_seen_client(error)):
         return "Nixie could not see whether its library had tried before."
+    elif _tells_of_an_earlier_request(error):
+        return _MAY_BE_APPLIED
+    else:
+        refusing_hosts = {sent.host for sent in elsewhere if sent.status_code == finding.status}
+    others += [sent for sent in elsewhere if sent.host in refusing_hosts]
     if any(sent.may_have_acted for sent in others):
-        return "But another request of this call may have been applied."
+        return _MAY_BE_APPLIED
     return ""
 
 
-def _speaks_for_its_key(sent: traffic.Sent) -> bool:
-    """A stored refusal, or a payment declined under the key, is how every try under it ended."""
-    return sent.has_key and (sent.status_code == 402 or statuses.is_repeat(sent.headers))
+def _speaks_for_its_key(sent: traffic.Sent, error: BaseException) -> bool:
+    """A stored refusal, or a card that Stripe declined, is how every try under the key ended."""
+    declined = any("stripe.CardError" in class_names(link) for link in _chain(error, "__cause__"))
+    return sent.has_key and (declined or statuses.is_repeat(sent.headers))
+
+
+def _tells_of_an_earlier_request(error: BaseException) -> bool:
+    """For a client with a transport of its own, whose requests are not seen."""
+    if getattr(getattr(error, "response", None), "history", None):  # of redirects
+        return True
+    for link in _chain(error, "__context__"):
+        earlier = classify(link)
+        if earlier and earlier.outcome == Outcome.UNKNOWN:
+            return True
+    return False
 
 
 def _is_of_seen_client(error: BaseException) -> bool:

@@ -76,8 +76,10 @@ class PythonTool(Tool):
         except ToolError:
             raise
         except Exception as error:
+            if self.effect == "none":  # a read's earlier tries do not matter
+                raise
             receipt = exceptions.classify_watched(error, watch, keyed=self.keyed)
-            if receipt is None or self.effect == "none":  # a read's earlier tries do not matter
+            if receipt is None:
                 raise
             return receipt
         return replace(self._receipt(value), detail=watch.repeat_mark())

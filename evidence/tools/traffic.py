@@ -3,14 +3,14 @@
 An exception tells only of the last request, while a library may have retried or followed a
 redirect before it. So, as tracing libraries do, this wraps the public methods through which
 nearly all clients send: those of http.client (under urllib, urllib3, requests, botocore and most
-SDKs) and the transports of httpx and httpx2. It changes no request, and keeps no address or body.
+SDKs) and the transports of httpx and httpx2. It changes no request, and keeps no path or body.
 """
 
 import http.client
 import re
 import time
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -26,15 +26,16 @@ from evidence.tools import statuses
 # The packages whose own exceptions can only be about requests that are seen here.
 SEEN_CLIENTS = {"httpx", "requests", "urllib", "urllib3", "openai", "anthropic"}
 
-_REQUEST_LINE = re.compile(rb"(?!CONNECT )([A-Z]+) \S+ HTTP/1\.[01]\r\n")
+_REQUEST_LINE = re.compile(rb"(?!CONNECT )([A-Z]+) (\S+) HTTP/1\.[01]\r\n")
 
 
 @dataclass
 class Sent:
     """A request that may have left."""
 
-    method: str
-    has_key: bool  # a header holds the call's idempotency key
+    host: str
+    is_write: bool
+    has_key: bool = False  # a header holds the call's idempotency key
     at: float = field(default_factory=time.monotonic)
     left: bool = True
     status_code: int | None = None  # None while, or since, no answer came
@@ -58,7 +59,7 @@ class Sent:
         if self.status_code is None:
             return True
         if self.succeeded:
-            return self.method not in ("GET", "HEAD", "OPTIONS")
+            return self.is_write
         refused = 400 <= self.status_code < 500 or self.status_code in (307, 308, 529)
         return not refused
 
@@ -73,8 +74,11 @@ class Watch:
 
     def may_have_missed_one(self) -> bool:
         """Whether a request went astray meanwhile in a thread that the tool may have started."""
-        recent = [sent for sent in list(_of_other_threads) if sent.at >= self.began]
-        return any(sent.may_have_acted and not sent.succeeded for sent in recent)
+        return any(sent.may_have_acted and not sent.succeeded for sent in self.of_other_threads())
+
+    def of_other_threads(self) -> list[Sent]:
+        """What was sent meanwhile outside any call. The tool may have started those threads."""
+        return [sent for sent in list(_of_other_threads) if sent.at >= self.began]
 
     def repeat_mark(self) -> dict[str, Any]:
         """The detail of an accepted receipt: whether an earlier call had the effect."""
@@ -104,13 +108,14 @@ def install() -> None:
     _wrap_httpx(httpx2)
 
 
-def _note(method: str, header_values: list[str]) -> Sent:
+def _note(method: str, host: str, target: str, header_values: list[str]) -> Sent:
+    signs_in = target.partition("?")[0].endswith("/token")  # as with OAuth
+    sent = Sent(host, is_write=method not in ("GET", "HEAD", "OPTIONS") and not signs_in)
     current = _watch.get()
     if current is None:
-        sent = Sent(method, has_key=False)
         _of_other_threads.append(sent)
         return sent
-    sent = Sent(method, has_key=any(value.strip('" ') == current.key for value in header_values))
+    sent.has_key = any(value.strip('" ') == current.key for value in header_values)
     current.requests.append(sent)
     return sent
 
@@ -126,7 +131,8 @@ def _wrap_http_client(connection: Any) -> None:
                 self.connect()  # as `send` would: what fails here has not left
             head = data.partition(b"\r\n\r\n")[0].decode("latin-1")
             values = [header.partition(":")[2] for header in head.split("\r\n")]
-            _awaiting_answer[self] = _note(line[1].decode(), values)
+            target = line[2].decode("latin-1")
+            _awaiting_answer[self] = _note(line[1].decode(), self.host, target, values)
         send(self, data)
 
     @wraps(getresponse)
@@ -153,8 +159,9 @@ def _wrap_httpx(library: Any) -> None:
     )
 
     @contextmanager
-    def noted(method: str, headers: Mapping[str, str]) -> Iterator[Sent]:
-        sent = _note(method, list(headers.values()))
+    def noted(request: Any) -> Iterator[Sent]:
+        url = request.url
+        sent = _note(request.method, url.host, url.path, list(request.headers.values()))
         try:
             yield sent
         except before_sending:
@@ -163,14 +170,14 @@ def _wrap_httpx(library: Any) -> None:
 
     @wraps(handle)
     def noting_handle(self: Any, request: Any) -> Any:
-        with noted(request.method, request.headers) as sent:
+        with noted(request) as sent:
             response = handle(self, request)
         sent.answered(response.status_code, response.headers)
         return response
 
     @wraps(handle_async)
     async def noting_handle_async(self: Any, request: Any) -> Any:
-        with noted(request.method, request.headers) as sent:
+        with noted(request) as sent:
             response = await handle_async(self, request)
         sent.answered(response.status_code, response.headers)
         return response

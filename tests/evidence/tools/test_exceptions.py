@@ -53,6 +53,7 @@ def test_a_request_that_arrived(web_server, library, reply, expected):
 def test_a_request_that_never_left(library, certificate):
     assert outcome_of(post(library, f"http://{closed_port()}")) == "retryable"
     assert outcome_of(post(library, "nonsense")) == "rejected config"
+    assert outcome_of(post(library, "http://127.0.0.1:port")) == "rejected config"
     with WebServer(tls=certificate[0]) as server:
         assert outcome_of(post(library, server.url)) == "rejected config"
 

@@ -4,6 +4,7 @@ import asyncio
 import json
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import boto3
 import botocore.config
@@ -181,6 +182,80 @@ def test_an_effect_before_a_refusal_is_doubt_but_a_read_is_not(web_server):
     assert outcome_of(lambda: twice("POST")) == "unknown"
     assert outcome_of(lambda: twice("GET")) == "rejected"
     assert outcome_of(lambda: twice("POST"), effect="none") == "rejected"
+
+
+def test_a_402_of_another_provider_says_nothing_of_a_lost_try(web_server):
+    """The lost try may be what used up the credit."""
+
+    def pay():
+        with suppress(httpx.TransportError):
+            httpx.post(web_server.url, headers={"X-Request-Id": "run:step"})
+        httpx.post(web_server.url, headers={"X-Request-Id": "run:step"}).raise_for_status()
+
+    web_server.script(DROP, Reply(402))
+    assert outcome_of(pay) == "unknown"
+
+
+@pytest.mark.parametrize("library", [httpx, requests])
+def test_fetching_a_token_is_no_effect(web_server, library):
+    def sign_in_and_post(url):
+        library.post(f"{web_server.url}/oauth2/token?v=2")
+        library.post(url).raise_for_status()
+
+    web_server.script(Reply(200), Reply(429), Reply(200))
+    assert outcome_of(lambda: sign_in_and_post(web_server.url)) == "retryable"
+    assert outcome_of(lambda: sign_in_and_post(f"http://{closed_port()}")) == "retryable"
+
+
+@pytest.mark.parametrize(
+    ("first", "last_in_a_thread"), [(Reply(200), True), (DROP, False), (Reply(502), False)]
+)
+def test_a_refusal_does_not_hide_what_the_tools_threads_sent(web_server, first, last_in_a_thread):
+    def post():
+        requests.post(web_server.url).raise_for_status()
+
+    def work():
+        with ThreadPoolExecutor() as pool:
+            pool.submit(post).exception()
+            return pool.submit(post).result() if last_in_a_thread else post()
+
+    web_server.script(first, Reply(429))
+    assert outcome_of(work) == "unknown"
+
+
+def test_what_an_exception_tells_of_earlier_tries_counts_though_they_were_not_seen():
+    def provider(request):
+        if request.url.path == "/slow":
+            raise httpx.ReadTimeout("slow")
+        if request.url.path == "/moved":
+            return httpx.Response(303, headers={"Location": "/gone"})
+        return httpx.Response(429)
+
+    client = httpx.Client(transport=httpx.MockTransport(provider), follow_redirects=True)
+
+    def try_twice():
+        try:
+            client.post("http://127.0.0.1/slow")
+        except httpx.ReadTimeout:
+            client.post("http://127.0.0.1/busy").raise_for_status()
+
+    assert outcome_of(try_twice) == "unknown"
+    assert outcome_of(lambda: client.post("http://127.0.0.1/moved").raise_for_status()) == "unknown"
+
+
+def test_a_request_to_another_host_in_the_background_makes_no_doubt(web_server):
+    def work():
+        with ThreadPoolExecutor() as pool:
+            pool.submit(requests.post, web_server.url.replace("127.0.0.1", "localhost"))
+        requests.post(web_server.url).raise_for_status()
+
+    web_server.script(DROP, Reply(429))
+    assert outcome_of(work) == "retryable"
+
+
+def test_a_read_keeps_the_words_of_urllibs_error(web_server):
+    web_server.script(Reply(403, {"message": "API rate limit exceeded"}))
+    assert outcome_of(with_urllib(web_server.url), effect="none") == "retryable"
 
 
 def test_a_refusal_through_a_client_that_cannot_be_seen_is_doubt(web_server):
