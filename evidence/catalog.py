@@ -217,8 +217,9 @@ def _check_text(payload: Any) -> None:
 
 
 def _refuse_mask(tool: Tool, payload: Any) -> None:
-    if not tool.reads_masks and holds_mask(payload):
-        raise Rejected(f"The payload holds {MASK} in place of a value.", code="masked")
+    if not tool.allow_masks and holds_mask(payload):
+        advice = "If that is ordinary text, set allow_masks on the tool."
+        raise Rejected(f"The payload holds {MASK} in place of a value. {advice}", code="masked")
 
 
 def _normalised(tool: Tool, payload: Any) -> Any:

@@ -110,7 +110,6 @@ class Tool(Limits):
 
     caller_has_result: ClassVar[bool] = False  # so it can go on though the result was not kept
     stage: ClassVar[str] = "tool_call"
-    reads_masks: ClassVar[bool] = False  # to any other tool, a mask would pass for the value
 
     name: Name
     provider: Name  # the tool's own name unless set
@@ -120,6 +119,7 @@ class Tool(Limits):
     stores_refusals: bool = False
     compensate_with: Name | None = None
     sensitive: bool = False
+    allow_masks: bool = False  # to most tools, a mask would pass for the value
     approve: bool = False  # each call needs a person's yes
     approve_if: JsonSchema | None = None  # or only one whose payload fits this
     approve_within: Seconds | None = None  # after that, the answer is no

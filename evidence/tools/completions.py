@@ -10,7 +10,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from evidence.values import TOO_DEEP, digest, loads
 
-_THOUGHTS = re.compile(r"\A\s*<(think|thought)>.*?</\1>", re.DOTALL)
+# Some servers put the opening tag into the prompt, so the answer has only the closing one.
+_THOUGHTS = re.compile(r"\A.*?</(think|thought)>", re.DOTALL)
 _CODE_BLOCK = re.compile(r"```(?:json)?(.*?)```", re.DOTALL | re.IGNORECASE)
 _LENIENT = json.JSONDecoder(strict=False)  # models write real line breaks into strings
 _NOT_TAKEN_BACK = ("annotations", "audio", "index")  # strict servers refuse these in a request
@@ -105,11 +106,13 @@ class Message(_KeepsExtras):
     def output(self, *, array: bool) -> Any:
         """The JSON in its words, which may stand in a code block or among sentences."""
         text = _THOUGHTS.sub("", self.text)
-        opening, closing = "[]" if array else "{}"
-        candidates = [text]
-        if len(blocks := _CODE_BLOCK.findall(text)) == 1:
+        brackets = "[]" if array else "{}"
+        candidates = [self.text, text]
+        blocks = _CODE_BLOCK.findall(text)
+        beside_the_block = _between(brackets, _CODE_BLOCK.sub("", text))
+        if len(blocks) == 1 and not _is_json(beside_the_block):  # or either may be an example
             candidates += blocks
-        candidates.append(text[text.find(opening) : text.rfind(closing) + 1])
+        candidates.append(_between(brackets, text))
         for candidate in candidates:
             with suppress(ValueError, RecursionError):
                 return _LENIENT.decode(candidate)
@@ -151,6 +154,17 @@ class Completion(BaseModel):
     choices: list[Choice] = Field(min_length=1)
     model: str | None = None
     usage: dict[str, Any] | None = None
+
+
+def _between(brackets: str, text: str) -> str:
+    return text[text.find(brackets[0]) : text.rfind(brackets[1]) + 1]
+
+
+def _is_json(text: str) -> bool:
+    with suppress(ValueError, RecursionError):
+        _LENIENT.decode(text)
+        return True
+    return False
 
 
 def _arguments_in(text: str) -> Any:

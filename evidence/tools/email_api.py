@@ -208,7 +208,8 @@ class EmailApiTool(MailTool):
         """Any server may answer 200. Only the provider gives the mail an id."""
         if self.backend == "sendgrid":  # it gives none, but answers 202; Anymail makes the id up
             return reply.status == 202
-        return bool(status.message_id and status.status & {"sent", "queued"})
+        # "unknown" is Anymail's word where SparkPost took it for only some of its recipients.
+        return bool(status.message_id and status.status & {"sent", "queued", "unknown"})
 
     def _is_ses_refusal(self, reply: Reply) -> bool:
         """botocore's exception says more of one than its reply does."""

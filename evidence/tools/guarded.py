@@ -28,4 +28,5 @@ class ModelTurn(GuardedTool):
     """A model's answer, which an adapter stores so that a resumed run gets the same one."""
 
     stage: ClassVar[str] = "llm_call"
-    reads_masks: ClassVar[bool] = True
+
+    allow_masks: bool = True

@@ -1,6 +1,7 @@
 """The `http` kind: sends the payload to one endpoint, under its idempotency key."""
 
 from base64 import b64encode
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Annotated, Any, Self
 from urllib.parse import quote
@@ -11,7 +12,7 @@ from evidence.receipts import Outcome, Receipt
 from evidence.tools import http_records, paths, statuses
 from evidence.tools.base import Call, Tool, id_in
 from evidence.tools.http_request import Request, RequestShape, UrlTemplate, fill_url
-from evidence.tools.remote import CaFile, Reply, Variable, exchange, secret
+from evidence.tools.remote import CaFile, Reply, Variable, exchange, secret, tls
 from evidence.values import digest
 
 Pattern = Annotated[dict[str, Any], Field(min_length=1)]  # see `paths.fits`
@@ -85,11 +86,17 @@ class HttpTool(Tool, RequestShape):
         if reply.status != 200:
             return self._failure(reply)
         answer = reply.json()
-        if self._may_be_record(answer, call.key) and self._tells_keys_apart(payload, call):
+        is_record = self._may_be_record(answer, call.key)
+        if is_record and self._tells_keys_apart(payload, call, finds=self._may_be_record):
             return self._proof(answer, reply)
         for record in http_records.listed(answer, call.key):
-            if proof := self._proof(self._as_result(record), reply):
+            proof = self._proof(self._as_result(record), reply)
+            if proof is None:
+                continue
+            # What has no id may be no record, but an error that quotes the key.
+            if proof.provider_message_id or self._tells_keys_apart(payload, call, finds=_lists):
                 return proof
+            break
         return None
 
     def _send(self, request: Request, call: Call) -> Receipt:
@@ -138,12 +145,14 @@ class HttpTool(Tool, RequestShape):
             answer, key, id_field=self.id_field, key_field=self.key_field
         )
 
-    def _tells_keys_apart(self, payload: Any, call: Call) -> bool:
+    def _tells_keys_apart(
+        self, payload: Any, call: Call, *, finds: Callable[[Any, str], bool]
+    ) -> bool:
         """An endpoint that also has a record for a key that was never sent proves nothing."""
         unused = f"unused:{digest(call.key)[:16]}"
         reply = self._ask(payload, unused, call)
         if reply.status in (200, 204):
-            return not self._may_be_record(reply.json(), unused)
+            return not finds(reply.json(), unused)
         return reply.status in (400, 404, 410, 422)
 
     def _as_result(self, record: dict[str, Any]) -> dict[str, Any]:
@@ -159,13 +168,15 @@ class HttpTool(Tool, RequestShape):
         return None
 
     def _exchange(self, request: Request, call: Call) -> Reply:
+        """A fixed header may replace the content's type, but never the key."""
+        key = {name: value for name, value in request.headers.items() if name == self.key_header}
         return exchange(
             request.method,
             request.url,
             call,
-            headers=[request.headers, self.headers, self._credentials()],
+            headers=[request.headers, self.headers, key, self._credentials()],
             content=request.content,
-            ca_file=self.ca_file,
+            trust=tls(self.ca_file),
         )
 
     def _credentials(self) -> dict[str, str]:
@@ -197,6 +208,10 @@ class HttpTool(Tool, RequestShape):
         if reply.status in self.retry_statuses:
             return replace(receipt, outcome=Outcome.RETRYABLE, final=False)
         return receipt
+
+
+def _lists(answer: Any, key: str) -> bool:
+    return any(http_records.listed(answer, key))
 
 
 def _fits(result: Any, pattern: dict[str, Any] | None) -> bool:

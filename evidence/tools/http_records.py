@@ -7,7 +7,8 @@ from typing import Any
 from evidence.tools import paths
 from evidence.values import walk
 
-_NAME_OF_A_KEY = re.compile(r"idempoten|(^|[_-])key$", re.IGNORECASE)
+_NAME_OF_A_KEY = re.compile(r"(^|[_-])key$", re.IGNORECASE)
+_FORM_OF_A_KEY = re.compile(r'"?[\w.-]+:[^\s/]+')  # run_id:step_id
 
 
 def listed(answer: Any, key: str) -> Iterator[dict[str, Any]]:
@@ -36,7 +37,11 @@ def _holds(record: dict[str, Any], key: str) -> bool:
 
 def _shows_a_key(record: dict[str, Any]) -> bool:
     objects = (item for _, item in walk(record) if isinstance(item, dict))
-    for fields in objects:
-        if any(value and _NAME_OF_A_KEY.search(name) for name, value in fields.items()):
-            return True
-    return False
+    return any(_is_a_key(name, value) for fields in objects for name, value in fields.items())
+
+
+def _is_a_key(name: str, value: Any) -> bool:
+    """Records have keys of other kinds too, such as a ticket's or a file's."""
+    if "idempoten" in name.lower():
+        return bool(value)
+    return bool(_NAME_OF_A_KEY.search(name) and _FORM_OF_A_KEY.fullmatch(str(value)))

@@ -18,7 +18,16 @@ from evidence.tools.base import Call, Deployment, JsonSchema, Name, Seconds, Too
 from evidence.tools.completions import Choice, Completion, Ending, Message, ToolCall
 from evidence.tools.paths import value_at
 from evidence.tools.prompts import PromptMasker
-from evidence.tools.remote import CaFile, HttpUrl, Reply, Variable, exchange, secret
+from evidence.tools.remote import (
+    CaFile,
+    HttpUrl,
+    Reply,
+    Variable,
+    exchange,
+    secret,
+    system_tls,
+    tls,
+)
 from evidence.values import digest, dumps
 
 _PATH = "/chat/completions"
@@ -39,7 +48,6 @@ class LlmTool(Tool):
     """A model with its prompt. It answers with text, with JSON, or by picking tools."""
 
     stage: ClassVar[str] = "llm_call"
-    reads_masks: ClassVar[bool] = True
 
     url: HttpUrl
     model: str
@@ -54,6 +62,7 @@ class LlmTool(Tool):
     options: dict[str, Any] = {}  # added to the request, such as max_completion_tokens
     effect: Literal["none", "once"] = "none"  # "once" if the endpoint runs tools of its own
     timeout: Seconds = 120
+    allow_masks: bool = True
     input_schema: JsonSchema = {"type": ["object", "string"]}
 
     _deployment: Deployment = PrivateAttr()
@@ -80,7 +89,7 @@ class LlmTool(Tool):
             call,
             headers=[self._usual_headers(), self.headers],
             content=dumps(request),
-            ca_file=self.ca_file,
+            trust=tls(self.ca_file) if self.ca_file else system_tls(),
         )
         if not 200 <= reply.status < 300:
             return self._failure(reply)

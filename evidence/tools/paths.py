@@ -3,7 +3,7 @@
 from typing import Any
 
 ANY = "<any>"  # in a pattern: the field has a value
-NONE = "<none>"  # it is missing, null, or an empty list
+NONE = "<none>"  # it is missing, null, false or empty
 
 
 def value_at(value: Any, path: str) -> Any:
@@ -37,7 +37,12 @@ def fits(value: Any, pattern: Any) -> bool:
     if isinstance(pattern, list):
         return value == pattern or any(fits(value, choice) for choice in pattern)
     if pattern == ANY:
-        return value not in (None, [])
+        return not _is_empty(value)
     if pattern == NONE:
-        return value in (None, [])
+        return _is_empty(value)
     return value == pattern
+
+
+def _is_empty(value: Any) -> bool:
+    """Many servers write "" or false where they have nothing to say. Zero is a value."""
+    return value is False or value in (None, "", [], {})

@@ -46,6 +46,12 @@ def tls(ca_file: str | None) -> ssl.SSLContext:
     return httpx.create_ssl_context()
 
 
+@cache
+def system_tls() -> ssl.SSLContext:
+    """Trusts the operating system's authorities, as the SDKs of models do."""
+    return httpx2.create_ssl_context()
+
+
 def _loadable(ca_file: str) -> str:
     try:
         tls(ca_file)
@@ -83,7 +89,7 @@ def exchange(
     *,
     headers: list[dict[str, str]],
     content: str | None = None,
-    ca_file: str | None = None,
+    trust: ssl.SSLContext | None = None,
 ) -> Reply:
     """Make one request, and follow no redirect. Of headers with one name, the last is sent.
 
@@ -94,7 +100,7 @@ def exchange(
         if event.endswith("send_request_headers.started"):
             call.check_deadline()
 
-    with httpx2.Client(verify=tls(ca_file), timeout=call.seconds_left) as client:
+    with httpx2.Client(verify=trust or tls(None), timeout=call.seconds_left) as client:
         for some_headers in headers:
             client.headers.update(some_headers)
         trace = {"trace": before_sending}

@@ -339,3 +339,10 @@ def test_resends_failure_contradicts_a_verdict_that_it_was_sent(db, mailer, web_
     resolve("r", "accepted")
     notify(client, "resend", "failed", step.reference)
     assert step.events.get(kind="failed").needs_review
+
+
+def test_a_mail_that_sparkpost_took_for_only_some_recipients_is_accepted(mailer, web_server):
+    counts = {"total_accepted_recipients": 1, "total_rejected_recipients": 1}
+    web_server.script(Reply(200, {"results": counts | {"id": "m1"}}))
+    receipt = call(mailer("sparkpost"), MAIL | {"cc": "ben@example.com"})
+    assert (receipt.outcome, receipt.provider_message_id) == ("accepted", "m1")

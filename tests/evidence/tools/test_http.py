@@ -7,7 +7,7 @@ import pytest
 from django.utils import timezone
 
 from deadletters.models import AuditEntry
-from evidence import Retryable, start_run
+from evidence import Rejected, Retryable, start_run
 from evidence.catalog import catalog
 from evidence.errors import ConfigError
 from evidence.reconciliation import lookups
@@ -196,6 +196,9 @@ GRAPHQL = {
         (SLACK, Reply(502, {"ok": False}), "unknown"),
         (GRAPHQL, Reply(200, {"data": {"pay": {"id": 1}}, "errors": []}), "accepted"),
         (GRAPHQL, Reply(200, {"errors": [{"message": "Syntax"}]}), "rejected"),
+        (GRAPHQL, Reply(200, {"data": {"pay": {"id": ""}}}), "unknown"),
+        (GRAPHQL, Reply(200, {"data": {"pay": {"id": False}}}), "unknown"),
+        (GRAPHQL, Reply(200, {"data": {"pay": {"id": 0}}, "errors": {}}), "accepted"),
         (GRAPHQL, Reply(200, {"data": {"pay": None}, "errors": [{"message": "Late"}]}), "unknown"),
     ],
 )
@@ -282,7 +285,9 @@ def echo(request):
         (only_for_our_key(PAID), True),
         (Reply(200, PAID | {"idempotency_key": "r:charge"}), True),
         (Reply(200, {"data": [PAID | {"meta": {"k": "r:charge"}}]}), True),
+        (only_for_our_key(PAID | {"key": "SHOP-7", "file_key": "a/b.pdf"}), True),
         (only_for_our_key(PAID | {"idempotency_key": "r:charge:2"}), False),
+        (only_for_our_key(PAID | {"key": "r:charge:2"}), False),
         (only_for_our_key(PAID | {"status": "failed"}), False),
         (Reply(200, PAID), False),
         (echo, False),
@@ -304,6 +309,31 @@ def test_only_a_record_of_the_step_ends_its_doubt(db, http, web_server, answer, 
     assert [request.path for request in web_server.requests[:2]] == ["/c", "/c?key=r%3Acharge"]
     assert status_of("r") == ("succeeded" if found else "dead")
     assert step_of("r", "charge").provider_message_id == ("ch_1" if found else "")
+
+
+def test_a_list_that_only_repeats_the_question_proves_nothing(http, web_server):
+    def not_found(request):
+        return Reply(200, {"errors": [{"not_found": unquote(request.path.partition("=")[2])}]})
+
+    tool = http(lookup_url=web_server.url + "/c?key={key}")
+    web_server.answer = not_found
+    assert tool.look_up({}, context(tool)) is None
+    web_server.script(Reply(200, [{"reference": "run:step"}]), Reply(200, []))
+    assert tool.look_up({}, context(tool)).result == {"reference": "run:step"}
+
+
+def test_a_fixed_header_never_replaces_the_key(http, web_server):
+    call(http(headers={"idempotency-key": "fixed"}), {})
+    assert web_server.requests[0].headers.get_all("Idempotency-Key") == ["run:step"]
+
+
+def test_a_tool_may_be_allowed_the_text_of_a_mask(http):
+    payload = {"text": "Write to [masked]"}
+    http()
+    with pytest.raises(Rejected, match="allow_masks"):
+        catalog().action("shop", "it", payload)
+    http(allow_masks=True)
+    assert catalog().action("shop", "it", payload)[1] == payload
 
 
 def test_a_look_up_must_name_the_key(http, web_server):

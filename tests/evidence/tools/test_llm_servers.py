@@ -3,13 +3,15 @@
 import gzip
 import json
 import re
+import ssl
 
 import pytest
 
 from evidence import catalog, start_run, tool
+from evidence.tools import remote
 from tests.evidence.tools.conftest import SCHEMA, call
 from tests.evidence.tools.test_llm import ask, error, says
-from tests.servers import Reply
+from tests.servers import Reply, WebServer
 from tests.support import drain, letter_of, status_of
 
 
@@ -76,6 +78,33 @@ def test_an_answer_that_ended_badly_is_never_accepted(agent, web_server, reply, 
 def test_an_endpoint_with_effects_that_fails_midway_leaves_doubt(agent, web_server, reply):
     web_server.script(reply)
     assert call(agent(effect="once"), "Go.").outcome == "unknown"
+
+
+@pytest.mark.parametrize(
+    ("words", "result"),
+    [
+        ('Perhaps ```{"text": "draft"}```? No.</think>{"text": "final"}', {"text": "final"}),
+        ('The form is ```{"text": "..."}```, so: {"text": "final"}', None),
+        ('For {name}: ```json\n{"text": "final"}\n```', {"text": "final"}),
+        ('{"text": "It ends in </think>"}', {"text": "It ends in </think>"}),
+    ],
+)
+def test_a_draft_is_never_taken_for_the_answer(llm, web_server, words, result):
+    web_server.script(says(words))
+    assert call(llm(), "Go.").result == result
+
+
+def test_a_model_may_have_a_certificate_that_the_system_trusts(llm, certificate, monkeypatch):
+    server_context, authority = certificate
+    paths = ssl.get_default_verify_paths()._replace(openssl_cafile=authority)
+    monkeypatch.setattr(ssl, "get_default_verify_paths", lambda: paths)
+    monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+    monkeypatch.delenv("SSL_CERT_DIR", raising=False)
+    remote.system_tls.cache_clear()
+    with WebServer(says('{"text": "Hi"}'), tls=server_context) as server:
+        receipt = call(llm(url=server.url), "Go.")
+    remote.system_tls.cache_clear()
+    assert receipt.outcome == "accepted"
 
 
 def test_a_bad_key_in_a_list_is_named_and_is_about_the_set_up(agent, web_server):
