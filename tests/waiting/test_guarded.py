@@ -164,14 +164,16 @@ def test_a_paused_workflow_holds_its_calls(agent):
     assert agent.do("charge") == "call"
 
 
-@pytest.mark.parametrize(("answer", "status"), [(approve, "succeeded"), (decline, "dead")])
-def test_an_agent_that_has_finished_is_not_wanted_for_a_workers_call(agent, answer, status):
+def test_a_workers_call_is_answered_after_its_agent_has_finished(agent):
     agent.ask("mail", declared=None)
     drain()
     agent.leave()
     drain()
-    answer()
-    assert (shown(), Run.objects.get().wanted_since) == (status, None)
+    decline()
+    assert letter_of("r").reason == "declined"
+    replay()
+    approve()
+    assert (shown(), Run.objects.get().wanted_since) == ("succeeded", None)
 
 
 def test_a_sleep_until_a_date_goes_on_once_that_has_passed(agent):
