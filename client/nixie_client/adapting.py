@@ -37,10 +37,12 @@ from nixie_client.runs import GuardedRun
 from nixie_client.values import as_result, storable_text
 
 __all__ = [
+    "CONFIRMED",
     "Framework",
     "Turn",
     "call_tool",
     "check",
+    "for_the_model",
     "inside",
     "is_guarded",
     "meet",
@@ -53,6 +55,7 @@ PLAIN = Framework()
 TURN_TIMEOUT = 600  # seconds
 LONGEST_LABEL = 128
 LONGEST_RATIONALE = 2000
+CONFIRMED = "This call has been made: an operator confirmed it. Do not make it again."
 
 
 def is_guarded() -> bool:
@@ -93,6 +96,17 @@ def tool_call(call_id: str, framework: Framework = PLAIN, *, rationale: str = ""
     )
     with entered(inner):
         yield
+
+
+def for_the_model(result: Any) -> Any:
+    """A tool's result, inside its `tool_call`; or a sentence, if a verdict left it without one.
+
+    A model that reads `null` may take the call for failed, and ask for another.
+    """
+    scope = current_scope("An adapter")
+    if result is None and scope.parent in scope.run.without_result:
+        return CONFIRMED
+    return result
 
 
 def meet(call_ids: Iterable[str]) -> None:

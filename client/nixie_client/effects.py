@@ -252,6 +252,8 @@ class Effect:
     def _stored(self, step: StepCall) -> Any:
         answer = step.answer
         if answer["action"] == "reuse":
+            if answer.get("result_unknown"):
+                step.run.without_result.add(step.scope.parent)
             if (unpacked := step.scope.framework.unpack(answer["result"])) is not None:
                 return unpacked
             return self.signature.read_result(answer["result"])

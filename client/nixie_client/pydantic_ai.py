@@ -91,7 +91,7 @@ class Guard(AbstractCapability[Any]):
         asked = _conversation(ctx.messages).resume_at(call.tool_call_id, call.tool_name)
         with asked.running(PYDANTIC_AI):
             try:
-                return await handler(args)
+                return adapting.for_the_model(await handler(args))
             finally:
                 adapting.check(PYDANTIC_AI)  # a hook or the tool may have swallowed the stop
 

@@ -50,6 +50,7 @@ class GuardedRun:
         self.patience = Patience(block_for)
         self.left_for: dict[str, str] = {}  # the waits for which it is being left, by step id
         self.inner_error: BaseException | None = None  # ended a guard within this run's guard
+        self.without_result: set[str | None] = set()  # the parents of steps whose result is unknown
         self.is_left = False
         self._changed = threading.Condition()
         self._in_flight: set[StepCall] = set()

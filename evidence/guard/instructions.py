@@ -7,6 +7,7 @@ from django.utils import timezone
 from evidence.letters import Failure
 from evidence.masking import safe_text, secrets_in
 from evidence.models import IN_PROGRESS, Run, RunStatus, Step
+from evidence.receipts import Outcome
 from evidence.tools.waits import SLEEP, WAIT_FOR
 
 Instruction = dict[str, Any]
@@ -29,6 +30,7 @@ def reuse(step: Step) -> Instruction:
     return {
         "action": "reuse",
         "result": step.result,
+        "result_unknown": _is_result_unknown(step),
         "provider_message_id": step.provider_message_id or None,
         **naming(step),
     }
@@ -92,6 +94,13 @@ def naming(step: Step) -> dict[str, Any]:
         "attempt": step.attempts,
         "reference": step.reference,
     }
+
+
+def _is_result_unknown(step: Step) -> bool:
+    """Only a verdict or later evidence says that it happened, and that gave no result."""
+    if step.result is not None or not step.had_effect:
+        return False
+    return not step.evidence.filter(outcome=Outcome.ACCEPTED).exists()
 
 
 def _stop(code: str, message: str) -> Instruction:

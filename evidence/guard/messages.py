@@ -178,6 +178,7 @@ class Instruction(Schema):
     edited: bool = False
     payload: Any = None
     result: Any = None
+    result_unknown: bool = False
     provider_message_id: str | None = None
     code: str = ""
     message: str = ""

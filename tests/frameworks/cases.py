@@ -6,7 +6,7 @@ from tests.frameworks import trials
 from tests.frameworks.ledger import MOST_CENTS
 from tests.frameworks.model import NAME, USAGE
 from tests.frameworks.tools import NEEDS_A_YES
-from tests.support import until
+from tests.support import resolve, until
 
 WORK = "tests.frameworks.tools:work"
 SERVE = "tests.frameworks.tools:serve"
@@ -38,6 +38,7 @@ def shared(framework, *other_ways):
         reused_ids_are_told_apart,
         a_refusal_is_met_again,
         doubt_is_not_swallowed,
+        the_model_hears_of_a_verdict_without_a_result,
         a_failed_turn_is_asked_again,
         new_instructions_diverge,
         an_approval_leaves_the_run_open,
@@ -143,6 +144,18 @@ def doubt_is_not_swallowed(case, framework):
     until(lambda: case.status == "succeeded", 60)
     serving.kill()
     assert case.applied == [1, 1]
+
+
+def the_model_hears_of_a_verdict_without_a_result(case, framework):
+    """A model that read `null` might take the charge for failed, and ask for another."""
+    run = agent(case, framework)
+    case.plan([CHARGE])
+    case.at(trials.AFTER_THE_CHARGE, lambda: True)
+    assert "Stopped" in run()["error"]
+    case.wait_until_let_go()
+    resolve(case.customer, outcome="accepted")
+    assert "value" in run()
+    assert "has been made" in case.model.questions(case.customer)[-1]["messages"][-1]["content"]
 
 
 def a_failed_turn_is_asked_again(case, framework):

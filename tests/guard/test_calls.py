@@ -140,6 +140,17 @@ def test_a_result_that_was_not_kept_stops_the_run_that_needs_it(agent):
     assert "could not be stored" in blocked("r")
 
 
+def test_no_result_from_a_verdict_differs_from_a_result_of_none(agent):
+    agent.ask("mail")
+    agent.report("mail", result=None)
+    agent.ask("charge")
+    agent.report("charge", "unknown")
+    say("accepted")
+    again = agent.restarted()
+    assert not again.ask("mail")["result_unknown"]
+    assert again.ask("charge")["result_unknown"]
+
+
 def test_a_succeeded_run_says_that_a_result_was_not_kept(agent):
     agent.ask("charge")
     agent.report("charge", result_problem="a socket is not JSON")

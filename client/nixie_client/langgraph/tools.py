@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from langchain_core.messages import ToolMessage
 from langgraph.prebuilt import ToolNode
 from langgraph.prebuilt.tool_node import ToolCallRequest
 
@@ -51,11 +52,11 @@ def guarded_request(request: ToolCallRequest, messages_key: str = "messages") ->
 
     def invoke(*args: Any, **kwargs: Any) -> Any:
         with _running(call):
-            return tool.invoke(*args, **kwargs)
+            return _for_the_model(tool.invoke(*args, **kwargs))
 
     async def ainvoke(*args: Any, **kwargs: Any) -> Any:
         with _running(call):
-            return await tool.ainvoke(*args, **kwargs)
+            return _for_the_model(await tool.ainvoke(*args, **kwargs))
 
     return request.override(tool=tool.model_copy(update={"invoke": invoke, "ainvoke": ainvoke}))
 
@@ -66,6 +67,13 @@ def _running(call: ToolCall) -> Iterator[None]:
     with call.running(LANGGRAPH):
         yield
         adapting.check(LANGGRAPH)
+
+
+def _for_the_model(reply: Any) -> Any:
+    """LangChain has already turned a result of None into the text `null`."""
+    if isinstance(reply, ToolMessage) and reply.content == "null":
+        reply.content = adapting.for_the_model(None) or reply.content
+    return reply
 
 
 def _history(state: Any, messages_key: str) -> list[Any]:

@@ -5,6 +5,7 @@ from concurrent.futures import Future
 from typing import Any
 
 from nixie_client import NixieError, Stopped, Waiting, adapting, current_call
+from nixie_client.adapting import CONFIRMED
 from nixie_client.mcp_proxy.knowledge import Knowledge, NotApplied, Unfinished
 from nixie_client.mcp_proxy.pipes import Message, Pipe, member, text_result
 from nixie_client.mcp_proxy.runs import HeldRun
@@ -12,7 +13,6 @@ from nixie_client.mcp_proxy.runs import HeldRun
 CALL_ID = "nixie/call_id"  # in a request's _meta, from the caller
 KEY = "nixie/key"  # and for the server
 USUAL_TIMEOUT = 60  # seconds
-CONFIRMED = "This call has been made: an operator confirmed it. Do not make it again."
 NOT_YET = (
     "The call has not been made yet: the run waits for a person's approval. "
     "Make the same call again later, with the same arguments, and no other in its place."

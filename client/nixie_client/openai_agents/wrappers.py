@@ -111,7 +111,7 @@ class GuardedInvoker(StandIn):
         with items.call_of(context.tool_call.to_dict(warnings=False)).running(OPENAI_AGENTS):
             result = await self.wrapped(context, arguments)
             adapting.check(OPENAI_AGENTS)
-            return result
+            return adapting.for_the_model(result)
 
 
 def guard_agents(first: Agent[Any]) -> None:
