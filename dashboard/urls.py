@@ -1,3 +1,5 @@
+"""Every route: the pages, the API, the admin and the webhooks."""
+
 from django.urls import include, path, re_path
 
 from dashboard.views import (

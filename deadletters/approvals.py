@@ -3,16 +3,14 @@
 from typing import Any
 
 from django.db import transaction
-from django.utils import timezone
 
-from deadletters import audit, edits
+from deadletters import audit, edits, wording
 from evidence import steps
 from evidence.access import Actor
 from evidence.errors import Conflict, NotFound
 from evidence.models import Approval, ApprovalStatus, Run
+from evidence.values import MAX_ID
 from evidence.waiting import approvals
-
-_LARGEST_ID = 2**63 - 1
 
 
 class AlreadyEnded(Conflict):
@@ -52,7 +50,7 @@ def decline(approval_id: int, *, actor: Actor, reason: str) -> Approval:
 def get(approval_id: int) -> Approval:
     """One approval with its step and its run, or NotFound."""
     approval = None
-    if abs(approval_id) <= _LARGEST_ID:
+    if abs(approval_id) <= MAX_ID:
         approval = Approval.objects.select_related("step__run").filter(pk=approval_id).first()
     if approval is None:
         raise NotFound(f"There is no approval {approval_id}.")
@@ -79,7 +77,7 @@ def how_it_ended(approval: Approval) -> str:
         return "Its deadline has passed, so the answer is no."
     if approval.status == ApprovalStatus.WITHDRAWN:
         return "Its run has stopped, or no longer asks for this call."
-    when = timezone.localtime(approval.ended_at).strftime("%d %b %H:%M:%S %Z")
+    when = wording.day_and_time(approval.ended_at)
     answered = f"{approval.answered_by} {approval.status} it at {when}"
     if approval.reason:
         return f"{answered}: “{approval.reason}”"
@@ -88,8 +86,7 @@ def how_it_ended(approval: Approval) -> str:
 
 def _open_to_an_answer(approval_id: int) -> Approval:
     """With its run locked."""
-    its_run = Run.objects.filter(pk=get(approval_id).step.run_id)
-    list(its_run.select_for_update(no_key=True).values_list("pk"))
+    Run.objects.filter(pk=get(approval_id).step.run_id).lock()
     approval = get(approval_id)
     if approval.shown_status != ApprovalStatus.PENDING:
         raise AlreadyEnded(f"Approval {approval.pk} takes no answer. {how_it_ended(approval)}")

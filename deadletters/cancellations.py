@@ -78,7 +78,7 @@ def matching(filters: Mapping[str, Any]) -> Selection:
     """The runs in progress that match. No filter at all is an error, never "everything"."""
     if not filters:
         raise Invalid("filter", f"is empty; use {', '.join(RunFilter.base_filters)}")
-    in_progress = RunFilter.select(filters).filter(status=RunStatus.RUNNING, task_id="")
+    in_progress = RunFilter.select(filters).not_reported().filter(status=RunStatus.RUNNING)
     being_stopped = Run.objects.filter(stopping__isnull=False).only("stopping")
     return among(in_progress.exclude(pk__in=[run.pk for run in being_stopped if run.cancelling]))
 

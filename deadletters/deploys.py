@@ -16,8 +16,8 @@ LONGEST_LINE = 2000
 
 def live_runs() -> Iterator[Run]:
     """Those that a worker will carry on, by itself or after a replay."""
-    live = Run.objects.filter(status__in=[RunStatus.RUNNING, RunStatus.DEAD], task_id="")
-    return live.order_by("pk").iterator(chunk_size=100)
+    runs = Run.objects.not_reported().filter(status__in=[RunStatus.RUNNING, RunStatus.DEAD])
+    return runs.order_by("pk").iterator(chunk_size=100)
 
 
 def breakage(run: Run) -> Failure | None:

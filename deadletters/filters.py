@@ -16,7 +16,7 @@ from deadletters.models import OPEN, AuditEntry, Cause, Letter, LetterStatus, St
 from deadletters.search import run_id_stem, run_named, runs_about
 from evidence.errors import Invalid
 from evidence.models import WAITING, Run, RunStatus, Step, StopReason
-from evidence.values import storable_text
+from evidence.values import MAX_ID, storable_text
 
 YES_NO = [("yes", "Yes"), ("no", "No")]
 MAX_FILTER = 512
@@ -213,7 +213,7 @@ class Page:
 def end_of_page(cursor: str | None) -> int:
     """The ids on the cursor's page are all below this."""
     if not cursor:
-        return 2**63
+        return MAX_ID + 1
     if not (cursor.isascii() and cursor.isdigit() and len(cursor) < 19):
         raise Invalid("cursor", "is not one that an earlier page gave")
     return int(cursor)

@@ -13,14 +13,14 @@ from deadletters.models import Cause, Letter
 from evidence import bulk
 from evidence.errors import NotFound
 from evidence.models import Run, Step
+from evidence.values import MAX_ID
 
 _HEAVY_FIELDS = ["payload", "result", "rationale", "intent", "addresses"]
-_LARGEST_ID = 2**63 - 1
 
 
 def get(letter_id: int, *, lock: bool = False) -> StoppedRun:
     """One letter, or NotFound."""
-    if abs(letter_id) <= _LARGEST_ID:
+    if abs(letter_id) <= MAX_ID:
         for stopped in load([letter_id], lock=lock):
             return stopped
     raise NotFound(f"There is no letter {letter_id}.")
@@ -40,8 +40,7 @@ def load(letter_ids: Iterable[int], *, lock: bool = False) -> list[StoppedRun]:
     """Those of these letters that exist, in a fixed number of queries."""
     rows = Letter.objects.filter(pk__in=letter_ids).order_by("pk")
     if lock:
-        their_runs = Run.objects.filter(pk__in=rows.values("run")).order_by("pk")
-        list(their_runs.select_for_update(no_key=True).values_list("pk"))
+        Run.objects.filter(pk__in=rows.values("run")).lock()
     letters = bulk.read(rows, "traceback", "difference")
     runs = _runs([letter.run_id for letter in letters])
     causes = Cause.objects.in_bulk({letter.cause_id for letter in letters})

@@ -183,10 +183,15 @@ def with_last_entry(words: str, target: str, deeds: dict[str, str]) -> str:
     did = deeds[last.action]
     if last.via.startswith("batch"):
         did += f" in {last.via}"
-    when = timezone.localtime(last.at).strftime("%d %b %H:%M:%S %Z")
+    when = day_and_time(last.at)
     if not last.reason:
         return f"{words} {last.actor} {did} at {when}."
     return f"{words} {last.actor} {did} at {when}: “{last.reason}”"
+
+
+def day_and_time(moment: datetime | None) -> str:
+    """When somebody acted, in the reader's time zone: "03 May 14:05:09 UTC"."""
+    return timezone.localtime(moment).strftime("%d %b %H:%M:%S %Z")
 
 
 def lost_race(blocker: Blocker, letter: Letter) -> Blocked:

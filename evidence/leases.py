@@ -62,7 +62,7 @@ def renew(runs: list[Run], seconds: float) -> None:
 def lock(run: Run) -> bool:
     """Lock the run for this transaction. False if its lease is lost."""
     leased = Run.objects.filter(pk=run.pk, lease=run.lease)
-    return bool(leased.select_for_update(no_key=True).values_list("pk"))
+    return bool(leased.lock())
 
 
 def release(run: Run, *, seconds: float = 0, lane: str = "") -> None:

@@ -140,7 +140,7 @@ def find_run(run_id: str, *, lock: bool = False) -> Run:
     all_runs = Run.objects.defer("input")
     if lock:
         all_runs = all_runs.select_for_update(no_key=True)
-    reported = all_runs.exclude(task_id="").filter(task_id=name)
+    reported = all_runs.reported().filter(task_id=name)
     run = all_runs.filter(run_id=name).first() or reported.last()
     if run is None:
         raise NotFound(f"There is no run {storable_text(run_id, 128)!r}.")

@@ -10,6 +10,7 @@ MAX_DEPTH = 64
 MAX_PAYLOAD_BYTES = 2 * 2**20
 MAX_RESULT_BYTES = 8 * 2**20
 MAX_STEPS = 10_000
+MAX_ID = 2**63 - 1  # of any row: PostgreSQL's bigint
 
 UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _COMPACT = json.JSONEncoder(allow_nan=False, separators=(",", ":")).encode

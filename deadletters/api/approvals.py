@@ -12,7 +12,7 @@ from evidence.masking import mask
 from evidence.models import Approval, ApprovalStatus
 from evidence.requests import Payload, Request
 from evidence.routes import ApiRequest
-from evidence.values import storable_text
+from evidence.values import MAX_ID, storable_text
 
 router = Router(tags=["approvals"])
 
@@ -67,7 +67,7 @@ def list_approvals(
     request: ApiRequest,
     run_id: str | None = None,
     ended: bool = False,
-    cursor: int = Query(0, ge=0, lt=2**63),
+    cursor: int = Query(0, ge=0, le=MAX_ID),
     limit: Limit = 100,
 ) -> dict[str, Any]:
     """The calls that wait for an answer or, with `ended`, those that no longer do."""

@@ -31,6 +31,7 @@ from evidence import bulk
 from evidence.access import Actor
 from evidence.errors import Invalid
 from evidence.masking import safe_text
+from evidence.values import MAX_ID
 
 MAX_LETTERS = 50_000
 DEFAULT_RATE = 250.0
@@ -42,7 +43,7 @@ Judged = tuple[Planned, Blocker | None]  # a letter's plan, and why a batch woul
 
 def by_ids(ids: list[int]) -> tuple[QuerySet[Letter], str]:
     """These letters, and that choice in words."""
-    possible = [pk for pk in ids if 0 < pk < 2**63]
+    possible = [pk for pk in ids if 0 < pk <= MAX_ID]
     return Letter.objects.filter(pk__in=possible), "selected letters"
 
 

@@ -42,12 +42,7 @@ def read(runs: list[Run]) -> dict[int, list[Effect]]:
 
 def _reports(task_ids: set[str]) -> list[Report]:
     """Those of all the runs of these tasks, oldest first."""
-    runs = (
-        Run.objects.exclude(task_id="")
-        .filter(task_id__in=task_ids)
-        .defer("input", "result")
-        .in_bulk()
-    )
+    runs = Run.objects.reported().filter(task_id__in=task_ids).defer("input", "result").in_bulk()
     reports = {}
     for letter in bulk.read(Letter.objects.filter(run__in=list(runs)).order_by("pk"), "traceback"):
         letter.run = runs[letter.run_id]

@@ -105,7 +105,7 @@ def _written_here(arrivals: list[Arrival]) -> dict[str, int]:
     """Nixie's own export brings back letters that it wrote itself. Their ids, by run id."""
     names = {arrival.record.task_id for arrival in arrivals}
     by_run_id = Run.objects.filter(run_id__in=names).values("pk")
-    by_task_id = Run.objects.exclude(task_id="").filter(task_id__in=names).values("pk")
+    by_task_id = Run.objects.reported().filter(task_id__in=names).values("pk")
     letters = Letter.objects.filter(run__in=by_run_id.union(by_task_id))
     letter_ids: dict[tuple[str, str, datetime | None], int] = {}
     for pk, source, task_id, run_id, created_at in letters.values_list(
@@ -151,8 +151,7 @@ def _take_turn(arrivals: list[Arrival], actor: Actor) -> None:
 def _lock_tasks(arrivals: list[Arrival]) -> tuple[dict[Task, Letter], set[int]]:
     """Each task's latest letter, and the ids of the runs that are not over."""
     task_ids = [arrival.record.task_id for arrival in arrivals]
-    runs = Run.objects.exclude(task_id="").filter(task_id__in=task_ids).order_by("pk")
-    locked = list(runs.select_for_update(no_key=True).values_list("pk", flat=True))
+    locked = Run.objects.reported().filter(task_id__in=task_ids).lock()
     live_runs = set(Run.objects.filter(LIVE, pk__in=locked).values_list("pk", flat=True))
     last_letters = Letter.objects.filter(run__in=locked, next=None).order_by("pk")
     latest: dict[Task, Letter] = {}

@@ -1,5 +1,7 @@
 """Runs. Every change to a run or its steps is made with the run's row locked."""
 
+from typing import Self
+
 from django.contrib.postgres.fields import ArrayField
 from django.contrib.postgres.indexes import GinIndex
 from django.db import models
@@ -61,6 +63,23 @@ IN_PROGRESS = (RunStatus.RUNNING, RunStatus.COMPENSATING)
 LIVE = Q(status__in=[*IN_PROGRESS, RunStatus.DEAD]) | Q(report_due_at__isnull=False)
 
 
+class RunQuerySet(models.QuerySet["Run"]):
+    """The ways to select runs that several modules share."""
+
+    def reported(self) -> Self:
+        """The tasks that ran elsewhere. PostgreSQL uses the index of task ids only if told this."""
+        return self.exclude(task_id="")
+
+    def not_reported(self) -> Self:
+        """The runs that ran here, or under a guard."""
+        return self.filter(task_id="")
+
+    def lock(self) -> list[int]:
+        """Lock these runs, and return their ids. All take them in one order, against deadlocks."""
+        locked = self.order_by("pk").select_for_update(no_key=True)
+        return list(locked.values_list("pk", flat=True))
+
+
 class Run(models.Model):
     """One task of an agent, from its submission to its end."""
 
@@ -108,6 +127,8 @@ class Run(models.Model):
     offered_until = models.DateTimeField(null=True)  # one agent has been told of that
     woken_at = models.DateTimeField(null=True)  # its source was last told of that
     wake_pause = models.DurationField(null=True)  # until it is told again
+
+    objects = RunQuerySet.as_manager()
 
     class Meta:
         indexes = [
