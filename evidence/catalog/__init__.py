@@ -1,28 +1,22 @@
 """The tools and workflows that this deployment knows, from nixie.toml and its Python modules."""
 
-import os
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from importlib import import_module
 from typing import Any, Protocol, TypeVar, cast
-from urllib.parse import unquote, urlsplit
 
-from django.utils.module_loading import import_string
 from pydantic import ValidationError
 
 from evidence import versions
-from evidence.config import Config, config, config_path, in_the_file
-from evidence.errors import ConfigError, Mistakes, each_problem, problems
+from evidence.catalog import loading, payloads, secrets
+from evidence.config import Config, config, in_the_file
+from evidence.errors import ConfigError, Mistakes, problems
 from evidence.receipts import Rejected
-from evidence.redaction import MASK, holds_mask, spellings
 from evidence.tools.base import Limits, Tool
 from evidence.tools.guarded import GuardedTool, ModelTurn
 from evidence.tools.python import PythonTool
 from evidence.tools.sources import PREFIX, Source
 from evidence.tools.waits import WAITS
-from evidence.values import has_unstorable_text
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -151,11 +145,11 @@ class Catalog:
     def guarded_action(self, workflow: str | None, tool: Tool, payload: Any) -> Any:
         """The payload of a call that an agent makes itself, or Rejected."""
         if not isinstance(tool, ModelTurn):
-            _check_scope(workflow, tool.name)
+            payloads.check_scope(workflow, tool.name)
         if workflow is not None:
-            _check_text(payload)
-            _refuse_mask(tool, payload)
-        return _normalised(tool, payload)
+            payloads.check_text(payload)
+            payloads.refuse_mask(tool, payload)
+        return payloads.normalised(tool, payload)
 
     def action(
         self, workflow: str | None, name: str, payload: Any, reported: bool = False
@@ -171,85 +165,20 @@ class Catalog:
             only_there = f"{name!r} runs in an agent's own process, as an @effect."
             raise Rejected(only_there, code="unknown_tool")
         if not is_source:
-            _check_scope(workflow, name)
+            payloads.check_scope(workflow, name)
         tool = self.tools[name]
         if workflow is not None and not is_source:
-            _check_text(payload)
-            _refuse_mask(tool, payload)
-        return tool, _normalised(tool, payload)
+            payloads.check_text(payload)
+            payloads.refuse_mask(tool, payload)
+        return tool, payloads.normalised(tool, payload)
 
     def check_secrets(self, only: list[str] | None = None) -> None:
         """Raise a ConfigError if a secret is missing or unusable. `only` names tools to check."""
-        problems = []
-        for name, tool in self.tools.items():
-            if only is not None and name not in only:
-                continue
-            if unset := _unset(_table_of(tool), tool.secret_variables()):
-                problems += unset
-            elif problem := tool.secret_problem():
-                problems.append(f"{_table_of(tool)}.{problem}")
-        if only is None:
-            problems += _unset("mail or alerts", self.settings.secret_variables())
-        if problems:
-            raise ConfigError(*in_the_file(*problems))
+        secrets.check(self.tools, self.settings, only)
 
     def secret_values(self) -> list[str]:
         """Every secret that the environment holds for this deployment, in all its spellings."""
-        variables = ["NIXIE_SECRET_KEY", *self.settings.secret_env]
-        variables += self.settings.secret_variables()
-        for tool in self.tools.values():
-            variables += tool.secret_variables()
-        values = [os.environ.get(variable, "") for variable in variables]
-        for tool in self.tools.values():
-            values += tool.encoded_secrets()
-        for variable in ("DATABASE_URL", "NIXIE_BROKER_URL"):
-            password = unquote(urlsplit(os.environ.get(variable, "")).password or "")
-            # A development database is often called after its password, and so is much else.
-            if len(password) > 8:
-                values.append(password)
-        return spellings(values)
-
-
-def _check_text(payload: Any) -> None:
-    """An undo is spared this: it is sent what its step's provider answered, whatever that was."""
-    if has_unstorable_text(payload):
-        raise Rejected("The payload holds \\u0000 or half of a surrogate pair.", code="schema")
-
-
-def _refuse_mask(tool: Tool, payload: Any) -> None:
-    if not tool.allow_masks and holds_mask(payload):
-        advice = "If that is ordinary text, set allow_masks on the tool."
-        raise Rejected(f"The payload holds {MASK} in place of a value. {advice}", code="masked")
-
-
-def _normalised(tool: Tool, payload: Any) -> Any:
-    try:
-        return tool.normalise(payload)
-    except ValidationError as error:
-        raise Rejected(problems(error), code="schema") from None
-    except Rejected:
-        raise
-    except Exception as error:  # a user's own validator may raise anything
-        raise Rejected(str(error), code="schema") from None
-
-
-def _check_scope(workflow: str | None, tool_name: str) -> None:
-    scope = config().workflows.get(workflow or "")
-    if scope and scope.tools is not None and tool_name not in scope.tools:
-        raise Rejected(f"{workflow!r} may not use the tool {tool_name!r}.", code="out_of_scope")
-
-
-def _table_of(tool: Tool) -> str:
-    section = "sources" if isinstance(tool, Source) else "tools"
-    return f"{section}.{tool.name}"
-
-
-def _unset(place: str, variables: list[str]) -> list[str]:
-    return [
-        f"{place} needs the environment variable {variable}, which is not set"
-        for variable in variables
-        if not os.environ.get(variable)
-    ]
+        return secrets.values(self.tools, self.settings)
 
 
 @cache
@@ -264,20 +193,22 @@ def catalog() -> Catalog:
 def build_catalog(settings: Config, mistakes: Mistakes) -> Catalog:
     """The catalog without the tools that have a mistake."""
     found = Mistakes()
-    _import_modules(settings.modules, found)
+    loading.import_modules(settings.modules, found)
     all_modules_loaded = not found.lines
     tools: dict[str, Tool] = dict(python_tools)
     for name, table in settings.tools.items():
         if name in tools:
             found.add(f"tools.{name}: a Python tool has the same name")
         with found.noted():
-            tools[name] = _configured(name, table, section="tools", kinds=KINDS)
+            tools[name] = loading.configured_tool(name, table, section="tools", kinds=KINDS)
     for name, table in settings.sources.items():
         with found.noted():
-            tools[PREFIX + name] = _configured(name, table, section="sources", kinds=SOURCE_KINDS)
+            tools[PREFIX + name] = loading.configured_tool(
+                name, table, section="sources", kinds=SOURCE_KINDS
+            )
     if all_modules_loaded:  # or else any name may be that of a tool in the module that failed
-        _check_references(tools, settings, found)
-    built = Catalog(tools, _workflows(), _shared_limits(tools, found), settings)
+        loading.check_references(tools, settings, found)
+    built = Catalog(tools, _workflows(), loading.shared_limits(tools, found), settings)
     for tool in tools.values():
         tool.join(built)
     mistakes.add(*in_the_file(*found.lines))
@@ -289,64 +220,3 @@ def _workflows() -> dict[str, dict[str, Callable[..., Any]]]:
     for name, functions in versioned_workflows.items():
         workflows[name] = workflows.get(name, {}) | versions.oldest_first(functions)
     return workflows
-
-
-def _import_modules(modules: list[str], found: Mistakes) -> None:
-    folder = str(config_path().resolve().parent)
-    if modules and folder not in sys.path:
-        sys.path.append(folder)
-    for module in modules:
-        try:
-            import_module(module)
-        except Exception as error:
-            cause = " ".join(f"{type(error).__name__}: {error}".split())
-            found.add(f"modules: cannot import {module!r}: {cause}")
-
-
-def _configured(name: str, table: dict[str, Any], *, section: str, kinds: dict[str, str]) -> Tool:
-    options = {"provider": name, **table, "name": name}
-    kind = str(options.pop("kind", ""))
-    if kind not in kinds:
-        raise ConfigError(f"{section}.{name}.kind: must be one of {', '.join(kinds)}, not {kind!r}")
-    try:
-        return import_string(kinds[kind]).model_validate(options)
-    except ValidationError as error:
-        raise ConfigError(*each_problem(error, section, name)) from None
-
-
-def _check_references(tools: dict[str, Tool], settings: Config, found: Mistakes) -> None:
-    def require(place: str, names: list[str]) -> None:
-        for name in names:
-            if name not in tools and name not in settings.tools:
-                found.add(f"{place}: there is no tool named {name!r}")
-
-    for tool in tools.values():
-        if tool.name in WAITS:
-            raise ConfigError(f"tools.{tool.name}: Nixie uses this name itself")
-        if isinstance(tool, GuardedTool):  # it may name a tool that only its agent declares
-            continue
-        if tool.approve_within and not tool.approve and tool.approve_if is None:
-            raise ConfigError(f"tools.{tool.name}.approve_within: needs approve or approve_if")
-        for setting, names in tool.other_tools().items():
-            require(f"tools.{tool.name}.{setting}", names)
-        if isinstance(tools.get(tool.compensate_with or ""), GuardedTool):
-            found.add(
-                f"tools.{tool.name}.compensate_with: a guarded tool undoes only guarded tools"
-            )
-    for workflow, scope in settings.workflows.items():
-        require(f"workflows.{workflow}.tools", scope.tools or [])
-
-
-def _shared_limits(tools: dict[str, Tool], found: Mistakes) -> dict[str, Limits]:
-    """A limit set on any one tool holds for its whole provider."""
-    shared: dict[str, dict[str, Any]] = {}
-    for tool in tools.values():
-        limits = shared.setdefault(tool.provider, {})
-        for key in tool.model_fields_set & Limits.model_fields.keys():
-            value = getattr(tool, key)
-            if key in limits and limits[key] != value:
-                found.add(
-                    f"tools.{tool.name}.{key}: another tool of {tool.provider!r} sets another value"
-                )
-            limits[key] = value
-    return {provider: Limits(**limits) for provider, limits in shared.items()}
