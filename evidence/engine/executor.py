@@ -4,7 +4,6 @@ import logging
 import threading
 import time
 from collections.abc import Callable
-from copy import copy
 from functools import partial
 from typing import Any, NoReturn
 
@@ -27,13 +26,14 @@ from evidence.config import config
 from evidence.database import brief_transaction, persistently
 from evidence.engine import step_values
 from evidence.engine.group_commit import GroupCommit
+from evidence.engine.next_attempt import NextAttempt
 from evidence.engine.slots import Slots
 from evidence.letters import Failure, expiry
 from evidence.models import IN_PROGRESS, Run, RunKind, Step, StepStatus, StopReason
 from evidence.receipts import Outcome, Receipt, Rejected
 from evidence.reconciliation import events, late_results, repeats
 from evidence.tools.base import Call, Tool
-from evidence.transitions import attempts, runs, steps
+from evidence.transitions import attempts, runs
 from evidence.waiting import approvals, parking, timers
 
 logger = logging.getLogger(__name__)
@@ -258,7 +258,7 @@ class Executor:
         self.note_progress(next_call=tool.timeout)
         step.provider = tool.provider
         step.effect = tool.effect
-        attempt = _NextAttempt(self.run, step, tool)
+        attempt = NextAttempt(self.run, step, tool)
         if not providers.is_limited(tool):
             self._write(attempt.begin)
         if attempt.call is None:
@@ -268,7 +268,7 @@ class Executor:
         vars(step).update(vars(attempt.running))
         return attempt.call
 
-    def _begin_if_admitted(self, attempt: "_NextAttempt") -> None:
+    def _begin_if_admitted(self, attempt: NextAttempt) -> None:
         attempt.call = None  # of a try that was rolled back
         if not attempt.is_stored() and self._let_go_if_stopping():
             return
@@ -340,31 +340,6 @@ class Executor:
     def _keep_late_result(self, step: Step, attempt: int, receipt: Receipt) -> None:
         logger.info("A result for %s came late: %s", step.idempotency_key, receipt.outcome)
         persistently(partial(late_results.record, step, attempt, receipt))
-
-
-class _NextAttempt:
-    """An attempt on its way to the database. `step` stays as it is until that has committed."""
-
-    def __init__(self, run: Run, step: Step, tool: Tool) -> None:
-        self.run = run
-        self.step = step
-        self.tool = tool
-        self.running = copy(step)
-        steps.begin_call(self.running)
-        self.call: Call | None = None  # set once the attempt is written
-
-    def begin(self, **options: Any) -> int | None:
-        # The call's clock starts first, so it runs out before the stored deadline does.
-        call = calls.context(self.running, self.tool)
-        seconds = self.tool.timeout + calls.GRACE
-        self.running.pk = self.step.pk
-        self.running.pk = attempts.begin(self.run, self.running, seconds=seconds, **options)
-        if self.running.pk:
-            self.call = call
-        return self.running.pk
-
-    def is_stored(self) -> bool:
-        return self.step.evidence.filter(number=self.running.attempts).exists()
 
 
 def _store_new(step: Step) -> None:
