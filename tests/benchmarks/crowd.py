@@ -16,6 +16,7 @@ from nixie_client.agent import BEATS_PER_LEASE
 from nixie_client.transport import LONGEST_WAIT
 
 WORKFLOW = "crowd"
+ARRIVING_AT_ONCE = 50  # one at a time, each would queue behind the others' heartbeats
 
 
 class Agent:
@@ -82,11 +83,15 @@ async def wait_for_work(agent, arrived):
 async def main(port, token, occupation, size):
     work = {"hold": hold_a_run, "wait": wait_for_work}[occupation]
     async with asyncio.TaskGroup() as agents:
+        arrivals = []
         for _ in range(int(size)):
             agent = Agent(int(port), token)
             await agent.connect()
-            arrived = asyncio.Event()
-            agents.create_task(work(agent, arrived))
+            arrivals.append(asyncio.Event())
+            agents.create_task(work(agent, arrivals[-1]))
+            if len(arrivals) >= ARRIVING_AT_ONCE:
+                await arrivals.pop(0).wait()
+        for arrived in arrivals:
             await arrived.wait()
         print("ready", flush=True)
 
