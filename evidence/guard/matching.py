@@ -43,8 +43,9 @@ def recorded(run: Run, request: CallRequest) -> Step | None:
     step = stored(run, request)
     if step and step.fingerprint == fingerprint(request):
         return step
-    verdict = run.divergences.filter(asked_as=_asked_as(request)).first()
-    return verdict and _current(run, verdict)
+    if verdict := run.divergences.filter(asked_as=_asked_as(request)).first():
+        return _current(run, verdict)
+    return None
 
 
 def step_for(run: Run, request: CallRequest) -> Step | Failure:
