@@ -88,17 +88,20 @@ if __name__ == "__main__":
     parser.add_argument("--guard-off", action="store_true", help="resend steps that are in doubt")
     parser.add_argument("--engine-bug", action="store_true", help="raise an error in the engine")
     parser.add_argument("--agent-kills", type=int, default=1000, help="for each kind of agent")
-    parser.add_argument("--only", choices=["engine", "agents", "bad-runs"])
+    parser.add_argument("--only", choices=["engine", "agents", "bad-runs", "answers"])
     options = vars(parser.parse_args())
     only = options.pop("only")
-    agents = [f"--kills={options.pop('agent_kills')}", f"--seed={options['seed']}"]
+    seed = f"--seed={options['seed']}"
+    others = {
+        "agents": ["tests.faults.agents", f"--kills={options.pop('agent_kills')}", seed],
+        "bad-runs": ["tests.faults.bad_runs"],
+        "answers": ["tests.faults.answers", seed],
+    }
     failed = False
     if only in (None, "engine"):
         failed |= campaign(**options)
-    if only in (None, "agents"):  # in a process of its own, which gets a new database
-        sys.stdout.flush()
-        failed |= subprocess.call([sys.executable, "-m", "tests.faults.agents", *agents]) != 0
-    if only in (None, "bad-runs"):
-        sys.stdout.flush()
-        failed |= subprocess.call([sys.executable, "-m", "tests.faults.bad_runs"]) != 0
+    for name, command in others.items():
+        if only in (None, name):  # in a process of its own, which gets a new database
+            sys.stdout.flush()
+            failed |= subprocess.call([sys.executable, "-m", *command]) != 0
     sys.exit(failed)
