@@ -30,7 +30,7 @@ def stored(error: BaseException) -> dict[str, Any]:
             if getattr(error, name) is not None:
                 attributes[name] = _simple(getattr(error, name))
     return {
-        "classes": [[each.__module__, each.__qualname__] for each in type(error).__mro__],
+        "classes": [[base.__module__, base.__qualname__] for base in type(error).__mro__],
         "message": message_of(error)[:LARGEST_ATTRIBUTE],
         "args": [_simple(value) for value in error.args],
         "attributes": attributes,
@@ -39,12 +39,12 @@ def stored(error: BaseException) -> dict[str, Any]:
 
 def restored(refusal: Any, declared: Classes, *, code: str, message: str) -> BaseException:
     """The stored exception. Only a declared class or a subclass is made; nothing is imported."""
-    known = [each for base in declared for each in _with_subclasses(base)]
+    known = [subclass for base in declared for subclass in _with_subclasses(base)]
     with contextlib.suppress(KeyError, TypeError, ValueError):  # another program stored it
         for module, name in refusal["classes"]:
             # The module is __main__ in one process and has its own name in another.
-            namesakes = [each for each in known if each.__qualname__ == name]
-            namesakes.sort(key=lambda each: each.__module__ != module)
+            namesakes = [candidate for candidate in known if candidate.__qualname__ == name]
+            namesakes.sort(key=lambda namesake: namesake.__module__ != module)
             if namesakes:
                 return _made(namesakes[0], refusal)
     return Refused(message, code=code)

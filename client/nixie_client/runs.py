@@ -221,7 +221,7 @@ class GuardedRun:
         """Those of the calls that still run past their time limit."""
         now = time.monotonic()
         with self._changed:
-            return [each.ticket for each in self._in_flight if each.is_overdue(now)]
+            return [call.ticket for call in self._in_flight if call.is_overdue(now)]
 
     def meet(self, call_ids: Iterable[str]) -> None:
         """The code knows what came of these tool calls."""
@@ -253,7 +253,7 @@ class GuardedRun:
             related = [candidate.__cause__]
             if type(candidate).__name__.endswith("ExceptionGroup"):
                 related.extend(getattr(candidate, "exceptions", ()))
-            errors.extend(each for each in related if each is not None and each not in errors)
+            errors.extend(other for other in related if other is not None and other not in errors)
         return None
 
 

@@ -41,7 +41,9 @@ class Signature:
         self._signature = _signature_of(function)
         self.parameters = self._signature.parameters
         self._named_injected = {*injected, *({"self", "cls"} & set(list(self.parameters)[:1]))}
-        takes_any = any(each.kind is Parameter.VAR_KEYWORD for each in self.parameters.values())
+        takes_any = any(
+            parameter.kind is Parameter.VAR_KEYWORD for parameter in self.parameters.values()
+        )
         for name in injected:
             if name not in self.parameters and not takes_any:
                 raise TypeError(f"injected: the function has no parameter {name!r}.")
@@ -166,7 +168,11 @@ class Signature:
     @cached_property
     def _defaults(self) -> dict[str, Any]:
         parameters = self.parameters.values()
-        return {each.name: each.default for each in parameters if each.default is not each.empty}
+        return {
+            parameter.name: parameter.default
+            for parameter in parameters
+            if parameter.default is not parameter.empty
+        }
 
     @cached_property
     def _injected(self) -> set[str]:
@@ -180,7 +186,7 @@ class Signature:
     @cached_property
     def _annotations(self) -> dict[str, Any]:
         """Resolved at the first call, when the classes that they name are defined."""
-        written = {name: each.annotation for name, each in self.parameters.items()}
+        written = {name: parameter.annotation for name, parameter in self.parameters.items()}
         written["return"] = self._signature.return_annotation
         function = inspect.unwrap(self._function)
         module = sys.modules.get(getattr(function, "__module__", ""))

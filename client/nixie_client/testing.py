@@ -142,7 +142,7 @@ class _Script:
     def add_answers(self, tool: str, given: Answer | Sequence[Answer]) -> None:
         if isinstance(given, Answer):
             self._answers[tool] = itertools.repeat(given)
-        elif isinstance(given, list | tuple) and all(isinstance(each, Answer) for each in given):
+        elif isinstance(given, list | tuple) and all(isinstance(item, Answer) for item in given):
             self._answers[tool] = iter(given)
         else:
             raise TypeError(f"An answer is Approve(), Decline() or Expire(), not {given!r}.")

@@ -83,7 +83,9 @@ def _plain(value: Any, *, depth: int, is_payload: bool) -> Any:
             raise Unstorable(f"this {type(value).__name__} has no JSON form") from error
         return _plain(fields, depth=depth, is_payload=is_payload)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {each.name: inner(getattr(value, each.name)) for each in dataclasses.fields(value)}
+        return {
+            field.name: inner(getattr(value, field.name)) for field in dataclasses.fields(value)
+        }
     if isinstance(value, Mapping):
         return {_key(inner(key)): inner(part) for key, part in value.items()}
     if isinstance(value, list | tuple):

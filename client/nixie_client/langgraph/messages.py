@@ -118,7 +118,7 @@ def _packed(value: Any) -> Any:
     if isinstance(value, BaseMessage):
         return {KIND: "message", "fields": message_to_dict(value)}
     if isinstance(value, Command):
-        fields = {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
+        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
         return {KIND: "command", "fields": _packed(fields)}
     if isinstance(value, Send):
         return {KIND: "send", "fields": {"node": value.node, "arg": _packed(value.arg)}}
