@@ -14,7 +14,7 @@ LINES_SHOWN = 40  # for each step
 LONGEST_LINE = 2000
 
 
-def live_runs() -> Iterator[Run]:
+def runs_to_check() -> Iterator[Run]:
     """Those that a worker will carry on, by itself or after a replay."""
     runs = Run.objects.not_reported().filter(status__in=[RunStatus.RUNNING, RunStatus.DEAD])
     return runs.order_by("pk").iterator(chunk_size=100)

@@ -3,7 +3,8 @@
 from django.db import transaction
 
 from deadletters import audit
-from deadletters.models import AuditEntry, Batch, BatchStatus, Rule
+from deadletters.batches import controls
+from deadletters.models import AuditEntry, Rule
 from evidence import providers, recovery
 from evidence.access import Actor
 from evidence.models import Provider
@@ -16,7 +17,7 @@ def pause_everything(*, actor: Actor, reason: str) -> int:
     for name in recovery.providers_to_pause():
         providers.set_paused(name, True)
     runs = recovery.doubt_the_unfinished()
-    batches = Batch.objects.filter(status=BatchStatus.RUNNING).update(status=BatchStatus.PAUSED)
+    batches = controls.pause_all()
     rules = Rule.objects.filter(enabled=True).update(enabled=False)
     audit.record(
         actor,

@@ -24,6 +24,11 @@ def may_act_until(step: Step) -> datetime | None:
     return None
 
 
+def may_be_cut_off(step: Step) -> bool:
+    """Whether its agent went silent in the call, and so may still be at it out of Nixie's sight."""
+    return step.guarded and step.live_until is not None
+
+
 def note(step: Step, *, until: datetime) -> None:
     """A call may act for so long. The step is not saved."""
     step.live_until = max(until, step.live_until or until)

@@ -184,7 +184,7 @@ class State:
     @property
     def barred(self) -> bool:
         """The breaker is open, and it is too early for a trial."""
-        return self.row.open_until is not None and self.row.open_until > timezone.now()
+        return self.row.is_barred(timezone.now())
 
 
 def states() -> dict[str, State]:

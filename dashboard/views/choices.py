@@ -12,7 +12,7 @@ from deadletters.blockers import Blocker, Code
 from deadletters.kinds import StoppedRun
 from deadletters.models import BatchAction, BatchStatus, ItemState
 from deadletters.plans import Options
-from evidence import calls, providers
+from evidence import calls, live_calls, providers
 from evidence.catalog import catalog
 from evidence.errors import Invalid
 from evidence.masking import mask
@@ -155,7 +155,7 @@ def _verdict_form(stopped: StoppedRun, step: Step, typed: QueryDict) -> dict[str
         "tried_again": stopped.left_behind_by(step),
         "terms": _search_terms(step, tool) | stopped.search_terms(),
         "goes_on": stopped.verdict_can_resume(step),
-        "may_be_cut_off": step.guarded and step.live_until is not None,
+        "may_be_cut_off": live_calls.may_be_cut_off(step),
         "can_ask": lookups.can_ask(step),
         "safe_until": plans.resend_safe_until(step),
         "too_early": doubts.rejection_blocker(step),

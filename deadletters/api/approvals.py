@@ -71,15 +71,15 @@ def list_approvals(
     limit: Limit = 100,
 ) -> dict[str, Any]:
     """The calls that wait for an answer or, with `ended`, those that no longer do."""
-    found = Approval.objects.answerable()
+    chosen = Approval.objects.answerable()
     if ended:
-        found = Approval.objects.exclude(status=ApprovalStatus.PENDING)
+        chosen = Approval.objects.exclude(status=ApprovalStatus.PENDING)
     if run_id is None:
         request.auth.require("read letters")
     else:
         request.auth.require("read runs")
-        found = found.filter(step__run__run_id=storable_text(run_id))
-    with_runs = found.select_related("step__run").defer("step__result", "step__run__input")
+        chosen = chosen.filter(step__run__run_id=storable_text(run_id))
+    with_runs = chosen.select_related("step__run").defer("step__result", "step__run__input")
     items = list(with_runs.filter(pk__gt=cursor)[: limit + 1])
     next_cursor = None
     if len(items) > limit:

@@ -131,6 +131,11 @@ def pause(batch_id: int, *, actor: Actor, reason: str) -> Batch:
     return batch
 
 
+def pause_all() -> int:
+    """Pause every running batch, and say how many. The caller puts that on record."""
+    return Batch.objects.filter(status=BatchStatus.RUNNING).update(status=BatchStatus.PAUSED)
+
+
 def resume(batch_id: int, *, actor: Actor, reason: str) -> Batch:
     """Go on, with a wave of one again: the world may have changed meanwhile."""
     with _locked(batch_id, actor, BatchStatus.PAUSED, BatchStatus.HALTED) as batch:

@@ -56,7 +56,7 @@ def bring_forward() -> None:
 
 def _worth_trying(provider: Provider, oldest_first: list[Attempt]) -> list[Attempt]:
     now = timezone.now()
-    if provider.paused or (provider.open_until and provider.open_until > now):
+    if provider.paused or provider.is_barred(now):
         return []
     rested = [attempt for attempt in oldest_first if earliest_try(attempt) <= now]
     if not provider.failures:

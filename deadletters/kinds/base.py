@@ -52,6 +52,7 @@ class StoppedRun(ABC):
     plans_read_input: ClassVar[bool] = False
     open_ended: ClassVar[bool] = False  # its code may go on to steps that no plan can show
     has_agent: ClassVar[bool] = False  # an outside process must take a replay up
+    steps_have_rows: ClassVar[bool] = True  # or else its trace gives only their names
     can_be_cancelled: ClassVar[bool] = True
     verdict_takes_receipt: ClassVar[bool] = True  # the provider's id and result
 

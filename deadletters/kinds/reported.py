@@ -34,6 +34,7 @@ class ReportedTask(StoppedRun):
 
     starts_from_input = True
     plans_read_input = True
+    steps_have_rows = False
     can_be_cancelled = False
     verdict_takes_receipt = False
 

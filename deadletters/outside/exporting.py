@@ -99,7 +99,7 @@ def _trace(letter: Letter, steps: list[Step]) -> dict[str, Any]:
     if letter.doubt:
         trace["unknownSteps"] = [step.step_id for step in steps if step.doubt]
     names = letter.effect_trace or {}
-    if not letter.run.task_id:  # it ran here, so its steps have rows
+    if KINDS[letter.run.kind].steps_have_rows:
         names = _effect_trace(letter, steps)
     trace |= _those_given(
         readSteps=names.get("read_steps"),

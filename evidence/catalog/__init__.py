@@ -192,26 +192,26 @@ def catalog() -> Catalog:
 
 def build_catalog(settings: Config, mistakes: Mistakes) -> Catalog:
     """The catalog without the tools that have a mistake."""
-    found = Mistakes()
-    loading.import_modules(settings.modules, found)
-    all_modules_loaded = not found.lines
+    in_file = Mistakes()
+    loading.import_modules(settings.modules, in_file)
+    all_modules_loaded = not in_file.lines
     tools: dict[str, Tool] = dict(python_tools)
     for name, table in settings.tools.items():
         if name in tools:
-            found.add(f"tools.{name}: a Python tool has the same name")
-        with found.noted():
+            in_file.add(f"tools.{name}: a Python tool has the same name")
+        with in_file.noted():
             tools[name] = loading.configured_tool(name, table, section="tools", kinds=KINDS)
     for name, table in settings.sources.items():
-        with found.noted():
+        with in_file.noted():
             tools[PREFIX + name] = loading.configured_tool(
                 name, table, section="sources", kinds=SOURCE_KINDS
             )
     if all_modules_loaded:  # or else any name may be that of a tool in the module that failed
-        loading.check_references(tools, settings, found)
-    built = Catalog(tools, _workflows(), loading.shared_limits(tools, found), settings)
+        loading.check_references(tools, settings, in_file)
+    built = Catalog(tools, _workflows(), loading.shared_limits(tools, in_file), settings)
     for tool in tools.values():
         tool.join(built)
-    mistakes.add(*in_the_file(*found.lines))
+    mistakes.add(*in_the_file(*in_file.lines))
     return built
 
 

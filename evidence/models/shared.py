@@ -1,5 +1,7 @@
 """What the processes of one deployment share."""
 
+from datetime import datetime
+
 from django.contrib.postgres.fields import ArrayField
 from django.db import models
 
@@ -18,6 +20,10 @@ class Provider(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+    def is_barred(self, now: datetime) -> bool:
+        """Whether its breaker is open, and it is too early for a trial."""
+        return self.open_until is not None and self.open_until > now
 
 
 class Heartbeat(models.Model):

@@ -79,7 +79,7 @@ class Step(models.Model):
     result = ExactJSONField(null=True)
     provider_message_id = models.CharField(max_length=256, blank=True)
     first_called_at = models.DateTimeField(null=True)
-    live_until = models.DateTimeField(null=True)  # until when a lost worker may still send
+    live_until = models.DateTimeField(null=True)  # until when a call may act: see live_calls
     look_up_at = models.DateTimeField(null=True)
     closed_at = models.DateTimeField(null=True)
     undone_at = models.DateTimeField(null=True)

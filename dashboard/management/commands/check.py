@@ -42,7 +42,7 @@ class Command(check.Command):
         checked = 0
         broken = 0
         with dry_run.nothing_written():
-            for run in deploys.live_runs():
+            for run in deploys.runs_to_check():
                 checked += 1
                 if failure := deploys.breakage(run):
                     broken += 1
