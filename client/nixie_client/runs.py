@@ -97,11 +97,6 @@ class GuardedRun:
         """Have the run stay open when the guard is left, until a guard is entered for it again."""
         self.is_paused = True
 
-    def unpause(self) -> None:
-        """Take `pause` back, and a framework's own pause too."""
-        self.is_paused = False
-        self.waits.clear()
-
     @property
     def stays_open(self) -> bool:
         """Whether the code or a framework has paused."""
