@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 from django.db import transaction
 from django.db.models import QuerySet
@@ -13,7 +13,7 @@ from evidence import submissions
 from evidence.access import Actor
 from evidence.errors import Conflict, Invalid, NotFound
 from evidence.letters import Failure
-from evidence.models import Run, RunStatus, StopReason
+from evidence.models import Run, RunQuerySet, RunStatus, StopReason
 from evidence.transitions import runs
 
 MAX_RUNS = 500  # that one request cancels
@@ -78,7 +78,8 @@ def matching(filters: Mapping[str, Any]) -> Selection:
     """The runs in progress that match. No filter at all is an error, never "everything"."""
     if not filters:
         raise Invalid("filter", f"is empty; use {', '.join(RunFilter.base_filters)}")
-    in_progress = RunFilter.select(filters).not_reported().filter(status=RunStatus.RUNNING)
+    chosen = cast(RunQuerySet, RunFilter.select(filters))
+    in_progress = chosen.not_reported().filter(status=RunStatus.RUNNING)
     being_stopped = Run.objects.filter(stopping__isnull=False).only("stopping")
     return among(in_progress.exclude(pk__in=[run.pk for run in being_stopped if run.cancelling]))
 

@@ -9,6 +9,7 @@ from evidence.models.runs import (
     RemovedRun,
     Run,
     RunKind,
+    RunQuerySet,
     RunStatus,
     StopReason,
 )
@@ -33,6 +34,7 @@ __all__ = [
     "RemovedRun",
     "Run",
     "RunKind",
+    "RunQuerySet",
     "RunStatus",
     "ServingAgent",
     "Signal",
