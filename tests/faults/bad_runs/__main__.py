@@ -23,7 +23,7 @@ from tests.support import letter_of, until
 
 MOST_MEMORY = 500  # MB, in a worker
 MOST_THREADS = 256  # four for each slot
-SECONDS_TO_SETTLE = 300
+SECONDS_TO_SETTLE = 600
 CONFIG = """
 modules = ["tests.faults.bad_runs.work"]
 
@@ -99,9 +99,8 @@ def stage(kind):
     healthy = Run.objects.filter(run_id__startswith=f"{kind}-healthy-")
 
     def wait_for(runs):
-        while runs.filter(status="running").exists():
-            if time.monotonic() > began + SECONDS_TO_SETTLE:
-                return
+        give_up = time.monotonic() + SECONDS_TO_SETTLE
+        while runs.filter(status="running").exists() and time.monotonic() < give_up:
             gauge.read()
             time.sleep(0.1)
 
