@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 
+from django.db import connection, transaction
 from django.utils.timezone import now
 
 from dashboard.measures.definitions import MEASURES
@@ -10,7 +11,7 @@ from dashboard.models import Report, Schedule
 from deadletters.models import Letter, Rule
 from deadletters.rules import editing
 from evidence import start_run
-from evidence.models import Run
+from evidence.models import Heartbeat, Run
 from tests.servers import Reply
 from tests.support import ANA, until
 
@@ -67,3 +68,20 @@ def test_the_queue_is_measured_and_reports_go_out_with_no_worker(db, configure, 
     until(lambda: mail_server.messages, 60)
     assert Report.objects.exists()
     assert overall(MEASURES["queue_age"], Span.latest("1h")) > 0
+
+
+def test_the_scheduler_ends_when_the_signal_comes_in_the_middle_of_a_query(db, stack):
+    def a_query_waits_for_this_one():
+        with connection.cursor() as cursor:
+            cursor.execute(
+                "SELECT FROM pg_locks WHERE pg_backend_pid() = ANY(pg_blocking_pids(pid))"
+            )
+            return cursor.rowcount
+
+    stack.start(parts=["scheduler"])
+    with transaction.atomic():
+        Heartbeat.objects.select_for_update().get()
+        until(a_query_waits_for_this_one)
+        stack.scheduler.terminate()
+    assert stack.scheduler.wait(30) == 0
+    assert not Heartbeat.objects.exists()

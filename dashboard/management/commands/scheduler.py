@@ -2,12 +2,22 @@
 
 from typing import Any
 
+from celery.apps.beat import Beat
 from django.core.management import BaseCommand
 
 from dashboard.notices import outbox
 from dashboard.worker import broker
 from dashboard.worker.app import app
 from evidence.catalog import catalog
+
+
+class InterruptibleBeat(Beat):
+    """Celery beat, which a signal interrupts as it does any other command."""
+
+    def install_sync_handler(self, service: Any) -> None:
+        """Celery's handler signs off at once, and would wait forever for a query that it cut into.
+
+        Without it, beat unwinds first and signs off after."""
 
 
 class Command(BaseCommand):
@@ -21,4 +31,4 @@ class Command(BaseCommand):
         catalog()  # refuses a bad nixie.toml now
         outbox.check()
         broker.check()
-        app.Beat(quiet=True, redirect_stdouts=False).run()
+        InterruptibleBeat(app=app, quiet=True, redirect_stdouts=False).run()
