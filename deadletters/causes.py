@@ -91,6 +91,10 @@ RESULT_LOST = (
 ONLY_REWORDED = (
     "The code now words a finished step differently. If what was sent will do, keep it and go on."
 )
+NOT_KEEPABLE = (
+    "The code no longer fits the stored steps. A replay lets it ask anew for what has not happened "
+    "yet. If it differs at a finished step, first put the old code back as an earlier version."
+)
 NOTHING_TO_UNDO = (
     "The run was not meant to go on, and nothing can be undone. Discard it, or replay it if it "
     "should go on after all."
@@ -136,6 +140,8 @@ def causes_of(failures: list[tuple[Run, Failure]]) -> list[Cause]:
 
 def _facts(run: Run, failure: Failure) -> dict[str, Any]:
     step = failure.step
+    if step and step.is_wait and failure.differs_at:
+        step = None  # the run merely woke there
     return {
         "workflow": run.workflow,
         "tool": step.tool if step else "",

@@ -35,7 +35,7 @@ class Treatment(TextChoices):
     BLOCKED = "blocked_by_doubt", "Blocked by doubt"
     RESENDS = "resends", "Resent under its key"
     MAY_HAVE_RUN = "may_have_run", "May have run since the backup"
-    UNDOES = "undoes", "Is undone"
+    UNDOES = "undoes", "Will be undone"
     STANDS = "stands", "Cannot be undone"
     HAPPENED = "happened", "Happened"
     DID_NOT_HAPPEN = "did_not_happen", "Did not happen"

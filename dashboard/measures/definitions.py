@@ -122,7 +122,7 @@ def queue_age(now: datetime) -> Any:
 @measure(
     "Waiting steps by age",
     Kind.LEVEL,
-    "Steps that wait for a worker, a retry or a provider.",
+    "Steps that wait for a worker, a retry or a provider, on average.",
     line="age",
     keeps_waits=True,
 )
@@ -202,7 +202,7 @@ def letters_out(now: datetime) -> Any:
     return _letters(Letter.objects.all(), dated_by="settled_at", line=_CAUSE)
 
 
-@measure("Backlog", Kind.LEVEL, "Open letters, by cause.", line="cause")
+@measure("Backlog", Kind.LEVEL, "Open letters on average, by cause.", line="cause")
 def backlog(now: datetime) -> Any:
     """The letters that were open at `now`."""
     return open_between(now, now)

@@ -115,6 +115,8 @@ def _suggestion(stopped: StoppedRun, replay_blocker: Blocker | None) -> tuple[st
     if letter.reason in (StopReason.UNKNOWN_OUTCOME, StopReason.DIVERGED):
         return "replay", causes.DOUBT_SETTLED
     paused = providers.paused_workflows()
+    if stopped.misfit and letter.cause.workflow not in paused:
+        return "replay", causes.NOT_KEEPABLE
     return "replay", causes.advice(letter.cause, letter.created_at, providers.states(), paused)
 
 

@@ -101,6 +101,8 @@ def did(entry: AuditEntry) -> str:
 def particulars(entry: AuditEntry) -> str:
     """The entry's facts, as one short line."""
     facts = {name: value for name, value in entry.detail.items() if name not in _NOT_FOR_PEOPLE}
+    if entry.action == "batch.done":  # it counts the letters in every state
+        facts = {state: count for state, count in facts.items() if count}
     step = ""
     if "outcome" in facts or "verdict" in facts:
         step = facts.pop("step", "The step")
@@ -121,6 +123,8 @@ def _plain(value: Any) -> str:
         return "yes"
     if value is False:
         return "no"
+    if isinstance(value, float):
+        return str(value).removesuffix(".0")
     if isinstance(value, list):
         return ", ".join(_plain(item) for item in value)
     if isinstance(value, dict):

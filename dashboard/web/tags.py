@@ -13,6 +13,7 @@ from django.utils.safestring import mark_safe
 from dashboard.durations import age, exactly, lasting
 from dashboard.views import entries, values
 from deadletters import wording
+from deadletters.models import AuditEntry
 from deadletters.plans import Line
 from evidence.masking import mask_text
 from evidence.models import Run
@@ -36,6 +37,13 @@ _TONE_OF |= {
     "pending": "doubt",
     "cancelling": "doubt",
     "run_waits": "busy",
+}
+_EFFECTS = {"none": "no effect", "idempotent": "drops repeats", "once": "must not repeat"}
+_ROUTES = {
+    "page": "at the desk",
+    "api": "through the API",
+    "engine": "by itself",
+    "command": "by a command",
 }
 _ADDRESSES = {
     "letter": "/dead-letters/{}/",
@@ -154,6 +162,20 @@ def linked(target: str) -> str:
 
 
 @register.filter
+def effect_words(effect: str) -> str:
+    """A tool's `effect`, for someone who has not read nixie.toml."""
+    return _EFFECTS[effect]
+
+
+@register.filter
+def route(entry: AuditEntry) -> str:
+    """How an audit entry came about, or nothing if its target says that already."""
+    if entry.via == entry.target:
+        return ""
+    return _ROUTES.get(entry.via) or format_html("through {}", linked(entry.via))
+
+
+@register.filter
 def facts(detail: dict[str, Any] | None) -> str:
     """A dictionary as one short line of names and values."""
     parts = []
@@ -164,6 +186,14 @@ def facts(detail: dict[str, Any] | None) -> str:
             value = ", ".join(map(str, value))
         parts.append(f"{words(name)} {value}")
     return storable_text(" · ".join(parts), limit=400)
+
+
+@register.filter
+def filters_in_words(chosen: dict[str, Any]) -> str:
+    """A list's filters, with the search box's text in quotes."""
+    others = {name: value for name, value in chosen.items() if name != "q"}
+    searched = f"“{storable_text(chosen['q'], limit=200)}”" if "q" in chosen else ""
+    return " · ".join(filter(None, [searched, facts(others)]))
 
 
 @register.filter

@@ -10,7 +10,7 @@ from deadletters.models import BatchAction, Letter
 from deadletters.plans import Line, Options, Plan, Treatment, sensitive_within
 from evidence import recovery
 from evidence.errors import Invalid
-from evidence.models import Divergence, Run, Step, StepStatus
+from evidence.models import Divergence, Run, Step, StepStatus, StopReason
 from evidence.tools.base import Tool
 from evidence.transitions import steps as step_transitions
 
@@ -117,6 +117,13 @@ class StoppedRun(ABC):
     def failed(self) -> Step | None:
         """The step at which the run stopped, if it stopped at one."""
         return next((step for step in self.steps if step.pk == self.letter.step_id), None)
+
+    @property
+    def at_fault(self) -> Step | None:
+        """The step to name beside the reason. Code may differ before the step that was next."""
+        if self.letter.reason == StopReason.WORKFLOW_CHANGED:
+            return self.misfit or self.failed
+        return self.failed
 
     def update_trace(self) -> None:
         """Copy the state of the steps to the letter, where lists can read it. Does not save."""

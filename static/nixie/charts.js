@@ -5,6 +5,7 @@ const LINES = {
   light: ["#2f4bc4", "#c77700", "#17865a", "#b8388f", "#0b87a8", "#6b6f7a"],
   dark: ["#9db0ff", "#f5c166", "#74d69c", "#f09ad6", "#6fd0ea", "#a0a6b4"],
 };
+const LONG_NAME = 20; // characters; with such a name, the legend takes a row for each line
 
 function draw() {
   for (const caption of document.querySelectorAll("[data-figure]")) {
@@ -29,6 +30,7 @@ function draw() {
       uirevision: "kept",
       dragmode: false, // or a finger on a chart could not scroll the page
     });
+    chart.classList.toggle("long-legend", data.length > 3 && data.some((line) => line.name?.length > LONG_NAME));
     Plotly.react(chart, data, layout, { displayModeBar: false, responsive: true });
     chart.removeAllListeners("plotly_click");
     chart.on("plotly_click", ({ points: [point] }) => location.assign(`${layout.meta[point.pointIndex]}&${point.data.meta}`));

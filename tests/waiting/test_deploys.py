@@ -62,6 +62,7 @@ def test_one_word_is_shown_and_kept_for_every_step_at_once(world, signed_in):
     assert "- &quot;subject&quot;: &quot;Helo&quot;" in text(page)
     assert "+ &quot;subject&quot;: &quot;Hello&quot;" in text(page)
     assert "hunter2" not in page.text
+    assert "Workflow changed: mail0" in text(page) and letter.cause.tool == ""
 
     form = {"keep_sent": "on", "plan_hash": plan_of("r", keep_sent=True).hash}
     refused = browser.post(

@@ -56,6 +56,8 @@ def _outage(state: State, tally: Tally) -> Incident | None:
         sentences.append("Its breaker is open.")
     elif failing:
         sentences.append("Its latest call failed.")
+    elif state.last_accepted and state.last_failed and state.last_accepted > state.last_failed:
+        sentences.append("It has accepted a call since its last failure.")
     if tally.size:
         sentences.append(tally.words)
     if waiting:
