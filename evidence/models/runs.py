@@ -43,7 +43,7 @@ class StopReason(models.TextChoices):
     INVALID_OUTPUT = "invalid_output", "Invalid output"
     CIRCUIT_OPEN = "circuit_open", "Provider is down"
     UNKNOWN_OUTCOME = "unknown_outcome", "Outcome unknown"
-    CRASHED = "crashed", "Worker crashed"
+    CRASHED = "crashed", "Process crashed"
     EXPIRED = "expired", "Deadline passed"
     WORKFLOW_ERROR = "workflow_error", "Workflow error"
     WORKFLOW_CHANGED = "workflow_changed", "Workflow changed"
