@@ -1,4 +1,5 @@
 import gc
+import signal
 from datetime import timedelta
 
 import pytest
@@ -18,6 +19,9 @@ from tests.support import PASSWORD, Api
 from tests.world import World
 
 pytest_plugins = ["tests.database"]
+
+# A shell's background job ignores Ctrl-C, and so would the processes to which tests send it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # A test with one of these takes seconds; those with the first take the longest.
 SLOW_FIXTURES = ["machine", "campaign", "chromium", "stack", "postgres_programs"]

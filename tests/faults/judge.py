@@ -6,7 +6,7 @@ from collections import Counter
 from deadletters import audit
 from deadletters.models import OPEN, Letter
 from evidence.models import Event, EventKind, Run, Step
-from tests.faults.shop import STEPS
+from tests.faults.orders import STEPS
 
 UNDO = {"reserve": "release", "charge": "refund"}
 ENGINE_FAILED = re.compile("The engine failed|The draining loop failed")

@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 
 import httpx
 
+from tests.faults.orders import STEPS, payload
 from tests.faults.providers import TIMEOUT
-from tests.faults.shop import STEPS, payload
 
 
 def submit(api, run_id, coded):

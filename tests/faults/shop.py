@@ -4,8 +4,7 @@ import os
 
 from evidence import policy, workflow
 from evidence.engine import run_threads
-
-STEPS = ["reserve", "charge", "mail"]
+from tests.faults.orders import STEPS, payload
 
 if os.environ.get("CAMPAIGN_GUARD_OFF"):  # resend whatever may have happened, as a plain queue does
     policy.may_send = lambda *_: True
@@ -18,12 +17,6 @@ if os.environ.get("CAMPAIGN_ENGINE_BUG"):  # it harms no run, so the ledger cann
         raise RuntimeError("A bug in the engine")
 
     run_threads.carry = carry_and_fail
-
-
-def payload(step, run_id):
-    if step == "mail":
-        return {"to": "ana@example.com", "subject": run_id, "body": "Thank you."}
-    return {"order": run_id}
 
 
 @workflow("order")

@@ -113,7 +113,9 @@ def test_a_mail_that_some_got_stands_when_its_run_expires(db, smtp, mail_server,
     mail_server.script(BEN, "450 greylisted")
     send_to(ANA, BEN, expires_at=timezone.now() + timedelta(hours=1))
     drain(skip_backoff=False)
-    assert "Partly done" in text(signed_in().get(step_of("r", "mail").run.get_absolute_url()))
+    assert "Not delivered to all" in text(
+        signed_in().get(step_of("r", "mail").run.get_absolute_url())
+    )
     clock(hours=2)
     drain()
     assert (letter_of("r").reason, step_of("r", "mail").status) == ("expired", "accepted")

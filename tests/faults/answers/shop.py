@@ -1,7 +1,7 @@
 """The workflow, as workers import it. Its charge needs a person's yes."""
 
 from evidence import workflow
-from tests.faults.shop import payload
+from tests.faults.orders import payload
 
 WAIT = 2  # seconds, for the approval and for the signal
 
