@@ -3,10 +3,10 @@ import json
 import pytest
 
 from deadletters.unmasking import unmask
-from evidence import Rejected, start_run
+from evidence import Rejected, start_run, workflow
 from evidence.masking import mask, mask_text
 from evidence.models import Attempt
-from tests.support import drain
+from tests.support import drain, letter_of
 
 CARD = 4242424242424242
 
@@ -60,3 +60,15 @@ def test_many_secrets_are_all_masked_and_put_back():
     shown = mask(rows)
     assert "tok_" not in json.dumps(shown)
     assert unmask(shown[1:], original=rows) == rows[1:]
+
+
+def test_the_error_of_a_workflows_own_code_is_masked_in_its_letter(world):
+    @workflow("flow")
+    def flow(run, given):
+        raise ValueError(f"Could not sign in with {given['password']}")
+
+    start_run("r", "flow", {"password": "hunter2hunter2"})
+    drain()
+    letter = letter_of("r")
+    assert letter.error_message == "ValueError: Could not sign in with [masked]"
+    assert "hunter2" not in letter.traceback + letter.cause.pattern

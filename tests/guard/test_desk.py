@@ -1,6 +1,7 @@
 """A guarded run's letter says what is known, and settles it on one page."""
 
 from deadletters import recovery
+from deadletters.models import AuditEntry
 from tests.guard.agent import Agent, pass_the_time_limits
 from tests.support import ANA, act, drain, letter_of, status_of, step_of, text
 
@@ -56,6 +57,8 @@ def test_a_diverged_letter_shows_both_calls_and_takes_the_verdict(agent, signed_
     assert ("Thank you" in said, "Many thanks" in said, "hunter2" in said) == (True, True, False)
     resolve(browser, outcome="same", then="hold")
     assert status_of("r") == "dead"
+    entry = AuditEntry.objects.get(action="letter.match")
+    assert (entry.actor, entry.reason, entry.detail["verdict"]) == ("ana", "checked", "same")
     act("replay", "r")
     assert agent.restarted().do("mail-3") == "reuse"
 

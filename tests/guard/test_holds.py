@@ -234,3 +234,20 @@ def test_an_exception_makes_a_letter_and_a_dead_run_cannot_be_entered(agent):
     assert agent.leave("failed", error=ERROR) == "go_on"
     assert (letter_of("r").reason, letter_of("r").traceback) == ("workflow_error", "Traceback")
     assert Agent(agent.api).enter().json()["code"] == "run_stopped"
+
+
+def test_an_agent_that_was_cut_off_cannot_take_a_replayed_run_back(agent):
+    agent.ask("charge")
+    agent.go_silent()
+    pass_the_time_limits()
+    resolve("r", "rejected")
+    act("replay", "r")
+    assert agent.heartbeat() == [agent.hold]
+    assert agent.do("mail") == "stop"
+
+
+def test_a_doubt_that_waited_for_its_resend_is_shown_when_the_run_stops(agent):
+    agent.ask("pay")
+    agent.ask("charge")
+    agent.go_silent()
+    assert [step_of("r", name).status for name in ("pay", "charge")] == ["unknown", "unknown"]
