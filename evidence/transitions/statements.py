@@ -29,6 +29,8 @@ class Statement:
     def __init__(self, *, columns: dict[str, Any], body: str, where: str = "true") -> None:
         declared = ", ".join(f"{name} {sql_type}" for name, sql_type in columns.items())
 
+        # LATERAL has each run found by its id. With a join, a planner that has no statistics yet
+        # takes `where` to be rare, and reads every run for each write.
         def form(*, limit: str, skip: str) -> str:
             return f"""
                 WITH leased AS MATERIALIZED (
@@ -39,10 +41,12 @@ class Statement:
                         ) WITH ORDINALITY AS numbered(lease, run_id, {", ".join(columns)}, ticket)
                         {limit}
                     ) sent
-                    JOIN evidence_run run
-                        ON run.id = sent.run_id AND sent.lease IN (run.lease, run.hold)
-                    WHERE {where}
-                    FOR NO KEY UPDATE OF run {skip}
+                    CROSS JOIN LATERAL (
+                        SELECT revision, open, run_id FROM evidence_run run
+                        WHERE run.id = sent.run_id AND sent.lease IN (run.lease, run.hold)
+                            AND {where}
+                        FOR NO KEY UPDATE {skip}
+                    ) run
                 ), {body}
             """
 
