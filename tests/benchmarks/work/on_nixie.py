@@ -17,7 +17,7 @@ def work(run, given):
         run.step(f"s{number}", "step", {"wait": given["wait"]})
 
 
-@tool("refund", approve=True)
+@tool("refund", approve=True, provider="step")  # a second provider would get a share of the slots
 def refund(payload: dict) -> None:
     pass
 
