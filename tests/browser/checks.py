@@ -29,7 +29,11 @@ def assert_presentable(page):
     page.set_viewport_size(PHONE)
     page.emulate_media(color_scheme="dark")
     assert_accessible(page, ["color-contrast", "link-in-text-block", "scrollable-region-focusable"])
-    beyond = page.evaluate("document.documentElement.scrollWidth - innerWidth")
+    for _ in range(100):  # a chart takes a moment to follow the window
+        beyond = page.evaluate("document.documentElement.scrollWidth - innerWidth")
+        if beyond <= 0:
+            break
+        page.wait_for_timeout(100)
     assert beyond <= 0, f"{page.url} scrolls sideways by {beyond} pixels"
     page.set_viewport_size(WIDE)
     page.emulate_media(color_scheme="light")

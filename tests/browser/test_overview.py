@@ -28,7 +28,8 @@ def test_the_overview_goes_on_under_focus_and_says_what_a_selection_holds_up(wor
         expect(link).to_be_focused()
     expect(held).to_be_hidden()
 
-    headline.select_text()
+    # In one turn of the page, as a refresh may replace the heading between two.
+    page.evaluate("getSelection().selectAllChildren(document.querySelector('h1'))")
     page.dispatch_event("h1", "pointerdown")  # a right click, whose release never comes
     world.fail("d", "mail", how=NO)
     page.clock.run_for(5000)
