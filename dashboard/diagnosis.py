@@ -18,7 +18,7 @@ from evidence.catalog import Catalog, build_catalog
 from evidence.config import Config, in_the_file, read_config
 from evidence.database import can_store
 from evidence.errors import ConfigError, Mistakes
-from evidence.tools.sources import Source
+from evidence.tools.sources.base import Source
 
 MOST_SKEW = 5  # seconds
 

@@ -15,7 +15,7 @@ from evidence.models import Run, Step
 from evidence.receipts import Outcome, Receipt, ToolError
 from evidence.tools import exceptions, traffic
 from evidence.tools.base import Call, Tool
-from evidence.tools.sources import Source
+from evidence.tools.sources.base import Source
 from evidence.values import MAX_RESULT_BYTES, storable_json
 
 GRACE = 1.0  # lets a tool report its own timeout, which says more than ours can

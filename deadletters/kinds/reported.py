@@ -13,7 +13,7 @@ from evidence.catalog import catalog
 from evidence.masking import MASK
 from evidence.models import LIVE, Run, Step, StepStatus
 from evidence.steps import own_step
-from evidence.tools.sources import PREFIX, Source
+from evidence.tools.sources.base import PREFIX, Source
 from evidence.transitions import steps
 from evidence.values import digest, walk
 

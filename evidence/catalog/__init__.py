@@ -15,7 +15,7 @@ from evidence.receipts import Rejected
 from evidence.tools.base import Limits, Tool
 from evidence.tools.guarded import GuardedTool, ModelTurn
 from evidence.tools.python import PythonTool
-from evidence.tools.sources import PREFIX, Source
+from evidence.tools.sources.base import PREFIX, Source
 from evidence.tools.waits import WAITS
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -29,8 +29,8 @@ KINDS = {
     "guarded": "evidence.tools.guarded.GuardedTool",
 }
 SOURCE_KINDS = {
-    "webhook": "evidence.tools.sources.WebhookSource",
-    "celery": "evidence.tools.sources.CelerySource",
+    "webhook": "evidence.tools.sources.webhook.WebhookSource",
+    "celery": "evidence.tools.sources.celery.CelerySource",
 }
 
 python_tools: dict[str, PythonTool] = {}

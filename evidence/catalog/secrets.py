@@ -7,7 +7,7 @@ from evidence.config import Config, in_the_file
 from evidence.errors import ConfigError
 from evidence.redaction import spellings
 from evidence.tools.base import Tool
-from evidence.tools.sources import Source
+from evidence.tools.sources.base import Source
 
 
 def check(tools: dict[str, Tool], settings: Config, only: list[str] | None) -> None:

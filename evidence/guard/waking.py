@@ -13,7 +13,7 @@ from evidence.catalog import catalog
 from evidence.database import brief_transaction
 from evidence.models import Provider, Run, RunStatus, Step, StepStatus
 from evidence.receipts import Outcome
-from evidence.tools.sources import PREFIX, Source
+from evidence.tools.sources.base import PREFIX, Source
 
 logger = logging.getLogger(__name__)
 

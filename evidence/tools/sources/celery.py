@@ -1,102 +1,20 @@
-"""The systems that work goes back to. Only nixie.toml says where they are; a record never does."""
+"""A source that is a Celery app."""
 
 from fnmatch import fnmatchcase
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import kombu
 from celery import Celery
-from django.utils import timezone
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
-from standardwebhooks import Webhook
 
 from evidence.errors import problems
 from evidence.receipts import Outcome, Receipt, Retryable
-from evidence.tools.base import Call, Seconds, Tool
-from evidence.tools.http import HttpTool
-from evidence.tools.http_request import Request
+from evidence.tools.base import Call, Seconds
 from evidence.tools.remote import Variable, secret
+from evidence.tools.sources.base import Source
 from evidence.values import dumps
 
-PREFIX = "source:"  # before a source's name among the tools; no tool's own name has a colon
-
 _PROTOCOL = Celery("nixie", set_as_current=False, fixups=[])  # only to lay out messages
-
-
-class Source(Tool):
-    """Its payload is an envelope: `type`, `taskId`, `originalPayload` and `executionTrace`."""
-
-    can_compensate: ClassVar[bool] = False
-
-    effect: Literal["idempotent", "once"] = "once"
-    compensate_with: None = None
-    approve: Literal[False] = False  # a hand-back is a person's or a rule's replay already
-    approve_if: None = None
-    report_within: Seconds | None = None  # it promises to report how a replay ended
-    safe_to_repeat: bool = False
-    wakes: list[str] = []  # the workflows whose agent it is told to wake
-
-    def normalise(self, payload: Any) -> Any:
-        """The envelope unchanged, or a ValueError if this source cannot take what is in it."""
-        if problem := self.problem(payload["originalPayload"]):
-            raise ValueError(problem)
-        return payload
-
-    def problem(self, original: Any) -> str:
-        """Why it cannot take this payload back, if it cannot."""
-        return ""
-
-    def wake(self, workflow: str, call: Call) -> Receipt:
-        """Tell the system that the run `call.run_id` waits for its agent."""
-        raise NotImplementedError
-
-    def connection_problem(self) -> str:
-        """Why it cannot be reached now, where that can be learned without sending it anything."""
-        return ""
-
-    def search_terms(self, payload: Any, call: Call) -> dict[str, str]:
-        """The key under which the source received the replay."""
-        return {"Replay key": call.reference}
-
-
-class WebhookSource(Source, HttpTool):
-    """A system that takes its work back by a signed POST."""
-
-    can_compensate = True
-
-    secret_env: Variable
-    # The request is laid down, so these settings of an `http` tool do not apply.
-    method: Literal["POST"] = "POST"
-    encoding: Literal["json"] = "json"
-    body: None = None
-    key_header: Literal["Idempotency-Key"] = "Idempotency-Key"
-    key_field: None = None
-    lookup_url: None = None
-
-    def call(self, payload: Any, call: Call) -> Receipt:
-        """POST the envelope with its replay key, signed as Standard Webhooks lays down."""
-        key = call.reference
-        now = timezone.now()
-        body = dumps(payload | {"key": key})
-        headers = {
-            "Content-Type": "application/json",
-            "Idempotency-Key": key,
-            "webhook-id": key,
-            "webhook-timestamp": str(int(now.timestamp())),
-            "webhook-signature": Webhook(secret(self.secret_env)).sign(key, now, body),
-        }
-        return self._send(Request("POST", self.url, headers, body), call)
-
-    def wake(self, workflow: str, call: Call) -> Receipt:
-        """POST a message of the type `wake`, signed like any other."""
-        return self.call({"type": "wake", "run_id": call.run_id, "workflow": workflow}, call)
-
-    def secret_problem(self) -> str:
-        """Why the secret cannot sign, if it cannot."""
-        try:
-            Webhook(secret(self.secret_env))
-        except Exception:
-            return f"secret_env: {self.secret_env} must hold whsec_ and then Base64"
-        return ""
 
 
 Queue = Annotated[str, Field(pattern=r"^[\w.:{}-]{1,200}$")]

@@ -1,0 +1,44 @@
+"""What every kind of source has."""
+
+from typing import Any, ClassVar, Literal
+
+from evidence.receipts import Receipt
+from evidence.tools.base import Call, Seconds, Tool
+
+PREFIX = "source:"  # before a source's name among the tools; no tool's own name has a colon
+
+
+class Source(Tool):
+    """Its payload is an envelope: `type`, `taskId`, `originalPayload` and `executionTrace`."""
+
+    can_compensate: ClassVar[bool] = False
+
+    effect: Literal["idempotent", "once"] = "once"
+    compensate_with: None = None
+    approve: Literal[False] = False  # a hand-back is a person's or a rule's replay already
+    approve_if: None = None
+    report_within: Seconds | None = None  # it promises to report how a replay ended
+    safe_to_repeat: bool = False
+    wakes: list[str] = []  # the workflows whose agent it is told to wake
+
+    def normalise(self, payload: Any) -> Any:
+        """The envelope unchanged, or a ValueError if this source cannot take what is in it."""
+        if problem := self.problem(payload["originalPayload"]):
+            raise ValueError(problem)
+        return payload
+
+    def problem(self, original: Any) -> str:
+        """Why it cannot take this payload back, if it cannot."""
+        return ""
+
+    def wake(self, workflow: str, call: Call) -> Receipt:
+        """Tell the system that the run `call.run_id` waits for its agent."""
+        raise NotImplementedError
+
+    def connection_problem(self) -> str:
+        """Why it cannot be reached now, where that can be learned without sending it anything."""
+        return ""
+
+    def search_terms(self, payload: Any, call: Call) -> dict[str, str]:
+        """The key under which the source received the replay."""
+        return {"Replay key": call.reference}
