@@ -18,7 +18,7 @@ from tests.servers import MailServer, RedisServer, WebServer, program
 from tests.support import PASSWORD, Api
 from tests.world import World
 
-pytest_plugins = ["tests.database"]
+pytest_plugins = ["tests.database", "tests.rabbitmq"]
 
 # A shell's background job ignores Ctrl-C, and so would the processes to which tests send it.
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -214,7 +214,7 @@ class Mailpit:
 
     def __enter__(self):
         self._process = subprocess.Popen(self._command)
-        while not all(map(_listens, self._ports)):
+        while not all(map(listens, self._ports)):
             assert self._process.poll() is None
             time.sleep(0.05)
         return self
@@ -253,7 +253,7 @@ class PgBouncer:
     def __enter__(self):
         command = [program("pgbouncer"), "--quiet", self._file]
         self._process = subprocess.Popen(command, user=self._user)
-        while not _listens(self._port):
+        while not listens(self._port):
             assert self._process.poll() is None
             time.sleep(0.05)
         return self
@@ -272,7 +272,7 @@ def program(name):
     pytest.skip(f"There is no {name} on PATH.")
 
 
-def _listens(port):
+def listens(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
