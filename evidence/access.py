@@ -53,6 +53,7 @@ class Actor:
     via: str  # the route: "page", "admin", "token deploy", "batch 7"
     user_id: int | None = None  # None unless a person answers for the action
     users_role: str | None = None  # of a token's user, which limits the token's own
+    teams: frozenset[str] | None = None  # whose work it reaches; None stands for all work
 
     def may(self, right: Right) -> bool:
         """Whether the actor's role has this right."""

@@ -4,7 +4,7 @@ import os
 import tomllib
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -16,7 +16,7 @@ from evidence.tools.smtp import SmtpTool
 
 DEFAULT_AGENT_LEASE = 10
 SHORTEST_FREEZE = 10
-_TABLES_BY_NAME = ("tools", "workflows", "sources")
+_TABLES_BY_NAME = ("tools", "workflows", "sources", "teams")
 
 
 class Section(BaseModel):
@@ -79,6 +79,23 @@ class Alerts(Section):
     approval_wait: Seconds = 900
 
 
+class Team(Section):
+    """The work that a team's accounts and tokens reach, and where its alerts go."""
+
+    workflows: list[Annotated[str, Field(min_length=1, max_length=128)]] = Field(
+        [], description="The workflows whose runs are the team's, by their exact names."
+    )
+    sources: list[Annotated[str, Field(min_length=1, max_length=128)]] = Field(
+        [], description="The sources whose reported tasks are the team's."
+    )
+    mail_to: list[Mailbox] = Field(
+        [], max_length=MAX_RECIPIENTS, description="Addresses that get the team's alerts."
+    )
+    apprise_env: list[Variable] = Field(
+        [], description="Variables that each hold the URL of a channel for the team's alerts."
+    )
+
+
 class Retention(Section):
     """Ages since a run ended. Without one, nothing is taken."""
 
@@ -100,10 +117,13 @@ class Config(Section):
     mail: Mailer | None = None
     alerts: Alerts = Alerts()
     retention: Retention = Retention()
+    teams: dict[Name, Team] = Field({}, description="The teams, by name.")
 
     def secret_variables(self) -> list[str]:
         """Those that Nixie's own channels need."""
         variables = list(self.alerts.apprise_env)
+        for team in self.teams.values():
+            variables += team.apprise_env
         if self.mail:
             variables += self.mail.secret_variables()
         return variables
@@ -140,6 +160,10 @@ def read_config(mistakes: Mistakes) -> Config:
         settings = Config.model_validate(tables)
     if settings.alerts.mail_to and not has_mail_table:
         mistakes.add(*in_the_file("alerts.mail_to: needs a [mail] table that names the server"))
+    for name, team in settings.teams.items():
+        if team.mail_to and not has_mail_table:
+            needs = "needs a [mail] table that names the server"
+            mistakes.add(*in_the_file(f"teams.{name}.mail_to: {needs}"))
     return settings
 
 

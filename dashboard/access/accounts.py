@@ -1,7 +1,7 @@
 """Changes to accounts and tokens, each on record."""
 
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from django.contrib.auth.password_validation import validate_password
@@ -12,7 +12,8 @@ from django.utils import timezone
 from dashboard.models import Token, User
 from deadletters import audit
 from evidence.access import Actor, Role
-from evidence.errors import Invalid, NotFound
+from evidence.config import config
+from evidence.errors import Forbidden, Invalid, NotFound
 from evidence.transitions.statements import columns_of, read
 from evidence.values import storable_text
 
@@ -25,9 +26,11 @@ _LIVE_TOKEN = f"""
 
 
 @transaction.atomic
-def add_user(*, actor: Actor, name: str, role: str, password: str) -> User:
+def add_user(
+    *, actor: Actor, name: str, role: str, password: str, teams: Iterable[str] = ()
+) -> User:
     """Store a new account and return it."""
-    user = User(username=name, role=role)
+    user = User(username=name, role=role, teams=list(teams))
     save_user(actor=actor, user=user, password=password)
     return user
 
@@ -37,6 +40,8 @@ def save_user(*, actor: Actor, user: User, password: str | None = None) -> None:
     """Store a new or changed account."""
     actor.require("manage accounts")
     action = "user.change" if user.pk else "user.add"
+    user.teams = sorted(set(user.teams))
+    check_user(actor, user)
     if password is not None:
         with _naming("password"):
             validate_password(password, user)
@@ -51,26 +56,78 @@ def save_user(*, actor: Actor, user: User, password: str | None = None) -> None:
         password_set=password is not None,
         role=user.role,
         active=user.is_active,
+        teams=user.teams,
     )
+
+
+def check_user(actor: Actor, user: User) -> None:
+    """Refuse a new team that nixie.toml lacks, and an account beyond the actor's own teams."""
+    before = User.objects.filter(pk=user.pk).values_list("teams", flat=True).first()
+    if before is not None:
+        _require_within(actor, before)
+    _check_known(set(user.teams) - set(before or []))
+    _require_within(actor, user.teams)
+
+
+@transaction.atomic
+def set_teams(*, actor: Actor, user: User, teams: Iterable[str]) -> None:
+    """Make these an account's teams. With none, it reaches all work. No change is no entry."""
+    actor.require("manage accounts")
+    wanted = sorted(set(teams))
+    if wanted == user.teams:
+        return
+    user.teams = wanted
+    check_user(actor, user)
+    user.save(update_fields=["teams"])
+    audit.record(actor, "user.teams", target=f"user {user.username}", teams=wanted)
+
+
+def _check_known(teams: Iterable[str]) -> None:
+    for team in sorted(teams):
+        if team not in config().teams:
+            raise Invalid("teams", f"nixie.toml has no team named {team!r}")
+
+
+def _require_within(actor: Actor, teams: Iterable[str]) -> None:
+    """A team's admin manages only what reaches no further than they do."""
+    if actor.teams is None:
+        return
+    if not teams or not actor.teams.issuperset(teams):
+        raise Forbidden("A team's admin may manage only accounts and tokens of their own teams.")
 
 
 @transaction.atomic
 def add_token(*, actor: Actor, token: Token) -> str:
     """Store a new token and return its secret, which cannot be read again."""
     actor.require("manage accounts")
-    check_token(token)
+    token.teams = sorted(set(token.teams))
+    check_token(token, actor)
     secret = "nixie_" + secrets.token_urlsafe(32)
     token.digest = Token.digest_of(secret)
     with _naming("token"):
         token.full_clean(exclude=["revoked_at"])
     token.save()
     user = token.user.username if token.user else None
-    audit.record(actor, "token.add", target=f"token {token.name}", role=token.role, user=user)
+    audit.record(
+        actor,
+        "token.add",
+        target=f"token {token.name}",
+        role=token.role,
+        user=user,
+        teams=token.teams,
+        expires_at=token.expires_at and token.expires_at.isoformat(),
+    )
     return secret
 
 
-def check_token(token: Token) -> None:
-    """Raise Invalid if a new token's name is in use, or its role is beyond its user's."""
+def check_token(token: Token, actor: Actor = COMMAND_LINE) -> None:
+    """Refuse a new token whose name is in use, or that reaches beyond its user or its maker."""
+    _check_known(token.teams)
+    _require_within(actor, token.teams)
+    if token.user:
+        _require_within(actor, token.user.teams)
+    if token.user and token.user.teams and not set(token.teams) <= set(token.user.teams):
+        raise Invalid("teams", f"{token.user} is only in {', '.join(token.user.teams)}")
     if token.user and not token.user.is_operator and token.role != Role.VIEWER:
         raise Invalid("role", f"{token.user} is a viewer, so their token can only be a viewer")
     if Token.objects.filter(name=storable_text(token.name), revoked_at=None).exists():
@@ -81,6 +138,7 @@ def check_token(token: Token) -> None:
 def revoke_token(*, actor: Actor, token: Token) -> None:
     """End a token's use. Doing so again changes and records nothing."""
     actor.require("manage accounts")
+    _require_within(actor, token.teams)
     if Token.objects.filter(pk=token.pk, revoked_at=None).update(revoked_at=timezone.now()):
         audit.record(actor, "token.revoke", target=f"token {token.name}")
 

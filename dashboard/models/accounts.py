@@ -5,6 +5,7 @@ from typing import Any
 
 from django.contrib.auth.base_user import AbstractBaseUser, BaseUserManager
 from django.contrib.auth.validators import UnicodeUsernameValidator
+from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.db.models import CheckConstraint, Q, UniqueConstraint
 from django.utils import timezone
@@ -16,6 +17,11 @@ USER_ROLES = [Role.VIEWER, Role.OPERATOR, Role.ADMIN]  # from the least trusted
 TOKEN_ROLES = [Role.AGENT, Role.VIEWER, Role.OPERATOR]
 
 
+def _teams_field() -> ArrayField:
+    """Names from `[teams]` in nixie.toml. Without any, all work is within reach."""
+    return ArrayField(models.CharField(max_length=128), default=list, db_default=[], blank=True)
+
+
 class User(AbstractBaseUser):
     """A person's account. `dashboard.access.accounts` makes and changes them, on record."""
 
@@ -24,6 +30,7 @@ class User(AbstractBaseUser):
     )
     role = models.CharField(max_length=20, choices=[(role, role.label) for role in USER_ROLES])
     is_active = models.BooleanField("active", default=True)
+    teams = _teams_field()
 
     objects = BaseUserManager()
     USERNAME_FIELD = "username"
@@ -34,7 +41,8 @@ class User(AbstractBaseUser):
 
     def actor(self, via: str) -> Actor:
         """This person, acting by a route such as a page or the admin."""
-        return Actor(name=self.username, role=self.role, via=via, user_id=self.pk)
+        teams = frozenset(self.teams) or None
+        return Actor(name=self.username, role=self.role, via=via, user_id=self.pk, teams=teams)
 
     @property
     def is_operator(self) -> bool:
@@ -64,6 +72,9 @@ class Token(models.Model):
     digest = models.CharField(max_length=64, unique=True, editable=False)
     created_at = models.DateTimeField(default=timezone.now, editable=False)
     revoked_at = models.DateTimeField(null=True, editable=False)
+    teams = _teams_field()
+    expires_at = models.DateTimeField(null=True, blank=True)
+    last_used_at = models.DateTimeField(null=True, editable=False)  # to the minute
 
     class Meta:
         constraints = [
@@ -87,14 +98,24 @@ class Token(models.Model):
     def actor(self) -> Actor:
         """A token acts as its user, with the rights that both it and that user have now."""
         if self.user is None:
-            return Actor(name=f"{self.name} (token)", role=self.role, via="api")
+            return Actor(
+                name=f"{self.name} (token)", role=self.role, via="api", teams=self._reach()
+            )
         return Actor(
             name=self.user.username,
             role=self.role,
             via=f"token {self.name}",
             user_id=self.user.pk,
             users_role=self.user.role,
+            teams=self._reach(),
         )
+
+    def _reach(self) -> frozenset[str] | None:
+        own = frozenset(self.teams)
+        users = frozenset(self.user.teams if self.user else [])
+        if own and users:
+            return own & users
+        return own or users or None
 
 
 class SentForm(models.Model):

@@ -25,20 +25,23 @@ class Command(BaseCommand):
         add.add_argument("name")
         add.add_argument("--role", required=True, choices=[role.value for role in TOKEN_ROLES])
         add.add_argument("--user", help="the account that it acts as")
+        add.add_argument(
+            "--team", action="append", default=[], help="limit it to a team's work; repeatable"
+        )
         actions.add_parser("list", help="list the tokens in use")
         actions.add_parser("revoke", help="revoke a token").add_argument("name")
 
     def handle(self, *, action: str, **options: Any) -> None:
         """Carry out the chosen action."""
         if action == "add":
-            self._add(options["name"], role=options["role"], username=options["user"])
+            token = Token(name=options["name"], role=options["role"], teams=options["team"])
+            self._add(token, username=options["user"])
         elif action == "revoke":
             self._revoke(options["name"])
         else:
             self._list()
 
-    def _add(self, name: str, *, role: str, username: str | None) -> None:
-        token = Token(name=name, role=role)
+    def _add(self, token: Token, *, username: str | None) -> None:
         if username is not None:
             token.user = accounts.find_user(username)
         self.stdout.write(accounts.add_token(actor=COMMAND_LINE, token=token))
