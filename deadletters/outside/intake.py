@@ -15,8 +15,8 @@ from django.utils import timezone
 
 from deadletters import audit
 from deadletters.models import OPEN, Letter
-from deadletters.outside import handback, storing
-from deadletters.outside.records import Record
+from deadletters.outside import handback, message_tasks, storing
+from deadletters.outside.records import MessageRecord, Record
 from deadletters.outside.storing import NewLetter
 from deadletters.search import run_id_stem
 from evidence.access import Actor
@@ -71,6 +71,7 @@ def take(
         if arrival.run_id not in known:
             new.setdefault(arrival.run_id, arrival)
     with audit.together():
+        message_tasks.assign(_messages_among(new))
         for turn in _turns(list(new.values())):
             _take_turn(turn, actor)
     letter_ids = known | {run_id: arrival.letter_id for run_id, arrival in new.items()}
@@ -80,6 +81,8 @@ def take(
 
 
 def _run_id(record: Record, *, stored: bool) -> str:
+    if isinstance(record, MessageRecord):
+        return message_tasks.run_id_of(record)
     if record.enqueued_at:
         occasion = record.enqueued_at.astimezone(UTC).isoformat()
     elif stored or record.status not in OPEN:
@@ -90,6 +93,14 @@ def _run_id(record: Record, *, stored: bool) -> str:
     return f"{run_id_stem(record.task_id)}~{unique}"  # no other has a tilde
 
 
+def _messages_among(new: dict[str, Arrival]) -> dict[str, MessageRecord]:
+    return {
+        run_id: arrival.record
+        for run_id, arrival in new.items()
+        if isinstance(arrival.record, MessageRecord)
+    }
+
+
 def _known(arrivals: list[Arrival]) -> dict[str, int | None]:
     """The run ids that were taken in before, each with its letter if it has its own."""
     run_ids = [arrival.run_id for arrival in arrivals]
@@ -97,7 +108,9 @@ def _known(arrivals: list[Arrival]) -> dict[str, int | None]:
     known: dict[str, int | None] = dict.fromkeys(removed)
     newest_first = Letter.objects.filter(run__run_id__in=run_ids).order_by("-pk")
     known.update(newest_first.values_list("run__run_id", "pk"))
-    known.update(_written_here(arrivals))
+    # Two messages may have one id and one time.
+    exported = [arrival for arrival in arrivals if not isinstance(arrival.record, MessageRecord)]
+    known.update(_written_here(exported))
     return known
 
 

@@ -1,7 +1,7 @@
 """The interchange record: how a letter is read from elsewhere. `exporting` writes it."""
 
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from django.utils import timezone
 from pydantic import (
@@ -24,7 +24,10 @@ from evidence.steps import MAX_ADDRESSES
 from evidence.values import MAX_PAYLOAD_BYTES, MAX_STEPS, dumps, storable_json, storable_text
 
 MAX_STEP_LIST_BYTES = 48 * 2**20
+MAX_MESSAGE_BYTES = 56 * 2**20  # the largest body of a queue message, with all of it escaped
 CLOCKS_DIFFER_BY = timedelta(minutes=5)
+
+Model = TypeVar("Model", bound=BaseModel)
 
 
 def _storable(value: Any) -> Any:
@@ -41,6 +44,8 @@ def _recent(moment: datetime) -> datetime:
 
 def _payload(value: Any) -> Any:
     """A list of steps, as Nixie exports a run of its own, has the limits of each step apart."""
+    if isinstance(value, dict) and "bodyFormat" in value:
+        return storable_json(value, MAX_MESSAGE_BYTES)
     if not _is_step_list(value):
         return storable_json(value, MAX_PAYLOAD_BYTES)
     for step in value["steps"]:
@@ -153,6 +158,15 @@ class Record(Part):
         }
 
 
+class MessageRecord(Record):
+    """The failure of a queue message. Its `task_id` is the message's own id, if it has one."""
+
+    fingerprint: str  # the same for each delivery of it; stored ids depend on it
+    has_id: bool  # so an equal message is the same message
+    replay_key: Text = ""  # of the replay that it says it is
+    copy_number: int = 1  # among the messages with its fingerprint
+
+
 def refuse_the_future(record: Record) -> None:
     """In a file, a time that lies ahead is a slip, and no difference between two clocks."""
     latest = timezone.now() + CLOCKS_DIFFER_BY
@@ -163,8 +177,13 @@ def refuse_the_future(record: Record) -> None:
 
 def read(value: Any, *path: str) -> Record:
     """A record from parsed JSON, or Invalid. `path` is where it stands in a larger document."""
+    return read_as(Record, value, *path)
+
+
+def read_as(model: type[Model], value: Any, *path: str) -> Model:
+    """Parsed JSON as this model, or Invalid."""
     try:
-        return Record.model_validate(value)
+        return model.model_validate(value)
     except ValidationError as error:
         first = error.errors()[0]
         place = ".".join(str(part) for part in (*path, *first["loc"]))

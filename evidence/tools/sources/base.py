@@ -6,6 +6,9 @@ from evidence.receipts import Receipt
 from evidence.tools.base import Call, Seconds, Tool
 
 PREFIX = "source:"  # before a source's name among the tools; no tool's own name has a colon
+REPLAY_MARK = (
+    "nixie-replay"  # the header or attribute in which a queue message has its replay's key
+)
 
 
 class Source(Tool):

@@ -1,0 +1,1 @@
+"""Reads dead letters in the shapes in which other systems keep them."""
