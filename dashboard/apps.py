@@ -11,13 +11,6 @@ class DashboardConfig(AppConfig):
     default = True
     default_auto_field = "django.db.models.BigAutoField"
 
-    def ready(self) -> None:
-        """Have a worker woken whenever work becomes due."""
-        from dashboard.worker.waker import wake_a_worker
-        from evidence.signals import work_due
-
-        work_due.connect(wake_a_worker)
-
 
 class AdminConfig(admin.SimpleAdminConfig):
     """No autodiscovery: dashboard.web.admin has a site of its own, which only the URLs load."""

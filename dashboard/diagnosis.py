@@ -11,7 +11,7 @@ from dashboard.notices import outbox
 from dashboard.runtime import database, home
 from dashboard.runtime.cluster import Cluster
 from dashboard.worker import broker, workflow_names
-from dashboard.worker.engine import worker_settings
+from dashboard.worker.options import worker_settings
 from deadletters.recovery import still_held
 from evidence import redaction
 from evidence.catalog import Catalog, build_catalog

@@ -5,8 +5,9 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 
+import psycopg
 from django.db import (
     Error,
     InterfaceError,
@@ -41,6 +42,13 @@ def use_pool() -> None:
     pool = {"min_size": 1, "max_size": 1000, "max_idle": 30, "timeout": 10, "reconnect_timeout": 2}
     connection.settings_dict.update(CONN_MAX_AGE=0, CONN_HEALTH_CHECKS=False)
     connection.settings_dict["OPTIONS"].update(pool=pool, prepare_threshold=5)
+
+
+def own_connection() -> psycopg.Connection[Any]:
+    """A new connection outside Django's, which commits each statement and can prepare it."""
+    settings = connection.get_connection_params()
+    settings["cursor_factory"] = psycopg.Cursor
+    return psycopg.connect(autocommit=True, **settings)
 
 
 def persistently(write: Callable[[], T]) -> T:

@@ -1,14 +1,13 @@
 """Hints for other processes. Nothing that must happen hangs on one."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 
-from django.db import connection, transaction
-from django.dispatch import Signal
+from django.db import Error, connection, transaction
 
-# Losing it costs a delay and nothing else: workers also poll.
-work_due = Signal()
-
-# PostgreSQL's channels, on which web processes listen for the agents that wait.
+# PostgreSQL's channels. Workers listen on the first, and also poll.
+WORK = "nixie_work"
+# Web processes listen on these, for the agents that wait.
 RUN_NEWS = "nixie_run"  # with the run's id
 AGENT_WORK = "nixie_agent_work"
 
@@ -27,5 +26,11 @@ def announce_agent_work() -> None:
 
 
 def announce_work() -> None:
-    """Have a worker woken once this transaction has committed."""
-    transaction.on_commit(lambda: work_due.send_robust(None))
+    """Have the workers woken once this transaction has committed."""
+    transaction.on_commit(_wake_workers)
+
+
+def _wake_workers() -> None:
+    """Not inside the transaction: PostgreSQL commits those that notify one at a time."""
+    with suppress(Error), connection.cursor() as cursor:
+        cursor.execute(f"NOTIFY {WORK}")

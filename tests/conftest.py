@@ -13,7 +13,6 @@ from dashboard.access import accounts
 from dashboard.models import Token, User
 from evidence import catalog, leftovers, masking
 from evidence.config import config
-from evidence.signals import work_due
 from tests.servers import MailServer, RedisServer, WebServer, program
 from tests.support import PASSWORD, Api
 from tests.world import World
@@ -46,9 +45,8 @@ def pytest_collection_finish():
 
 
 @pytest.fixture
-def db(django_db_setup, django_db_blocker, monkeypatch):
+def db(django_db_setup, django_db_blocker):
     """A database with real commits, since the engine's threads must see them."""
-    monkeypatch.setattr(work_due, "receivers", [])
     with django_db_blocker.unblock():
         yield
         empty_database()

@@ -1,7 +1,7 @@
 """The Celery app and its two tasks.
 
-Celery wakes workers and keeps the schedule. All state is in PostgreSQL, so a message that is lost
-costs a second's delay, and one that comes twice finds nothing to do."""
+Celery keeps the schedule, and hands periodic jobs to the workers. All state is in PostgreSQL, so a
+message that is lost costs a delay, and one that comes twice finds nothing to do."""
 
 import threading
 from typing import Any
@@ -19,7 +19,7 @@ app.conf.update(
     task_default_queue="nixie",
     task_ignore_result=True,
     worker_pool="threads",
-    worker_concurrency=12,  # for periodic jobs and wake-ups; runs have threads of their own
+    worker_concurrency=12,  # for periodic jobs; runs have threads of their own
     worker_enable_remote_control=False,
     worker_enable_prefetch_count_reduction=False,
     worker_cancel_long_running_tasks_on_connection_loss=True,  # unset, it warns at every loss
@@ -45,13 +45,13 @@ def start_unasked_jobs(**_: Any) -> None:
 
 @app.task(name="nixie.wake")
 def wake() -> None:
-    """Have this worker look for due runs now."""
+    """Have this worker look for due runs now. The first release's processes send it."""
     Engine.wake()
 
 
 @app.task(name="nixie.chore")  # messages in a broker carry this name, so it must not change
 def run_periodic_job(name: str) -> None:
     """Do the periodic job of that name."""
-    from dashboard.worker import jobs  # imports most of Nixie, and every command loads this module
+    from dashboard.worker import jobs  # it needs the models, which load after this module
 
     jobs.run_in_worker(name)

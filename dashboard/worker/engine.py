@@ -1,9 +1,8 @@
-"""Starts and stops the engine with the Celery worker, and reads the worker's settings."""
+"""Starts and stops the engine with the Celery worker."""
 
 import ctypes
 import faulthandler
 import gc
-import os
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,37 +11,10 @@ from typing import Any
 from celery import bootsteps, signals
 
 from dashboard.runtime import parts
-from dashboard.worker import broker
-from evidence.catalog import catalog
-from evidence.errors import ConfigError
+from dashboard.worker.options import worker_settings
 
-DEFAULT_CONCURRENCY = 64
 _M_TRIM_THRESHOLD = -1  # glibc's settings
 _M_MMAP_THRESHOLD = -3
-
-
-def worker_settings() -> dict[str, Any]:
-    """The engine's arguments, from the environment. None stands for all tools or workflows."""
-    concurrency = os.environ.get("NIXIE_CONCURRENCY") or str(DEFAULT_CONCURRENCY)
-    if not concurrency.isdecimal() or int(concurrency) < 1:
-        raise ConfigError(f"The concurrency must be a whole number above 0, not {concurrency!r}")
-    tools = own_tools()
-    if unknown := set(tools or []) - catalog().tools.keys():
-        raise ConfigError(f"The worker's tools: there is no tool named {min(unknown)!r}")
-    return {
-        "concurrency": int(concurrency),
-        "tools": tools,
-        "workflows": _names_in("NIXIE_WORKFLOWS") or None,
-    }
-
-
-def own_tools() -> list[str] | None:
-    """The only tools that this worker calls, if it is limited to some."""
-    return _names_in("NIXIE_TOOLS") or None
-
-
-def _names_in(variable: str) -> list[str]:
-    return os.environ.get(variable, "").replace(",", " ").split()
 
 
 def _hand_large_blocks_back() -> None:
@@ -70,7 +42,6 @@ class Engine(bootsteps.StartStopStep):
         faulthandler.enable(all_threads=False)  # the log then shows where a tool crashed
         worker = Worker(**worker_settings(), replace_process=self._start_again)
         Engine.wake = worker.wake
-        broker.noticed.connect(lambda **_: worker.wake(), weak=False)
         signals.worker_shutting_down.connect(self.drain, weak=False)
         return worker
 

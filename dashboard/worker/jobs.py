@@ -10,7 +10,7 @@ from django.db import InterfaceError, OperationalError, connection
 from dashboard.measures import rollups
 from dashboard.notices import alerts, outbox, schedules
 from dashboard.worker import housekeeping
-from dashboard.worker.engine import own_tools
+from dashboard.worker.options import own_tools
 from deadletters import retention
 from deadletters.batches import waves
 from deadletters.models import Rule

@@ -8,8 +8,8 @@ from queue import SimpleQueue
 from typing import Any
 
 import psycopg
-from django.db import connection
 
+from evidence.database import own_connection
 from evidence.transitions.statements import Statement
 
 logger = logging.getLogger(__name__)
@@ -90,9 +90,7 @@ class GroupCommit:
 
     def _connect(self) -> psycopg.Connection[Any]:
         if self._database is None:
-            settings = connection.get_connection_params()
-            settings["cursor_factory"] = psycopg.Cursor
-            self._database = psycopg.connect(autocommit=True, **settings)
+            self._database = own_connection()
             self._database.execute(BY_INDEX)
         return self._database
 

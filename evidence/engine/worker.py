@@ -11,6 +11,7 @@ from evidence.config import config
 from evidence.database import UNREACHABLE
 from evidence.engine import suspects
 from evidence.engine.executor import Executor
+from evidence.engine.listener import Listener
 from evidence.engine.run_threads import RunThreads
 from evidence.engine.slots import Slots
 from evidence.engine.stranded import StrandedLanes
@@ -46,6 +47,7 @@ class Worker:
         self._threads = RunThreads(self._slots, done=lambda _: self.wake())
         self._suspects = suspects.Suspects(concurrency, tools, self._threads.launch)
         self._woken = threading.Event()
+        self._listener = Listener(self.wake)
         self._loop = threading.Thread(target=self._drain, name="drain", daemon=True)
         self._heartbeat = heartbeats.HeartbeatWriter(
             "worker", tools=tools, workflows=workflows, knows=lanes.known_here()
@@ -56,6 +58,7 @@ class Worker:
     def start(self) -> None:
         """Begin to take runs, in threads of its own."""
         self._threads.group_commit.start()
+        self._listener.start()
         self._loop.start()
 
     def wake(self) -> None:
@@ -90,6 +93,7 @@ class Worker:
             finally:
                 connection.close()
             self._woken.wait(pause)
+        self._listener.stop()
         self._suspects.close()
         self._threads.group_commit.stop()
         if self._worn_out and self._replace_process:

@@ -8,6 +8,7 @@ from django.db import OperationalError, connection, transaction
 
 from deadletters.models import Letter
 from evidence import Rejected, Retryable, start_run, workflow
+from evidence.engine import worker
 from evidence.engine.executor import Halt
 from evidence.engine.kinds import carry
 from evidence.errors import Conflict
@@ -196,3 +197,15 @@ def test_a_stop_that_was_rolled_back_leaves_no_trace_in_the_next_try(world, monk
     with failing_commit(monkeypatch, 2, applied=False):
         drain()
     assert (status_of("r"), world.effects(), Letter.objects.count()) == ("succeeded", ["mail"], 0)
+
+
+def test_a_notice_wakes_a_worker_also_after_its_connection_was_cut(world, monkeypatch):
+    monkeypatch.setattr(worker, "POLL", 3600)
+    monkeypatch.setattr(worker.RunThreads, "tick", 3600)
+    listening = "FROM pg_stat_activity WHERE query LIKE 'LISTEN%%' AND datname = current_database()"
+    with working(2):
+        for run_id in ("first", "second"):
+            until(lambda: statements.execute(f"SELECT {listening}"))
+            world.start(run_id, "charge")
+            until(lambda run_id=run_id: status_of(run_id) == "succeeded")
+            statements.execute(f"SELECT pg_terminate_backend(pid, 5000) {listening}")

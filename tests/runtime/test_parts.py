@@ -8,7 +8,7 @@ import pytest
 from django.db import connection
 
 from dashboard.models import Rollup
-from dashboard.worker import broker
+from dashboard.worker import database_broker
 from dashboard.worker.app import app
 from evidence import start_run
 from evidence.models import Step
@@ -121,6 +121,6 @@ def test_notices_come_back_after_a_crash_and_stale_messages_go(db):
 def test_the_broker_gets_djangos_password_and_tls_options(db, monkeypatch):
     monkeypatch.setitem(connection.settings_dict, "PASSWORD", "two words")
     monkeypatch.setitem(connection.settings_dict, "OPTIONS", {"sslmode": "require"})
-    dsn = broker.DjangoDatabase(conn_string=None).dsn
+    dsn = database_broker.DjangoDatabase(conn_string=None).dsn
     assert "password='two words'" in dsn
     assert "sslmode=require" in dsn

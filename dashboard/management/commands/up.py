@@ -16,7 +16,7 @@ from dashboard.notices import outbox
 from dashboard.runtime import database, files, home, web
 from dashboard.runtime.supervisor import Part, Supervisor
 from dashboard.worker import broker, workflow_names
-from dashboard.worker.engine import worker_settings
+from dashboard.worker.options import worker_settings
 from evidence.catalog import catalog
 from evidence.errors import ConfigError
 

@@ -11,7 +11,7 @@ from django.core.management import BaseCommand
 
 from dashboard.worker import broker, workflow_names
 from dashboard.worker.app import app
-from dashboard.worker.engine import DEFAULT_CONCURRENCY, worker_settings
+from dashboard.worker.options import DEFAULT_CONCURRENCY, worker_settings
 from evidence.catalog import catalog
 
 

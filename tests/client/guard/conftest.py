@@ -14,7 +14,6 @@ from dashboard.access import accounts
 from dashboard.models import Token
 from deadletters import divergences, stopped_runs
 from evidence.models import DivergenceVerdict, Run, Step
-from evidence.signals import work_due
 from tests.client.guard import shop
 from tests.client.guard.wire import Wire
 from tests.conftest import empty_database
@@ -73,7 +72,6 @@ def db(stack):
 @pytest.fixture(autouse=True)
 def _surroundings(db, stack, configure, tmp_path, monkeypatch):
     configure(stack.config)
-    monkeypatch.setattr(work_due, "receivers", [])
     monkeypatch.setenv("NIXIE_URL", stack.url)
     monkeypatch.setenv("NIXIE_TOKEN", stack.token)
     monkeypatch.setenv("NIXIE_SPOOL", str(tmp_path / "spool"))
