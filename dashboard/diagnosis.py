@@ -10,6 +10,7 @@ from django.utils import timezone
 from dashboard.notices import outbox
 from dashboard.runtime import database, home
 from dashboard.runtime.cluster import Cluster
+from dashboard.web import prefix
 from dashboard.worker import broker, workflow_names
 from dashboard.worker.options import worker_settings
 from deadletters.recovery import still_held
@@ -31,7 +32,7 @@ def check_everything() -> None:
         settings = read_config(mistakes)
     known = build_catalog(settings, mistakes)
     _check_workflows(known, mistakes)
-    for check in (known.check_secrets, outbox.check, worker_settings, broker.reach):
+    for check in (prefix.check, known.check_secrets, outbox.check, worker_settings, broker.reach):
         with mistakes.noted():
             check()
     _check_sources(known, mistakes)

@@ -2,11 +2,11 @@
 
 import logging
 import os
+import re
 from datetime import timedelta
 from pathlib import Path
-from urllib.parse import urlsplit
 
-from dashboard.runtime import home
+from dashboard.runtime import address, home
 from evidence.errors import ConfigError
 
 PACKAGE = Path(__file__).resolve().parent
@@ -21,20 +21,20 @@ DATABASES = {
 BROKER_URL = os.environ.get("NIXIE_BROKER_URL", "")
 
 PUBLIC_URL = os.environ.get("NIXIE_URL", "").rstrip("/")
+_ADDRESS = address.parse(PUBLIC_URL)
+FORCE_SCRIPT_NAME = _ADDRESS.path or None  # see evidence.prefix
 LINK_URL = PUBLIC_URL or "http://127.0.0.1:8000"  # for links in alerts and reports
 ALLOWED_HOSTS = ["127.0.0.1", "localhost", "[::1]"]
 ALLOWED_HOSTS += os.environ.get("NIXIE_ALLOWED_HOSTS", "").replace(",", " ").split()
 if PUBLIC_URL:
-    if not PUBLIC_URL.startswith(("http://", "https://")):
-        raise ConfigError("NIXIE_URL must start with https:// or http://")
-    ALLOWED_HOSTS.append(urlsplit(PUBLIC_URL).hostname or "")
-    CSRF_TRUSTED_ORIGINS = [PUBLIC_URL]
+    ALLOWED_HOSTS.append(_ADDRESS.hostname or "")
+    CSRF_TRUSTED_ORIGINS = [f"{_ADDRESS.scheme}://{_ADDRESS.netloc}"]
 if PUBLIC_URL.startswith("https://"):
     SESSION_COOKIE_SECURE = True
     CSRF_COOKIE_SECURE = True
     SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
     SECURE_SSL_REDIRECT = True
-    SECURE_REDIRECT_EXEMPT = ["^healthz", "^metrics$"]
+    SECURE_REDIRECT_EXEMPT = [f"^{re.escape(_ADDRESS.path[1:])}/?(healthz|metrics$)"]
     SECURE_HSTS_SECONDS = 365 * 86400
     # HSTS for subdomains, and browsers' preload list, are for the domain's owner to choose.
     SILENCED_SYSTEM_CHECKS = ["security.W005", "security.W021"]
@@ -54,9 +54,11 @@ INSTALLED_APPS = [
     "axes",
     "django_filters",
     "django_htmx",
+    "ninja",  # for the files of its Swagger UI
 ]
 
 MIDDLEWARE = [
+    "dashboard.web.prefix.UnderPrefix",
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "csp.middleware.CSPMiddleware",
@@ -97,7 +99,7 @@ TEMPLATES = [
     },
 ]
 
-STATIC_URL = "/static/"
+STATIC_URL = f"{_ADDRESS.path}/static/"
 STATICFILES_DIRS = [ASSETS / "static"]
 WHITENOISE_USE_FINDERS = True  # so there is no collectstatic step
 
@@ -110,9 +112,12 @@ AUTH_PASSWORD_VALIDATORS = [
     {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator"},
     {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},
 ]
-LOGIN_REDIRECT_URL = "/"
-LOGIN_URL = "/accounts/login/"
+LOGIN_REDIRECT_URL = "overview"
+LOGIN_URL = "login"
 LOGOUT_REDIRECT_URL = LOGIN_URL
+# Under a prefix, another Django application on the same host may have the usual names.
+SESSION_COOKIE_NAME = "sessionid" + _ADDRESS.path.replace("/", "_")
+CSRF_COOKIE_NAME = "csrftoken" + _ADDRESS.path.replace("/", "_")
 SESSION_COOKIE_AGE = 12 * 3600
 CSRF_FAILURE_VIEW = "dashboard.views.errors.csrf_failure"
 

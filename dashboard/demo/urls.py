@@ -7,7 +7,7 @@ from dashboard.demo import views
 from dashboard.urls import handler400, handler403, handler404, handler500  # noqa: F401
 
 urlpatterns = [
-    path("demo/", views.ledger),
-    path("demo/switch/", views.switch),
+    path("demo/", views.ledger, name="ledger"),
+    path("demo/switch/", views.switch, name="switch"),
     *urls.urlpatterns,
 ]

@@ -39,7 +39,7 @@ def switch(request: HttpRequest) -> HttpResponse:
         raise Invalid("switch", f"must be one of {', '.join(SWITCHES)}")
     _ask(name, {})
     messages.success(request, SWITCHES[name])
-    return redirect("/demo/")
+    return redirect("ledger")
 
 
 def _ask(what: str, body: dict[str, str]) -> Any:

@@ -10,6 +10,7 @@ from django.utils import timezone
 
 from dashboard.measures.definitions import MEASURES, Kind
 from dashboard.measures.series import Line, Series, Span, series
+from evidence.prefix import with_prefix
 from evidence.values import dumps, storable_text
 
 
@@ -123,7 +124,7 @@ class Chart:
     def _link(self, page: str = "", **query: str) -> str:
         query |= {"workflow": self.series.span.workflow, "provider": self.series.span.provider}
         given = {name: value for name, value in query.items() if value}
-        return f"/measures/{self.series.measure.name}/{page}?{urlencode(given)}"
+        return with_prefix(f"/measures/{self.series.measure.name}/{page}?{urlencode(given)}")
 
 
 def charts(span: Span, *names: str) -> list[Chart]:

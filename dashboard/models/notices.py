@@ -5,6 +5,7 @@ from django.db.models import CheckConstraint, Index, Q, UniqueConstraint
 from django.utils import timezone
 
 from evidence.fields import ExactJSONField
+from evidence.prefix import with_prefix
 
 
 class Alert(models.Model):
@@ -48,7 +49,7 @@ class Schedule(models.Model):
 
     def get_absolute_url(self) -> str:
         """The path of its page."""
-        return f"/reports/schedules/{self.pk}/"
+        return with_prefix(f"/reports/schedules/{self.pk}/")
 
     @property
     def audit_target(self) -> str:
@@ -73,7 +74,7 @@ class Report(models.Model):
 
     def get_absolute_url(self) -> str:
         """The path of its page."""
-        return f"/reports/{self.pk}/"
+        return with_prefix(f"/reports/{self.pk}/")
 
     @property
     def audit_target(self) -> str:

@@ -14,6 +14,7 @@ from deadletters import audit
 from evidence.access import Actor
 from evidence.config import config
 from evidence.errors import Conflict
+from evidence.prefix import without_prefix
 
 # The least time before each update; the last one holds from then on.
 PAUSES = [timedelta(minutes=minutes) for minutes in (5, 15, 60, 240)]
@@ -61,7 +62,7 @@ def _follow(alert: Alert, incident: Incident) -> None:
     stored = vars(alert).copy()
     alert.title = incident.title
     alert.text = incident.text
-    alert.path = incident.path
+    alert.path = without_prefix(incident.path)
     _note_quiet(alert, incident, now)
     if incident.lapses and alert.quiet_since and now - alert.quiet_since >= LAPSES_AFTER:
         _close(alert, f"Nothing has happened for an hour. {incident.text}")

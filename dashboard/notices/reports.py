@@ -23,6 +23,7 @@ from deadletters import audit, exports
 from deadletters.models import OPEN, Cause, Letter, LetterStatus
 from evidence.masking import mask
 from evidence.models import Approval
+from evidence.prefix import without_prefix
 
 LISTED = 10
 MOST_CSV_ROWS = 20_000
@@ -210,7 +211,7 @@ def _causes(letters: QuerySet[Letter]) -> list[dict[str, Any]]:
             "count": size,
             "name": causes[pk].title,
             "about": causes[pk].pattern,
-            "path": causes[pk].get_absolute_url(),
+            "path": without_prefix(causes[pk].get_absolute_url()),
         }
         for pk, size in sizes.items()
     ]
@@ -223,7 +224,7 @@ def _oldest(letters: QuerySet[Letter]) -> list[dict[str, Any]]:
             "waited": (now - letter.created_at).total_seconds(),
             "name": letter.run.name,
             "about": letter.cause.title,
-            "path": letter.get_absolute_url(),
+            "path": without_prefix(letter.get_absolute_url()),
         }
         for letter in letters.select_related("run", "cause").order_by("created_at")[:LISTED]
     ]

@@ -7,6 +7,7 @@ from django.contrib import messages
 from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.http import HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import redirect, render
+from django.urls import reverse
 from django.views.decorators.http import require_POST, require_safe
 
 from dashboard.views import effects, forms, run_lines
@@ -57,7 +58,7 @@ def confirm(request: HttpRequest) -> HttpResponse:
     if left:
         first = next(iter(left.values()))
         messages.info(request, f"Left alone: {len(left):,}, which had changed meanwhile. {first}")
-    return redirect("/dead-letters/?reason=cancelled")
+    return redirect(f"{reverse('letters')}?reason=cancelled")
 
 
 def _having(runs: list[Run], step: Q) -> QuerySet[Run]:

@@ -11,6 +11,7 @@ from django.core.paginator import Paginator
 from django.db.models import Model, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
+from django.urls import reverse, reverse_lazy
 from django.utils.html import format_html
 
 from dashboard.access import accounts
@@ -31,15 +32,16 @@ class Site(admin.AdminSite):
     """The admin site. It leaves signing in and passwords to Nixie's own pages."""
 
     site_header = site_title = "Nixie admin"
+    site_url = reverse_lazy("overview")
     index_title = "Records, accounts and tokens"
 
     def login(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         """Sends a visitor to Nixie's sign-in page, and refuses anyone who is no admin."""
         if not request.user.is_authenticated:
-            return redirect_to_login(request.GET.get("next", "/admin/"))
+            return redirect_to_login(request.GET.get("next", reverse("admin:index")))
         if not self.has_permission(request):
             raise Forbidden("Only an admin may use the admin pages.")
-        return redirect("/admin/")
+        return redirect("admin:index")
 
     def password_change(self, request: HttpRequest, extra_context: Any = None) -> Any:
         """Sends an admin to their own account's form, where the change is audited."""

@@ -12,6 +12,7 @@ from django.utils.encoding import escape_uri_path
 from django.utils.http import url_has_allowed_host_and_scheme
 
 from evidence.errors import Refusal
+from evidence.prefix import with_prefix, without_prefix
 
 
 def address(request: HttpRequest) -> str:
@@ -20,22 +21,23 @@ def address(request: HttpRequest) -> str:
     if not url_has_allowed_host_and_scheme(referrer, allowed_hosts={request.get_host()}):
         return escape_uri_path(request.path)
     parts = urlsplit(referrer)
-    if not is_valid_path(unquote(parts.path)):
+    path = without_prefix(parts.path)
+    if not is_valid_path(unquote(path)):
         return escape_uri_path(request.path)
-    return parts._replace(scheme="", netloc="", fragment="").geturl()
+    return parts._replace(scheme="", netloc="", path=with_prefix(path), fragment="").geturl()
 
 
 def above(path: str) -> Iterator[str]:
-    """The routes that a path lies under, nearest first. The last is the overview."""
+    """Links to the routes that a path lies under, nearest first. The last is the overview."""
     while path != "/":
         path = path.rstrip("/").rpartition("/")[0] + "/"
         if is_valid_path(path):
-            yield escape_uri_path(path)
+            yield with_prefix(escape_uri_path(path))
 
 
 def render_again(request: HttpRequest) -> HttpResponse | None:
     """The form's page as it is now or, if that is gone, the nearest one above it."""
-    for candidate in [address(request), *above(request.path)]:
+    for candidate in [address(request), *above(request.path_info)]:
         try:
             response = _get(request, candidate)
         except (Refusal, Http404, PermissionDenied):
@@ -49,7 +51,8 @@ def _get(posted: HttpRequest, page_address: str) -> HttpResponse:
     parts = urlsplit(page_address)
     request = copy(posted)
     request.method = "GET"
-    request.path = request.path_info = unquote(parts.path)
+    request.path = unquote(parts.path)
+    request.path_info = without_prefix(request.path)
     request.META = posted.META | {"QUERY_STRING": parts.query}
     request.GET = QueryDict(parts.query)
     request.POST = QueryDict()

@@ -6,6 +6,7 @@ from operator import attrgetter
 from typing import Any
 
 from django import template
+from django.conf import settings
 from django.utils import timezone
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import mark_safe
@@ -17,6 +18,7 @@ from deadletters.models import AuditEntry
 from deadletters.plans import Line
 from evidence.masking import mask_text
 from evidence.models import Run
+from evidence.prefix import with_prefix, without_prefix
 from evidence.values import storable_text
 
 register = template.Library()
@@ -85,6 +87,8 @@ def exact(moment: datetime | None) -> str:
 register.filter(age)
 register.filter(exactly)
 register.filter(lasting)
+register.filter(with_prefix)
+register.filter(without_prefix)
 
 
 @register.filter
@@ -133,11 +137,17 @@ def test_mark(is_test: bool) -> str:
 @register.simple_tag(takes_context=True)
 def current(context: Any, *paths: str) -> str:
     """Marks the link to the section that this page is in. Without `paths`, that is the overview."""
-    here = context["request"].path
+    here = context["request"].path_info
     on_overview = not paths and here == "/"
     if on_overview or here.startswith(paths):
         return mark_safe(' aria-current="page"')
     return ""
+
+
+@register.simple_tag
+def csrf_cookie_name() -> str:
+    """For the script that reads that cookie."""
+    return settings.CSRF_COOKIE_NAME
 
 
 @register.filter
@@ -157,7 +167,8 @@ def linked(target: str) -> str:
     """An audit entry's target, as a link where it has a page."""
     kind, _, name = target.partition(" ")
     if kind in _ADDRESSES:
-        return format_html('<a href="{}">{}</a>', _ADDRESSES[kind].format(name), target)
+        link = with_prefix(_ADDRESSES[kind].format(name))
+        return format_html('<a href="{}">{}</a>', link, target)
     return format_html("{}", target)
 
 

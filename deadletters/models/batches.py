@@ -11,6 +11,7 @@ from deadletters.models.letters import Letter
 from evidence.access import Actor, Role
 from evidence.fields import ExactJSONField
 from evidence.models import StopReason
+from evidence.prefix import with_prefix
 
 
 class BatchAction(models.TextChoices):
@@ -93,7 +94,7 @@ class Batch(models.Model):
 
     def get_absolute_url(self) -> str:
         """Its page."""
-        return f"/batches/{self.pk}/"
+        return with_prefix(f"/batches/{self.pk}/")
 
     @property
     def audit_target(self) -> str:
@@ -193,7 +194,7 @@ class Rule(models.Model):
 
     def get_absolute_url(self) -> str:
         """Its page."""
-        return f"/rules/{self.pk}/"
+        return with_prefix(f"/rules/{self.pk}/")
 
     @property
     def audit_target(self) -> str:

@@ -6,6 +6,7 @@ from django.utils import timezone
 
 from evidence.fields import ExactJSONField
 from evidence.models import SAID_NO, Run, Step, StopReason
+from evidence.prefix import with_prefix
 
 
 class LetterStatus(models.TextChoices):
@@ -66,7 +67,7 @@ class Cause(Claimable):
 
     def get_absolute_url(self) -> str:
         """Its page."""
-        return f"/causes/{self.pk}/"
+        return with_prefix(f"/causes/{self.pk}/")
 
     @property
     def audit_target(self) -> str:
@@ -157,7 +158,7 @@ class Letter(Claimable):
 
     def get_absolute_url(self) -> str:
         """Its page."""
-        return f"/dead-letters/{self.pk}/"
+        return with_prefix(f"/dead-letters/{self.pk}/")
 
     @property
     def audit_target(self) -> str:

@@ -10,6 +10,7 @@ from django.db.models.functions import Lower
 from django.utils import timezone
 
 from evidence.fields import ExactJSONField
+from evidence.prefix import with_prefix
 
 
 class RunKind(models.TextChoices):
@@ -184,7 +185,7 @@ class Run(models.Model):
 
     def get_absolute_url(self) -> str:
         """The run's page."""
-        return f"/runs/{self.run_id}/"
+        return with_prefix(f"/runs/{self.run_id}/")
 
     @property
     def name(self) -> str:

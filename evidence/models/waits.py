@@ -9,6 +9,7 @@ from django.utils import timezone
 from evidence.fields import ExactJSONField
 from evidence.models.runs import Run
 from evidence.models.steps import Step
+from evidence.prefix import with_prefix
 
 
 class ApprovalStatus(models.TextChoices):
@@ -65,7 +66,7 @@ class Approval(models.Model):
 
     def get_absolute_url(self) -> str:
         """Its page."""
-        return f"/approvals/{self.pk}/"
+        return with_prefix(f"/approvals/{self.pk}/")
 
     @property
     def overdue(self) -> bool:

@@ -3,7 +3,7 @@
 {
   const KEPT_FOR = 3600_000;
   const SENT = "form sent";
-  const user = document.currentScript.dataset.user;
+  const { user, root } = document.currentScript.dataset;
   const notice = document.getElementById("drafts");
 
   const isKept = (form) => form?.elements?.csrfmiddlewaretoken !== undefined;
@@ -71,7 +71,7 @@
 
   if (/(^|; )form_done=/.test(document.cookie)) {
     sessionStorage.removeItem(sessionStorage.getItem(SENT));
-    document.cookie = "form_done=; max-age=0; path=/";
+    document.cookie = `form_done=; max-age=0; path=${root}`;
   }
   sessionStorage.removeItem(SENT);
 

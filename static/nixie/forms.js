@@ -3,11 +3,11 @@
   const WAIT_BEFORE_A_RESEND = 10_000;
 
   // A page that answers a form takes the address of the form's page, so a refresh sends nothing.
-  const page = document.currentScript.dataset.page;
+  const { page, csrfCookie } = document.currentScript.dataset;
   if (page) history.replaceState(null, "", page);
 
   // Signing in again in another tab changes the CSRF token; forms here must follow it.
-  const token = () => document.cookie.match(/(?:^|; )csrftoken=([^;]+)/)?.[1];
+  const token = () => document.cookie.match(`(?:^|; )${csrfCookie}=([^;]+)`)?.[1];
   const tokenAtLoad = token();
   document.addEventListener("htmx:configRequest", ({ detail }) => {
     if (detail.verb === "post" && token()) detail.parameters.csrfmiddlewaretoken = token();

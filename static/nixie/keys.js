@@ -1,5 +1,6 @@
 // Keys and row selection. No key submits anything.
 
+const searchPage = document.currentScript.dataset.search;
 const ticks = () => [...document.querySelectorAll("[name=ids]")];
 
 function countTicks() {
@@ -36,7 +37,7 @@ const KEYS = {
   "/": () => {
     const search = document.querySelector("[type=search]");
     if (search) search.focus();
-    else if (!document.querySelector("[data-edited]")) location.assign("/search/");
+    else if (!document.querySelector("[data-edited]")) location.assign(searchPage);
   },
   "?": () => document.getElementById("keys").showModal(),
 };

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from django.conf import settings
 from django.core.management.base import CommandError, CommandParser
 from django.core.management.commands import check
 
@@ -32,6 +33,7 @@ class Command(check.Command):
         known = catalog()
         super().handle(*args, **options)
         self.stdout.write(f"Configuration: {config_path() if config_path().exists() else 'none'}")
+        self.stdout.write(f"Address: {settings.LINK_URL}/")
         self.stdout.write(f"Tools: {_listed(sorted(known.tools))}")
         self.stdout.write(f"Python workflows: {_listed(sorted(known.workflows))}")
         self.stdout.write(f"Alert channels: {_listed(outbox.channels())}")

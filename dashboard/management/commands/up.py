@@ -15,6 +15,7 @@ from dashboard.models import User
 from dashboard.notices import outbox
 from dashboard.runtime import database, files, home, web
 from dashboard.runtime.supervisor import Part, Supervisor
+from dashboard.web import prefix
 from dashboard.worker import broker, workflow_names
 from dashboard.worker.options import worker_settings
 from evidence.catalog import catalog
@@ -60,6 +61,7 @@ class Command(BaseCommand):
         """Runs before the database starts, to refuse a bad configuration early."""
         catalog().check_secrets()
         outbox.check()
+        prefix.check()
 
     def prepare(self) -> list[str]:
         """Runs once the database is migrated. Returns what to say about signing in."""

@@ -6,6 +6,7 @@ from typing import Any
 from django.core.management import BaseCommand
 
 from dashboard.runtime import web
+from dashboard.web import prefix
 from evidence.catalog import catalog
 
 
@@ -21,5 +22,6 @@ class Command(BaseCommand):
     def handle(self, *, host: str, port: int, **_: Any) -> None:
         """Check the configuration, then serve until stopped."""
         catalog().check_secrets()
+        prefix.check()
         web.ensure_secret_key()
         web.Server(web.listen(host, port)).run()

@@ -26,6 +26,7 @@ from dashboard.web.front.waiting import Waiter, Waiters
 from evidence.access import Actor
 from evidence.errors import Refusal
 from evidence.guard import agents
+from evidence.prefix import without_prefix
 from evidence.routes import LIGHT_ROUTES, MAX_WAIT, Reply
 from evidence.values import loads
 
@@ -91,8 +92,9 @@ class LightRoutes:
         seconds = _wait_in(scope)
         if scope["method"] != "POST" or token is None or seconds is None:
             return None
+        path = without_prefix(scope["path"])
         for route in self._routes:
-            if match := route.pattern.fullmatch(scope["path"]):
+            if match := route.pattern.fullmatch(path):
                 break
         else:
             return None

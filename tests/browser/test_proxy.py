@@ -1,0 +1,123 @@
+"""Under a path, behind a real nginx with TLS, from two web processes."""
+
+import re
+import ssl
+from uuid import uuid4
+
+import httpx
+from nixie_client import Client, effect
+from playwright.sync_api import expect
+
+from evidence import Rejected
+from tests.nginx import Nginx
+from tests.stack import Stack
+from tests.support import PASSWORD, status_of
+
+MAIL = """
+[tools.news]
+kind = "email_api"
+backend = "postmark"
+url = "http://127.0.0.1:9"
+sender = "shop@example.com"
+token_env = "HOOK"
+webhook_secret_env = "HOOK"
+"""
+
+
+def test_everything_works_under_a_path(world, stack, visit, account, api, tmp_path, monkeypatch):
+    account("root", "admin")
+    token = api("agent").token
+    world.setup(MAIL)
+    monkeypatch.setenv("HOOK", "hook:a-long-secret")
+    with Stack(tmp_path) as second, Nginx(tmp_path, [stack.port, second.port]) as nginx:
+        env = {"NIXIE_URL": nginx.url, "HOOK": "hook:a-long-secret"}
+        second.add("web", env=env, wait=False)
+        stack.start(env=env, parts=["web"])
+        second.wait_for(second.web)
+        monkeypatch.setenv("SSL_CERT_FILE", str(nginx.authority))
+        for run_id, strips in [("passed-on", False), ("stripped", True)]:
+            nginx.start(strips_the_prefix=strips)
+            world.fail(run_id, "mail", how=Rejected("No."))
+            page = visit(nginx.url, name=None, ignore_https_errors=True)
+            an_admin_settles(page, nginx.url, run_id)
+            programs_call(nginx, token, f"agent-{run_id}")
+        the_api_is_tried_from_its_docs(page, nginx.url, token)
+        requests = nginx.requests()
+    assert {process for process, _, _ in requests} == {
+        f"127.0.0.1:{web.port}" for web in (stack, second)
+    }
+    assert [path for _, status, path in requests if status == "404"] == []
+
+
+def an_admin_settles(page, url, run_id):
+    # Another Django application on the same host has left its cookies.
+    others = {"sessionid": "x" * 32, "csrftoken": "y" * 32}
+    page.context.add_cookies(
+        [{"name": n, "value": v, "domain": "localhost", "path": "/"} for n, v in others.items()]
+    )
+    page.goto(f"{url}/dead-letters/")
+    page.get_by_label("Username").fill("root")
+    page.get_by_label("Password").fill(PASSWORD)
+    page.get_by_role("button", name="Sign in").click()
+    page.get_by_role("link", name=run_id).click()
+    expect(page).to_have_url(re.compile(rf"{url}/dead-letters/\d+/$"))
+    with page.expect_response(lambda answer: "hx-request" in answer.request.headers) as refresh:
+        page.wait_for_load_state()
+    assert refresh.value.ok
+
+    page.get_by_text("Discard", exact=True).first.click()
+    form = page.locator("form[action*='/discard/']")
+    form.locator("[name=reason]").fill("a test order")
+    form.get_by_role("button").first.click()
+    expect(page).to_have_url(f"{url}/dead-letters/")
+    assert status_of(run_id) == "discarded"
+
+    page.get_by_role("link", name="Audit log").click()
+    page.get_by_role("link", name=re.compile(r"^letter \d+")).first.click()
+    expect(page).to_have_url(re.compile(rf"{url}/dead-letters/\d+/$"))
+    page.wait_for_load_state()
+    page.keyboard.press("/")
+    expect(page).to_have_url(f"{url}/search/")
+    page.get_by_role("link", name="Admin").click()
+    expect(page).to_have_url(f"{url}/admin/")
+    ours = [cookie for cookie in page.context.cookies() if cookie["name"] not in others]
+    assert {cookie["path"] for cookie in ours} == {"/nixie/"}
+    assert [cookie["secure"] for cookie in ours if "sessionid" in cookie["name"]] == [True]
+
+
+def programs_call(nginx, token, run_id):
+    @effect("greet")
+    def greet() -> str:
+        return "hello"
+
+    with Client(nginx.url, token) as nixie, nixie.guard(run_id, "support"):
+        assert greet() == "hello"
+    assert status_of(run_id) == "succeeded"
+
+    trust = ssl.create_default_context(cafile=nginx.authority)
+    with httpx.Client(base_url=nginx.url, verify=trust, trust_env=False) as http:
+        bearer = {"Authorization": f"Bearer {token}"}
+        alive = {"agent": {"id": str(uuid4()), "name": "a"}, "holds": []}
+        beat = http.post("/api/v1/agents/heartbeat", headers=bearer, json=alive)
+        assert beat.status_code == 200, beat.text
+        assert "x-frame-options" not in beat.headers  # so Django's middleware was spared
+        opened = {"RecordType": "Open", "MessageID": "m1", "Recipient": "ana@example.com"}
+        hook = http.post("/webhooks/news/", json=opened, auth=("hook", "a-long-secret"))
+        assert hook.status_code == 200, hook.text
+
+
+def the_api_is_tried_from_its_docs(page, url, token):
+    loaded = []
+    page.on("request", lambda request: loaded.append(request.url))
+    page.goto(f"{url}/api/v1/docs")
+    page.locator(".btn.authorize").click()
+    page.locator(".modal-ux input").fill(token)
+    page.locator(".modal-ux .authorize").click()
+    page.locator(".modal-ux .btn-done").click()
+    route = page.locator(".opblock-get:has([data-path='/nixie/api/v1/runs/{run_id}'])")
+    route.locator(".opblock-summary-control").click()
+    route.get_by_role("button", name="Try it out").click()
+    route.get_by_placeholder("run_id").fill("agent-stripped")
+    route.get_by_role("button", name="Execute").click()
+    expect(route.locator(".live-responses-table")).to_contain_text('"succeeded"')
+    assert [address for address in loaded if not address.startswith((url, "data:"))] == []
