@@ -92,6 +92,7 @@ TEMPLATES = [
             ],
             "builtins": [
                 "dashboard.web.tags",
+                "dashboard.web.context_tags",
                 "dashboard.notices.wording",
                 "django.contrib.humanize.templatetags.humanize",
             ],

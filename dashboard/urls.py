@@ -44,6 +44,7 @@ urlpatterns = [
     path("causes/", inbox.all_causes, name="causes"),
     path("causes/<int:pk>/", inbox.cause, name="cause"),
     path("causes/<int:pk>/work/", inbox.work_on, {"model": Cause}),
+    path("causes/<int:pk>/assign/", inbox.assign, name="assign"),
     path("approvals/", approvals.index, name="approvals"),
     path("approvals/answer/", approvals.answer_several, name="answer_several"),
     path("approvals/<int:pk>/", approvals.show),

@@ -13,7 +13,7 @@ from deadletters import effects
 from deadletters.filters import page
 from deadletters.models import AuditEntry, Letter
 from deadletters.outside import exporting
-from evidence.masking import mask_text
+from evidence.masking import mask_metadata, mask_text
 from evidence.models import Run
 from evidence.values import dumps
 
@@ -52,7 +52,7 @@ def letters(rows: QuerySet[Letter], form: str) -> Iterator[str]:
         return (_lines(exporting.records(items)) for items in pages)
     named = rows.annotate(name=Coalesce(NullIf("run__task_id", Value("")), "run__run_id"))
     cells = named.values_list(*_LETTER_COLUMNS.values(), "run", named=True)
-    return _csv([*_LETTER_COLUMNS, "account"], map(_with_accounts, _pages(cells)))
+    return _csv([*_LETTER_COLUMNS, "account", "metadata"], map(_with_accounts, _pages(cells)))
 
 
 def entries(rows: QuerySet[AuditEntry], form: str) -> Iterator[str]:
@@ -63,10 +63,11 @@ def entries(rows: QuerySet[AuditEntry], form: str) -> Iterator[str]:
 
 
 def _with_accounts(rows: list[Any]) -> list[list[Any]]:
-    """Each row ends with its run's id, which gives way to the account of that run's effects."""
+    """Each row ends with its run's id, which gives way to the run's account and metadata."""
     runs = Run.objects.filter(pk__in=[row.run for row in rows]).defer("input", "result")
     accounts = effects.of_runs(list(runs))
     untraced = {run.pk for run in effects.untraced(list(runs))}
+    metadata = {run.pk: mask_metadata(run.metadata) for run in runs}
     cells = []
     for *columns, run in rows:
         lines = [_in_words(effect) for effect in accounts[run][-MOST_EFFECTS:]]
@@ -74,7 +75,7 @@ def _with_accounts(rows: list[Any]) -> list[list[Any]]:
             lines.insert(0, f"{len(accounts[run]) - MOST_EFFECTS:,} earlier")
         if run in untraced:
             lines.append("Not known which steps were completed")
-        cells.append([*columns, "; ".join(lines)])
+        cells.append([*columns, "; ".join(lines), metadata[run] or None])
     return cells
 
 

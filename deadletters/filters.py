@@ -14,12 +14,14 @@ from django.utils import timezone
 from deadletters.causes import OF_AN_OUTAGE
 from deadletters.models import OPEN, AuditEntry, Cause, Letter, LetterStatus, Stage
 from deadletters.search import run_id_stem, run_named, runs_about
+from evidence.context import metadata
 from evidence.errors import Invalid
 from evidence.models import WAITING, Run, RunStatus, Step, StopReason
 from evidence.values import MAX_ID, storable_text
 
 YES_NO = [("yes", "Yes"), ("no", "No")]
 MAX_FILTER = 512
+METADATA_PREFIX = "metadata."  # and a name make a filter
 RUN_STATUSES = [RunStatus.choices[0], (WAITING, "Waiting"), *RunStatus.choices[1:]]
 
 
@@ -44,6 +46,36 @@ class DayFilter(filters.DateFilter):
         return super().filter(rows, midnight)
 
 
+class MetadataFilter(filters.CharFilter):
+    """Matches one whole entry of a run's metadata, given as `name=value`."""
+
+    def filter(self, rows: QuerySet, text: str | None) -> QuerySet:
+        """Invalid if the text is no such entry."""
+        if not text:
+            return rows
+        name, _, value = text.partition("=")
+        if not value.strip():
+            raise Invalid("metadata", "give a name and a value, such as tenant=acme")
+        return self.having(rows, name.strip(), value)
+
+    def having(self, rows: QuerySet, name: str, value: str) -> QuerySet:
+        """The rows whose run has this value under this name."""
+        if not metadata.is_name(name):
+            raise Invalid("metadata", metadata.NAME_RULE)
+        return rows.filter(_has_entry(self.field_name, name, value.strip()))
+
+
+def _has_entry(column: str, name: str, value: str) -> Q:
+    """The index leaves out runs without metadata, so PostgreSQL uses it only if told the same."""
+    return Q(**{f"{column}__contains": [metadata.pair(name, value)]}) & ~Q(**{column: []})
+
+
+def _runs_traced_as(trace_id: str) -> QuerySet:
+    first = _has_entry("metadata_pairs", metadata.TRACE_ID, trace_id)
+    later = _has_entry("metadata_pairs", metadata.RESUMED_TRACE_ID, trace_id)
+    return Run.objects.filter(first | later).values_list("pk")
+
+
 class StrictFilterSet(filters.FilterSet):
     """Filters that refuse an unknown name, or a bad or blank value, which django-filter ignores."""
 
@@ -51,7 +83,8 @@ class StrictFilterSet(filters.FilterSet):
     def select(cls, given: Mapping[str, Any]) -> QuerySet:
         """The rows that match, or `Invalid` with the name of the first bad filter."""
         for name, value in given.items():
-            if name not in cls.base_filters:
+            is_entry = name.startswith(METADATA_PREFIX) and "metadata" in cls.base_filters
+            if name not in cls.base_filters and not is_entry:
                 known = ", ".join(cls.base_filters)
                 raise Invalid(storable_text(name, 60), f"is no filter; use {known}")
             if not str(value).strip():
@@ -62,7 +95,12 @@ class StrictFilterSet(filters.FilterSet):
         if chosen.errors:
             name, errors = next(iter(chosen.errors.items()))
             raise Invalid(name, errors[0])
-        return chosen.qs
+        rows = chosen.qs
+        for name, value in chosen.data.items():
+            if name.startswith(METADATA_PREFIX):
+                entry = name.removeprefix(METADATA_PREFIX)
+                rows = chosen.filters["metadata"].having(rows, entry, value)
+        return rows
 
 
 class _Any(Lookup):
@@ -96,6 +134,7 @@ class LetterFilter(StrictFilterSet):
     workflow = filters.CharFilter("cause__workflow")
     tool = filters.CharFilter("cause__tool")
     provider = filters.CharFilter("cause__provider")
+    metadata = MetadataFilter("run__metadata_pairs")
     doubt = filters.ChoiceFilter(choices=YES_NO, method="having")
     effects = filters.ChoiceFilter(choices=YES_NO, method="having")
     outage = filters.ChoiceFilter(choices=YES_NO, method="having")
@@ -119,7 +158,8 @@ class LetterFilter(StrictFilterSet):
         for field in ("run__run_id", "run__task_id", "run__subject", "error_message"):
             part |= Q(**{f"{field}__icontains": text})
         still_open = Letter.objects.filter(part, status__in=OPEN).values_list("run")
-        return letters.filter(_among("cause", causes) | _among("run", runs_about(text), still_open))
+        about = _among("run", runs_about(text), _runs_traced_as(text), still_open)
+        return letters.filter(_among("cause", causes) | about)
 
     def having(self, letters: QuerySet, name: str, answer: str) -> QuerySet:
         """The letters that have, or lack, what a yes-or-no filter names."""
@@ -150,6 +190,7 @@ class RunFilter(StrictFilterSet):
     status = filters.ChoiceFilter(choices=RUN_STATUSES, method="in_status")
     q = filters.CharFilter(method="search")
     workflow = filters.CharFilter()
+    metadata = MetadataFilter("metadata_pairs")
     wants_agent = filters.ChoiceFilter(choices=YES_NO, method="wanting_an_agent")
 
     class Meta:
@@ -166,7 +207,7 @@ class RunFilter(StrictFilterSet):
 
     def search(self, runs: QuerySet, _: str, text: str) -> QuerySet:
         """Runs by a whole value, by the start of their id, or by their workflow."""
-        about = _among("pk", runs_about(text))
+        about = _among("pk", runs_about(text), _runs_traced_as(text))
         return runs.filter(about | Q(run_id__startswith=text) | Q(workflow=text))
 
 

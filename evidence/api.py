@@ -10,7 +10,7 @@ from ninja import Router, Schema, Status
 
 from evidence import submissions
 from evidence.access import Actor, Role
-from evidence.masking import mask
+from evidence.masking import mask, mask_metadata
 from evidence.models import WAITING, Attempt, Run, RunStatus, Step
 from evidence.requests import RunRequest, SignalRequest, StepRequest
 from evidence.routes import ApiRequest, Reply, Wait, light
@@ -63,6 +63,7 @@ class RunOut(Schema):
     workflow: str
     version: str  # of a Python workflow that has several
     subject: str
+    metadata: dict[str, str]
     status: str
     open: bool
     test: bool
@@ -157,6 +158,7 @@ def describe_run(run: Run, actor: Actor) -> dict[str, Any]:
             current.append(answer)
     answer = vars(run) | {
         "run_id": run.name,
+        "metadata": mask_metadata(run.metadata),
         "result": _as_seen_by(actor, run.result),
         "steps": current,
         "superseded_steps": superseded,

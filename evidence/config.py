@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from evidence.context.urls import UrlTemplate, WebUrl
 from evidence.errors import ConfigError, Mistakes, each_problem
 from evidence.tools.base import YEAR, Name, Seconds
 from evidence.tools.mail import MAX_RECIPIENTS, Mailbox
@@ -49,6 +50,7 @@ class Scope(Section):
     """The only tools that a workflow may use. Without any, its table only makes its name known."""
 
     tools: list[str] | None = None
+    runbook: WebUrl | None = Field(None, description="The address of what to do when it fails.")
 
 
 class Approvals(Section):
@@ -117,6 +119,9 @@ class Config(Section):
     mail: Mailer | None = None
     alerts: Alerts = Alerts()
     retention: Retention = Retention()
+    links: dict[str, UrlTemplate] = Field(
+        {}, description="Links on a run's pages, by label; {name} stands for a value of the run."
+    )
     teams: dict[Name, Team] = Field({}, description="The teams, by name.")
 
     def secret_variables(self) -> list[str]:

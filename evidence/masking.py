@@ -9,6 +9,7 @@ from typing import Any
 
 from evidence import redaction
 from evidence.catalog import catalog
+from evidence.context.metadata import LONGEST_VALUE
 from evidence.redaction import MASK, is_secret_key, secrets_in
 from evidence.values import storable_text
 
@@ -17,6 +18,7 @@ __all__ = [
     "configured_secrets",
     "is_secret_key",
     "mask",
+    "mask_metadata",
     "mask_text",
     "mask_values",
     "safe_text",
@@ -48,6 +50,14 @@ def safe_text(text: str, limit: int, also: Iterable[str] = ()) -> str:
         return text
     masked = mask_text(text[: limit + _LONGEST_SECRET], also)
     return storable_text(masked, limit)
+
+
+def mask_metadata(metadata: dict[str, str], payload: Any = None) -> dict[str, str]:
+    """A run's metadata without its own secrets or those of its `payload`, still within limits."""
+    if not metadata:
+        return {}
+    masked = mask(metadata, secrets_in(payload))
+    return {name: value[:LONGEST_VALUE] for name, value in masked.items() if MASK not in name}
 
 
 def mask(value: Any, also: Iterable[str] = ()) -> Any:

@@ -13,6 +13,7 @@ from pydantic import (
 )
 
 from evidence import objects, step_ids
+from evidence.context.metadata import Metadata
 from evidence.tools.base import Name
 from evidence.values import MAX_PAYLOAD_BYTES, MAX_STEPS, NotJson, storable_json, storable_text
 
@@ -90,6 +91,7 @@ class RunRequest(Request):
     open: bool = False
     test: bool = False
     subject: Subject | None = None
+    metadata: Metadata = {}
     expires_at: Moment | None = None
 
     @property

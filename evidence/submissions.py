@@ -9,7 +9,9 @@ from django.utils import timezone
 from pydantic import ValidationError
 
 from evidence.catalog import catalog
+from evidence.context.metadata import current_trace, merged
 from evidence.errors import Conflict, Invalid, NotFound, RunStopped, problems
+from evidence.masking import mask_metadata
 from evidence.models import IN_PROGRESS, RemovedRun, Run, RunStatus, Step
 from evidence.requests import RunRequest, StepRequest
 from evidence.signals import announce_work
@@ -26,12 +28,14 @@ def start_run(
     steps: list[dict[str, Any]] | None = None,
     open: bool = False,
     subject: str | None = None,
+    metadata: dict[str, Any] | None = None,
     expires_at: datetime | None = None,
     test: bool = False,
 ) -> Run:
     """Start a run. Inside a transaction, it starts if and when that commits.
 
     The same call again returns the same run; another under the same id raises Conflict.
+    `metadata` is no part of that comparison. It gains the current OpenTelemetry trace's id.
     """
     fields = {
         "run_id": run_id,
@@ -40,6 +44,7 @@ def start_run(
         "steps": steps,
         "open": open,
         "subject": subject,
+        "metadata": metadata,
         "expires_at": expires_at,
         "test": test,
     }
@@ -47,6 +52,7 @@ def start_run(
         request = RunRequest.model_validate(fields)
     except ValidationError as error:
         raise Invalid("run", problems(error)) from None
+    request.metadata = current_trace() | request.metadata
     run, _created = submit(request)
     return run
 
@@ -74,6 +80,7 @@ def get_or_create(request: RunRequest, **fields: Any) -> tuple[Run, bool]:
     fields |= {
         "workflow": request.workflow,
         "subject": request.subject or "",
+        "metadata": mask_metadata(request.metadata, request.input),
         "coded": request.coded,
         "input": request.input,
         "addresses": addresses_in(request.input),
@@ -93,7 +100,15 @@ def get_or_create(request: RunRequest, **fields: Any) -> tuple[Run, bool]:
 
 
 def _hash_of(request: RunRequest) -> str:
-    return digest(request.model_dump(exclude_defaults=True))
+    return digest(request.model_dump(exclude_defaults=True, exclude={"metadata"}))
+
+
+def add_metadata(run: Run, later: dict[str, str], payload: Any) -> None:
+    """Keep what is new in the metadata that comes with a later `payload`. The run is locked."""
+    both = merged(run.metadata, mask_metadata(later, payload))
+    if both != run.metadata:
+        run.metadata = both
+        run.save(update_fields=["metadata_pairs"])
 
 
 @transaction.atomic

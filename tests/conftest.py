@@ -66,6 +66,7 @@ def configure(tmp_path, monkeypatch):
     monkeypatch.setattr(catalog, "python_tools", {})
     monkeypatch.setattr(catalog, "python_workflows", {})
     monkeypatch.setattr(catalog, "versioned_workflows", {})
+    monkeypatch.setattr(catalog, "workflow_runbooks", {})
     monkeypatch.setenv("NIXIE_CONFIG", str(tmp_path / "nixie.toml"))
 
     def write(text=""):

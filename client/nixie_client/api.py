@@ -5,7 +5,7 @@ import dataclasses
 import os
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any, Literal, TypedDict
@@ -20,6 +20,7 @@ from nixie_client.guards import Guard
 from nixie_client.ids import valid_id
 from nixie_client.jobs import Workflows
 from nixie_client.spool import spool_folder
+from nixie_client.tracing import as_metadata, with_trace
 from nixie_client.transport import LONGEST_WAIT, Transport, run_path
 from nixie_client.values import as_payload
 from nixie_client.waiting import BRIEFLY, Seconds, as_block_for
@@ -44,6 +45,7 @@ class Run(TypedDict):
 
     run_id: str
     workflow: str
+    metadata: dict[str, str]
     status: str
     result: Any
     steps: list[Step]
@@ -99,6 +101,7 @@ class Client:
         *,
         input: Any = None,
         subject: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
         expires_at: datetime | str | None = None,
         test: bool = False,
         block_for: Seconds | None = None,
@@ -107,6 +110,7 @@ class Client:
 
         It blocks while the run waits for an approval, a time or a signal. With `block_for`, it
         leaves the run after that many seconds of nothing but waiting, and raises `Waiting`.
+        `metadata` is a few short strings; it gains the id of the current OpenTelemetry trace.
         """
         fields = {
             "input": input,
@@ -114,7 +118,9 @@ class Client:
             "expires_at": expires_at,
             "test": test or None,
         }
-        return Guard(self._agent, run_id, workflow, fields, block_for=as_block_for(block_for))
+        guard = Guard(self._agent, run_id, workflow, fields, block_for=as_block_for(block_for))
+        guard.metadata = as_metadata(metadata)
+        return guard
 
     def serve(
         self,
@@ -179,7 +185,7 @@ class Client:
                 self.step(run_id, **step)
             return self.run(run_id)
         body = {"run_id": run_id, "workflow": workflow, **fields}
-        return self._transport.request("POST", "/runs", body=body)
+        return self._transport.request("POST", "/runs", body=with_trace(body))
 
     def run(self, run_id: str) -> Run:
         """The run as it stands now."""
@@ -261,7 +267,7 @@ class Client:
         has_time = record.get("enqueuedAt") or record.get("enqueued_at")
         if not has_time:
             record = record | {"enqueuedAt": datetime.now(timezone.utc).isoformat()}
-        return self._transport.request("POST", "/dead-letters", body=record)
+        return self._transport.request("POST", "/dead-letters", body=with_trace(record))
 
     def succeeded(self, key: str) -> None:
         """Report that the replay with this key ran to its end."""
@@ -284,6 +290,12 @@ class Client:
     ) -> dict[str, Any]:
         """Never sent again once it may have arrived. After a NixieError, look at the letter."""
         return self._decide(f"/dead-letters/{letter_id}/{action}", reason=reason, **fields)
+
+    def assign(
+        self, cause_id: int, *, owner: str | None = None, ticket: str | None = None
+    ) -> dict[str, Any]:
+        """As an operator, give a cause an owner or a ticket's address. An empty one removes it."""
+        return self._decide(f"/causes/{cause_id}/assign", owner=owner, ticket=ticket)
 
     def _decide(self, path: str, /, **body: Any) -> Any:
         return self._transport.request("POST", path, body=body, repeatable=False)

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import inspect
+import re
 from collections.abc import Callable, Collection, Mapping
 from datetime import timedelta
 from inspect import BoundArguments
@@ -18,6 +19,8 @@ from nixie_client.values import as_payload
 from nixie_client.waiting import YEAR
 
 LONGEST_NAME = 128
+LONGEST_URL = 1000
+_WEB_URL = re.compile(r"https?://[^\s\\/?#@]+([/?#][^\s\\]*)?", re.IGNORECASE)
 
 declared_effects: dict[str, "Effect"] = {}  # by name, for undos and look-ups
 
@@ -36,6 +39,7 @@ def effect(
     approve_within: float | timedelta | None = None,
     lookup: Callable[..., Any] | None = None,
     injected: Collection[str] = (),
+    runbook: str | None = None,
 ) -> Callable[[Function], Function]:
     """Record each call of the function before it is made, and never make it twice.
 
@@ -43,6 +47,7 @@ def effect(
     `injected` names the parameters that are no part of the payload, such as a connection.
     With `approve` each call waits for a person's yes, and with `approve_if` each whose payload fits
     that JSON Schema. A no raises `Refused`, as does silence for `approve_within` seconds.
+    `runbook` is the web address of what to do when it fails.
     """
     if not isinstance(name, str):
         raise TypeError('An effect needs a name: write @effect("name").')
@@ -62,6 +67,7 @@ def effect(
             approve_within=approve_within,
             lookup=lookup,
             injected=injected,
+            runbook=runbook,
         )
         declared_effects[declared.name] = declared
         return cast(Function, declared.wrapper())
@@ -104,6 +110,7 @@ class Effect:
         approve_within: float | timedelta | None = None,
         lookup: Callable[..., Any] | None = None,
         injected: Collection[str] = (),
+        runbook: str | None = None,
     ) -> None:
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise TypeError(f"{name}: a generator cannot be an effect, as it has no one result.")
@@ -140,6 +147,8 @@ class Effect:
             self._declared["approve_within"] = _seconds("approve_within", approve_within)
         if lookup:
             self._declared["lookup"] = True
+        if runbook is not None:
+            self._declared["runbook"] = _runbook(runbook)
 
     def wrapper(self) -> Callable[..., Any]:
         """What stands in for the function, with its signature and docstring."""
@@ -304,6 +313,13 @@ def _schema(given: Any) -> Any:
     if not isinstance(given, Mapping):
         raise TypeError(f"approve_if is a JSON Schema, as a dict, and {given!r} is none.")
     return as_payload(given)
+
+
+def _runbook(url: Any) -> str:
+    """Nixie would refuse each call that came with a bad one."""
+    if not isinstance(url, str) or len(url) > LONGEST_URL or not _WEB_URL.fullmatch(url):
+        raise ValueError(f"runbook is a web address, such as https://example.com/page: {url!r}")
+    return url
 
 
 def _seconds(setting: str, value: float | timedelta) -> float:

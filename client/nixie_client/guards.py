@@ -18,6 +18,7 @@ from nixie_client.effects import sensitive_effects
 from nixie_client.errors import NixieError, Stopped, Unstorable, Waiting
 from nixie_client.ids import require_run_id
 from nixie_client.runs import GuardedRun
+from nixie_client.tracing import current_trace
 from nixie_client.transport import run_path
 from nixie_client.values import as_payload, as_result
 
@@ -41,6 +42,8 @@ class Guard:
         *,
         block_for: float,
     ) -> None:
+        self.metadata: dict[str, Any] = {}  # is sent with each hold
+        self._trace = current_trace()
         self._block_for = block_for
         self._agent = agent
         self._run_id = run_id
@@ -77,6 +80,7 @@ class Guard:
         """Take the run. If another process has it, wait one lease for that to lapse."""
         if self._run is not None:
             raise NixieError("This guard is in use. Call `guard` again for each `with` block.")
+        self._trace = current_trace() or self._trace
         agent = self._agent()
         hold = str(uuid.uuid4())
         answer = self._ask_until_free(agent, hold)
@@ -90,6 +94,7 @@ class Guard:
     async def ahold(self) -> GuardedRun:
         """`hold`, without blocking the loop."""
         self._is_cancelled = False
+        self._trace = current_trace() or self._trace  # the thread will not know it
         try:
             return await self._agent().off_loop(
                 self.hold, if_cancelled=lambda: self.leave(asyncio.CancelledError())
@@ -142,6 +147,8 @@ class Guard:
     def _ask_until_free(self, agent: Agent, hold: str) -> dict[str, Any]:
         require_run_id(self._run_id)
         body = self._fields | {"hold": hold, "agent": agent.identity}
+        if metadata := self._trace | self.metadata:
+            body["metadata"] = metadata
         if sensitive := sensitive_effects():
             body["sensitive"] = sensitive
         give_up_at = None

@@ -77,6 +77,7 @@ class RecordedRun:
     status: str = "running"
     steps: dict[str, RecordedStep] = field(default_factory=dict)
     result: Any = None
+    metadata: dict[str, Any] = field(default_factory=dict)
 
 
 class Client(api.Client):
@@ -206,6 +207,7 @@ class _Memory(Transport):
     def _hold(self, run_id: str, body: dict[str, Any]) -> dict[str, Any]:
         new = RecordedRun(body["workflow"], body.get("input"), body.get("subject"))
         run = self.runs.setdefault(run_id, new)
+        run.metadata = body.get("metadata", {}) | run.metadata
         if run.status == "dead":
             raise NixieError(f"Run {run_id} has stopped.", 409, "run_stopped")
         if run.status == "waiting":

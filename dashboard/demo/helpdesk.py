@@ -96,7 +96,8 @@ def _take_tickets(nixie: Client, url: str) -> None:
 
 def _handle(nixie: Client, ticket: dict[str, Any]) -> None:
     run_id = f"seats-{ticket['number']}"
-    guard = nixie.guard(run_id, WORKFLOW, input=ticket, subject=ticket["email"])
+    metadata = {"ticket": ticket["number"], "channel": "helpdesk"}
+    guard = nixie.guard(run_id, WORKFLOW, input=ticket, subject=ticket["email"], metadata=metadata)
     with suppress(NixieError, smtplib.SMTPDataError, SystemExit), guard:  # the desk has the rest
         add_seats(ticket)
 

@@ -8,14 +8,17 @@ from itertools import count
 from typing import Any
 from uuid import uuid4
 
+from django.conf import settings
 from django.db import Error, connection, transaction
 from django.utils import timezone
 
 from dashboard.access.accounts import COMMAND_LINE
 from dashboard.demo import past_letters
 from dashboard.demo.agents import PRICES
-from dashboard.demo.colleague import Colleague
+from dashboard.demo.colleague import COLLEAGUE, Colleague
 from dashboard.demo.standins import DROPPED, FAILED_LATE, LOST, StandIns
+from deadletters.context import ownership
+from deadletters.models import Cause
 from deadletters.outside import intake, records
 from evidence import policy
 from evidence.guard import entering, holds, lapses
@@ -122,6 +125,7 @@ class Traffic:
             workflow,
             {name: value for name, value in (about | more).items() if value is not None},
             subject=about["email"],
+            metadata={"plan": about["plan"], "customer": about["number"]},
             expires_at=timezone.now() + timedelta(seconds=expires_in) if expires_in else None,
         )
         return run_id
@@ -156,11 +160,16 @@ class Traffic:
             "source": "billing",
             "workflow": "invoicing",
             "subject": about["email"],
+            "metadata": {"plan": about["plan"], "customer": about["number"]},
             "originalPayload": about,
             "failureReason": {"errorCode": "Timeout", "errorMessage": "The PDF was not rendered."},
             "executionTrace": {"completedSteps": ["book"]},
         }
         intake.take([records.read(record)], actor=COMMAND_LINE)
+        cause = Cause.objects.filter(workflow="invoicing").latest("pk")
+        if not cause.owner:
+            ticket = f"{settings.LINK_URL}/demo/runbook/#billing"
+            ownership.assign(cause, actor=COLLEAGUE, owner="Billing team", ticket=ticket)
 
     def _customer(self) -> dict[str, Any]:
         name = f"{random.choice(FIRST.split())} {random.choice(LAST.split())}"

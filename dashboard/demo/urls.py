@@ -1,4 +1,4 @@
-"""The usual routes, and the stand-ins' page."""
+"""The usual routes, and the demo's own pages."""
 
 from django.urls import path
 
@@ -8,6 +8,7 @@ from dashboard.urls import handler400, handler403, handler404, handler500  # noq
 
 urlpatterns = [
     path("demo/", views.ledger, name="ledger"),
+    path("demo/runbook/", views.runbook),
     path("demo/switch/", views.switch, name="switch"),
     *urls.urlpatterns,
 ]

@@ -31,6 +31,12 @@ def ledger(request: HttpRequest) -> HttpResponse:
     return render(request, "demo/ledger.html", context | {"q": query})
 
 
+@require_safe
+def runbook(request: HttpRequest) -> HttpResponse:
+    """The page that the demo's runbooks name."""
+    return render(request, "demo/runbook.html")
+
+
 @require_POST
 def switch(request: HttpRequest) -> HttpResponse:
     """Begin or end an outage, or ask for another round of failures."""

@@ -15,6 +15,7 @@ class Alert(models.Model):
     title = models.TextField()
     text = models.TextField()
     path = models.TextField()
+    runbooks = ExactJSONField(null=True)  # addresses, by what they are for
     opened_at = models.DateTimeField(default=timezone.now)
     quiet_since = models.DateTimeField(null=True)  # it only awaits evidence of its end
     began_again_at = models.DateTimeField(null=True)  # after such a spell

@@ -63,6 +63,7 @@ def _follow(alert: Alert, incident: Incident) -> None:
     alert.title = incident.title
     alert.text = incident.text
     alert.path = without_prefix(incident.path)
+    alert.runbooks = incident.runbooks or None
     _note_quiet(alert, incident, now)
     if incident.lapses and alert.quiet_since and now - alert.quiet_since >= LAPSES_AFTER:
         _close(alert, f"Nothing has happened for an hour. {incident.text}")
@@ -75,7 +76,12 @@ def _follow(alert: Alert, incident: Incident) -> None:
     if vars(alert) != stored:
         alert.save()
     if kind:
-        _tell(kind, title=alert.title, text=alert.text, path=alert.path, alert=alert)
+        _tell(kind, title=alert.title, text=_with_runbooks(alert), path=alert.path, alert=alert)
+
+
+def _with_runbooks(alert: Alert) -> str:
+    lines = [f"Runbook for {what}: {url}" for what, url in (alert.runbooks or {}).items()]
+    return "\n".join([alert.text.strip(), *lines])
 
 
 def _note_quiet(alert: Alert, incident: Incident, now: datetime) -> None:

@@ -21,6 +21,7 @@ _DID = {
     "letter.join": "reported a further failure on",
     "letter.no_report": "got no report on",
     "letter.skip": "left out",
+    "cause.assign": "changed the owner or ticket of",
     "approval.approve": "gave",
     "approval.expire": "got no answer in time to",
     "batch.request": "asked for approval of",

@@ -78,6 +78,15 @@ class Replay(forms.Form):
     close = forms.BooleanField(required=False)
 
 
+class Assignment(forms.Form):
+    """A cause's owner and ticket, and those that the page showed."""
+
+    owner = forms.CharField(required=False)
+    ticket = forms.CharField(required=False)
+    shown_owner = forms.CharField(required=False)
+    shown_ticket = forms.CharField(required=False)
+
+
 class Chosen(forms.Form):
     """The letters of a new batch."""
 

@@ -12,14 +12,16 @@ from dashboard.views.acting import operator
 from dashboard.views.forms import read
 from dashboard.views.paging import filters_of, page_of, tabs
 from deadletters import causes, claims
+from deadletters.context import ownership
 from deadletters.filters import LetterFilter
-from deadletters.models import Cause, Letter, LetterStatus
+from deadletters.models import AuditEntry, Cause, Letter, LetterStatus
 from evidence.catalog import catalog
 from evidence.errors import Invalid
 from evidence.models import Run, StopReason
 
 CAUSES_IN_INBOX = 6
 MOST_CAUSES = 100
+LATEST_ASSIGNMENTS = 3
 _HEAVY_FIELDS = ["run__input", "run__result", "completed_steps", "traceback", "difference"]
 
 
@@ -51,6 +53,8 @@ def cause(request: HttpRequest, pk: int) -> HttpResponse:
     [summary] = causes.summarise([pk])
     given = filters_of(request.GET) | {"cause": str(pk)}
     context: dict[str, Any] = {"cause": subject, "summary": summary}
+    assignments = AuditEntry.objects.filter(target=subject.audit_target, action="cause.assign")
+    context["history"] = assignments.order_by("-pk")[:LATEST_ASSIGNMENTS]
     if subject.reason == StopReason.WORKFLOW_CHANGED:
         to_review = Letter.objects.filter(cause=subject, status=LetterStatus.PENDING_REVIEW)
         context["example"] = to_review.order_by("pk").last()
@@ -70,6 +74,18 @@ def work_on(request: HttpRequest, model: type[Letter] | type[Cause], pk: int) ->
     else:
         claims.release(subject, actor=actor)
     return redirect(subject)
+
+
+@require_POST
+def assign(request: HttpRequest, pk: int) -> HttpResponse:
+    """Set what was edited of a cause's owner and ticket. A colleague may have set the other."""
+    actor = operator(request)
+    asked = read(forms.Assignment, request.POST)
+    subject = get_object_or_404(Cause, pk=pk)
+    edited = {
+        name: asked[name] for name in ("owner", "ticket") if asked[name] != asked[f"shown_{name}"]
+    }
+    return redirect(ownership.assign(subject, actor=actor, **edited))
 
 
 def _listing(

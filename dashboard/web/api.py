@@ -12,7 +12,7 @@ from ninja.parser import Parser
 import evidence.api
 import evidence.guard.api
 from dashboard.access.bearer import TokenAuth
-from deadletters.api import approvals, batches, effects, intake, stopping
+from deadletters.api import approvals, batches, causes, effects, intake, stopping
 from evidence.errors import Invalid, Refusal, message_of
 from evidence.values import loads
 
@@ -43,6 +43,7 @@ api.add_router("", evidence.api.router)
 api.add_router("", evidence.guard.api.router)
 api.add_router("", intake.router)  # with the letters' routes
 api.add_router("", batches.router)
+api.add_router("", causes.router)
 api.add_router("", approvals.router)
 api.add_router("", stopping.router)
 api.add_router("", effects.router)

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from deadletters import approvals
 from deadletters.api.batches import Limit, Why
-from evidence.masking import mask
+from evidence.masking import mask, mask_metadata
 from evidence.models import Approval, ApprovalStatus
 from evidence.requests import Payload, Request
 from evidence.routes import ApiRequest
@@ -24,6 +24,7 @@ class ApprovalOut(Schema):
     run_id: str = Field(validation_alias="step.run.run_id")
     workflow: str = Field(validation_alias="step.run.workflow")
     subject: str = Field(validation_alias="step.run.subject")
+    metadata: dict[str, str]  # its run's
     step_id: str
     tool: str = Field(validation_alias="step.tool")
     intent: str = Field(validation_alias="step.intent")
@@ -41,6 +42,11 @@ class ApprovalOut(Schema):
     def resolve_step_id(approval: Approval) -> str:
         """The id that the run's code gave the step."""
         return approval.step.step_id
+
+    @staticmethod
+    def resolve_metadata(approval: Approval) -> dict[str, str]:
+        """With its secrets masked."""
+        return mask_metadata(approval.step.run.metadata)
 
     @staticmethod
     def resolve_payload(approval: Approval) -> Any:

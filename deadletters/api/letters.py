@@ -9,11 +9,12 @@ from pydantic import Field
 from deadletters import actions, edits, stopped_runs, verdicts, wording
 from deadletters.api.batches import BatchOut, Limit, Why
 from deadletters.batches import single
+from deadletters.context import links
 from deadletters.filters import LetterFilter, Page, page
 from deadletters.models import BatchAction, Letter
 from deadletters.outside import exporting
 from deadletters.plans import Options, Plan
-from evidence.masking import mask
+from evidence.masking import mask, mask_metadata
 from evidence.requests import Payload
 from evidence.routes import ApiRequest
 
@@ -40,6 +41,10 @@ class LetterOut(Schema):
     effects: int
     doubt: bool
     cause_id: int
+    owner: str = Field(validation_alias="cause.owner")
+    ticket: str = Field(validation_alias="cause.ticket")
+    metadata: dict[str, str]  # its run's
+    links: dict[str, str]  # addresses by their labels
     previous_id: int | None
     compensation_error: str
     keepable: list[str] | None  # the steps that a replay with keep_sent would let stand
@@ -50,6 +55,16 @@ class LetterOut(Schema):
     def resolve_last_checkpoint(letter: Letter) -> str | None:
         """None where no step was completed."""
         return letter.last_checkpoint or None
+
+    @staticmethod
+    def resolve_metadata(letter: Letter) -> dict[str, str]:
+        """With its secrets masked."""
+        return mask_metadata(letter.run.metadata)
+
+    @staticmethod
+    def resolve_links(letter: Letter) -> dict[str, str]:
+        """Those of `[links]` for which its run has the values."""
+        return links.of_run(letter.run)
 
 
 class Letters(Schema):
@@ -91,14 +106,16 @@ ACTED = {200: LetterOut, 202: BatchOut}  # 202: a second operator must approve t
 @router.get("/dead-letters", response=Letters)
 def list_letters(request: ApiRequest, limit: Limit = 50, cursor: str = "") -> Page:
     """Newest first. Filters: status, run_id, q, reason, stage, cause, workflow, tool, provider,
-    source, doubt, effects, test, since, until."""
+    source, doubt, effects, test, since, until, metadata.NAME."""
     request.auth.require("read letters")
     # Clients send an argument that is None as a parameter without a value.
     given = {name: value for name, value in request.GET.items() if value}
     given.pop("limit", None)
     given.pop("cursor", None)
     return page(
-        LetterFilter.select(given).select_related("run").defer("run__input", "run__result"),
+        LetterFilter.select(given)
+        .select_related("run", "cause")
+        .defer("run__input", "run__result"),
         cursor,
         limit,
     )

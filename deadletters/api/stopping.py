@@ -26,7 +26,7 @@ class WorkflowOut(Schema):
 
 
 class Chosen(Request):
-    """Runs by `run_ids`, or by a `filter`: status, workflow, q, wants_agent."""
+    """Runs by `run_ids`, or by a `filter`: status, workflow, q, wants_agent, metadata.NAME."""
 
     run_ids: list[str] | None = Field(None, min_length=1, max_length=cancellations.MAX_RUNS)
     filter: dict[str, str] | None = None

@@ -60,6 +60,8 @@ class Cause(Claimable):
     error_code = models.CharField(max_length=128, blank=True)
     pattern = models.TextField(blank=True)  # the message without its ids, numbers and addresses
     test = models.BooleanField(default=False)  # test runs have causes of their own
+    owner = models.CharField(max_length=160, blank=True, db_default="", default="")
+    ticket = models.TextField(blank=True, db_default="", default="")  # a web address
     created_at = models.DateTimeField(default=timezone.now)
 
     def __str__(self) -> str:

@@ -9,7 +9,7 @@ from deadletters.effects import Effect, details
 from deadletters.kinds import KINDS
 from deadletters.models import Letter, LetterStatus
 from deadletters.outside.records import MAX_STEP_LIST_BYTES
-from evidence.masking import mask, mask_text
+from evidence.masking import mask, mask_metadata, mask_text
 from evidence.models import Run, Step, StopReason
 from evidence.values import dumps, storable_text
 
@@ -67,6 +67,7 @@ def _record(letter: Letter, steps: list[Step], payload: Any) -> dict[str, Any]:
     return record | _those_given(
         settledAt=letter.settled_at and letter.settled_at.isoformat(),
         source=run.source,
+        metadata=mask_metadata(run.metadata),
         payloadProblem=problem,
         test=run.test,
     )

@@ -17,6 +17,7 @@ from pydantic.alias_generators import to_camel
 
 from deadletters.effects import Witness
 from deadletters.models import LetterStatus, Stage
+from evidence.context.metadata import Metadata
 from evidence.errors import Invalid, message_of
 from evidence.models import StopReason
 from evidence.requests import Moment
@@ -145,6 +146,7 @@ class Record(Part):
     source: Label = ""
     workflow: Label = ""
     subject: Annotated[str, Field(max_length=256), _STORABLE] = ""
+    metadata: Metadata = {}
     test: bool = False
 
     @property
@@ -152,7 +154,7 @@ class Record(Part):
         """What a record without a time is known by. Stored ids depend on it, so it is fixed."""
         failure = {"stage", "error_code", "error_message", "retry_count", "traceback"}
         trace = {"completed_steps", "last_checkpoint", "unknown_steps"}
-        return self.model_dump(exclude={"settled_at", "effects"}) | {
+        return self.model_dump(exclude={"settled_at", "effects", "metadata"}) | {
             "failure_reason": self.failure_reason.model_dump(include=failure),
             "execution_trace": self.execution_trace.model_dump(include=trace),
         }

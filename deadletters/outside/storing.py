@@ -10,10 +10,10 @@ from deadletters import actions, causes, stopped_runs, transitions
 from deadletters.kinds import StoppedRun
 from deadletters.models import Cause, Letter, LetterStatus
 from deadletters.outside.records import Record, Trace
-from evidence import bulk
+from evidence import bulk, submissions
 from evidence.access import Actor
 from evidence.letters import Failure
-from evidence.masking import safe_text, secrets_in
+from evidence.masking import mask_metadata, safe_text, secrets_in
 from evidence.models import Run, RunStatus, Step
 from evidence.steps import addresses_in, own_step
 from evidence.transitions import runs, steps
@@ -54,6 +54,7 @@ def join(record: Record, letter_id: int, *, actor: Actor) -> None:
     """A second report can only add to what may have happened. Its error becomes a note."""
     stopped = stopped_runs.get(letter_id)
     letter = stopped.letter
+    submissions.add_metadata(stopped.run, record.metadata, record.original_payload)
     trace = record.execution_trace
     completed = _not_among(trace.completed_steps or [], stopped.completed_elsewhere)
     doubted = [step.step_id for step in stopped.steps if step.doubt]
@@ -85,6 +86,7 @@ def _run(record: Record, run_id: str) -> Run:
         addresses=addresses_in(record.original_payload),
         created_at=_not_after_now(record.enqueued_at),
     )
+    run.metadata = mask_metadata(record.metadata, record.original_payload)
     runs.take_in(run, _RUN_STATUS.get(record.status, RunStatus.HANDED_BACK))
     if record.status == LetterStatus.COMPENSATING:
         run.report_due_at = timezone.now() + COMPENSATION_LASTS

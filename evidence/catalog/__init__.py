@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from evidence import versions
 from evidence.catalog import loading, payloads, secrets
 from evidence.config import Config, config, in_the_file
+from evidence.context.urls import web_url
 from evidence.errors import ConfigError, Mistakes, problems
 from evidence.receipts import Rejected
 from evidence.tools.base import Limits, Tool
@@ -36,6 +37,7 @@ SOURCE_KINDS = {
 python_tools: dict[str, PythonTool] = {}
 python_workflows: dict[str, Callable[..., Any]] = {}
 versioned_workflows: dict[str, dict[str, Callable[..., Any]]] = {}
+workflow_runbooks: dict[str, str] = {}
 
 
 def tool(name: str, **options: Any) -> Callable[[Function], Function]:
@@ -54,9 +56,19 @@ def tool(name: str, **options: Any) -> Callable[[Function], Function]:
     return register
 
 
-def workflow(name: str, *, version: int | str | None = None) -> Callable[[Function], Function]:
-    """Declare a function of `(run, input)` as a workflow. New runs take the highest `version`."""
+def workflow(
+    name: str, *, version: int | str | None = None, runbook: str | None = None
+) -> Callable[[Function], Function]:
+    """Declare a function of `(run, input)` as a workflow. New runs take the highest `version`.
+
+    `runbook` is the web address of what to do when it fails. All its versions share one.
+    """
     named = versions.name_of(version)
+    if runbook is not None:
+        try:
+            workflow_runbooks[name] = web_url(str(runbook))
+        except ValueError as error:
+            raise ConfigError(f"@workflow({name!r}): runbook: {error}") from None
 
     def register(function: Function) -> Function:
         if named == versions.NONE:
@@ -116,6 +128,13 @@ class Catalog:
             if function in functions.values():
                 return name
         return None
+
+    def runbook_of(self, workflow: str) -> str | None:
+        """The workflow's runbook. What nixie.toml says wins over its code."""
+        table = self.settings.workflows.get(workflow)
+        if table and table.runbook:
+            return table.runbook
+        return workflow_runbooks.get(workflow)
 
     def tool_of(self, step: NamesTool) -> Tool | None:
         """The step's tool. None if a worker should call it, and it has left the configuration."""

@@ -96,7 +96,7 @@ def leave(run_id: str, request: LeaveRequest) -> Instruction:
 def _start(run_id: str, request: HoldRequest) -> bool:
     fields = request.model_dump(include={"workflow", "input", "subject", "expires_at", "test"})
     try:
-        asked = RunRequest(run_id=run_id, open=True, **fields)
+        asked = RunRequest(run_id=run_id, open=True, metadata=request.metadata, **fields)
     except ValidationError as error:
         raise Invalid("run", problems(error)) from None
     due_at = timezone.now() + timedelta(seconds=config().engine.abandon_after)
@@ -136,6 +136,7 @@ def _grant(run: Run, request: HoldRequest) -> None:
 def _take_over(run: Run, request: HoldRequest) -> None:
     """The code starts from its top, and has yet to meet the stored steps."""
     _grant(run, request)
+    submissions.add_metadata(run, request.metadata, request.input)
     if run.status != RunStatus.RUNNING:
         return
     run.steps.current().filter(unmet=False).update(unmet=True)

@@ -7,6 +7,8 @@ from ninja import Schema
 from pydantic import AfterValidator, Field, model_validator
 
 from evidence import step_ids
+from evidence.context.metadata import Metadata
+from evidence.context.urls import WebUrl
 from evidence.receipts import Outcome
 from evidence.requests import GivenId, Label, Moment, Payload, Request, StepRequest, Subject
 from evidence.tools.base import JsonSchema, Name, Seconds, is_name
@@ -35,6 +37,7 @@ class HoldRequest(Request):
     workflow: Workflow
     input: Payload = None
     subject: Subject | None = None
+    metadata: Metadata = {}
     expires_at: Moment | None = None
     test: bool = False
     offered: bool = False
@@ -61,6 +64,7 @@ class Declaration(Request):
     approve_within: Seconds | None = None
     stores_refusals: bool | None = None
     compensate_with: Name | None = None
+    runbook: WebUrl | None = None
     lookup: bool | None = None
     turn: bool | None = None
 

@@ -9,6 +9,7 @@ from django.db.models import CheckConstraint, Index, Q, UniqueConstraint
 from django.db.models.functions import Lower
 from django.utils import timezone
 
+from evidence.context.metadata import from_pairs, pair
 from evidence.fields import ExactJSONField
 from evidence.prefix import with_prefix
 
@@ -92,6 +93,7 @@ class Run(models.Model):
     input = ExactJSONField(null=True)
     result = ExactJSONField(null=True)  # what its code returned
     addresses = ArrayField(models.TextField(), default=list, db_default=[])  # in the input
+    metadata_pairs = ArrayField(models.TextField(), default=list, db_default=[])  # see `metadata`
     request_hash = models.CharField(max_length=64)
     open = models.BooleanField(default=False)  # an outside agent may add steps
     test = models.BooleanField(default=False)  # left out of measures and alerts
@@ -139,6 +141,9 @@ class Run(models.Model):
             # Over all rows, since PostgreSQL keeps no statistics from a partial index
             Index(Lower("subject"), name="run_subject"),
             GinIndex(fields=["addresses"], condition=~Q(addresses=[]), name="run_addresses"),
+            GinIndex(
+                fields=["metadata_pairs"], condition=~Q(metadata_pairs=[]), name="run_metadata"
+            ),
             Index(fields=["emptied", "ended_at"], condition=Q(due_at=None), name="run_retention"),
             Index(fields=["id"], condition=Q(test=True), name="run_tests"),
             Index(fields=["task_id"], condition=~Q(task_id=""), name="run_task"),
@@ -191,6 +196,15 @@ class Run(models.Model):
     def name(self) -> str:
         """The id that its owner knows it by."""
         return self.task_id or self.run_id
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """Stored as `name=value` pairs, of which PostgreSQL keeps an index and statistics."""
+        return from_pairs(self.metadata_pairs)
+
+    @metadata.setter
+    def metadata(self, metadata: dict[str, str]) -> None:
+        self.metadata_pairs = [pair(name, value) for name, value in metadata.items()]
 
     @property
     def kind(self) -> RunKind:

@@ -12,6 +12,7 @@ from jsonschema.exceptions import best_match
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from referencing import Registry
 
+from evidence.context.urls import WebUrl
 from evidence.receipts import Receipt, Retryable
 from evidence.tools import patterns
 from evidence.tools.paths import value_at
@@ -114,6 +115,7 @@ class Tool(Limits):
     name: Name
     provider: Name  # the tool's own name unless set
     description: str = ""  # for a model that is offered this tool
+    runbook: WebUrl | None = Field(None, description="The address of what to do when it fails.")
     effect: Literal["none", "idempotent", "once"] = "once"
     key_window: Seconds = 3600
     stores_refusals: bool = False

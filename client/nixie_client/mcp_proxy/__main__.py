@@ -50,6 +50,7 @@ def _run(client: Client, options: argparse.Namespace) -> int:
         client,
         options.workflow,
         options.subject,
+        metadata=dict(options.metadata),
         keep_open=options.keep_open,
         block_for=options.block_for,
     )
@@ -68,6 +69,14 @@ def _parser() -> argparse.ArgumentParser:
     add("--run-id", metavar="ID", help="the run of each call that names none in its _meta")
     add("--workflow", default="mcp", metavar="NAME", help="what the desk lists the run under")
     add("--subject", help="whom the run concerns")
+    add(
+        "--metadata",
+        action="append",
+        default=[],
+        type=_name_and_value,
+        metavar="NAME=VALUE",
+        help="a short string to keep with each run; may be repeated",
+    )
     add(
         "--read-only",
         action="append",
@@ -122,6 +131,13 @@ def _tool_and_pattern(text: str) -> tuple[str, re.Pattern[str]]:
         return tool, re.compile(pattern)
     except re.error as error:
         raise argparse.ArgumentTypeError(f"{pattern!r} is no regular expression: {error}") from None
+
+
+def _name_and_value(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not name or not equals:
+        raise argparse.ArgumentTypeError("give a name and a value, such as tenant=acme")
+    return name, value
 
 
 def _seconds(text: str) -> float:

@@ -71,6 +71,10 @@ class HeldRun:
         finally:
             self._let_go_if_halted()
 
+    def describe(self, metadata: Message) -> None:
+        """Have this metadata sent when the run is next held."""
+        self._guard.metadata = metadata
+
     def end(self) -> None:
         """The work is done. Raises Stopped if the run has stopped."""
         self._held()
@@ -117,12 +121,14 @@ class Runs:
         workflow: str,
         subject: str | None,
         *,
+        metadata: dict[str, str],
         keep_open: bool,
         block_for: float,
     ) -> None:
         self._client = client
         self._workflow = workflow
         self._subject = subject
+        self._metadata = metadata
         self._keep_open = keep_open
         self._block_for = block_for
         self._lock = threading.Lock()
@@ -133,10 +139,20 @@ class Runs:
         with self._lock:
             if run_id not in self._held:
                 guard = self._client.guard(
-                    run_id, self._workflow, subject=self._subject, block_for=self._block_for
+                    run_id,
+                    self._workflow,
+                    subject=self._subject,
+                    metadata=self._metadata,
+                    block_for=self._block_for,
                 )
                 self._held[run_id] = HeldRun(guard)
             return self._held[run_id]
+
+    def for_call(self, run_id: str, metadata: Message) -> HeldRun:
+        """The same, for a call whose own metadata adds to the session's."""
+        run = self.get(run_id)
+        run.describe(self._metadata | metadata)
+        return run
 
     def end(self, run_id: str) -> None:
         """The caller says that this run is done."""

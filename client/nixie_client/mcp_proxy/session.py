@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 import threading
 from collections.abc import Callable
@@ -21,9 +22,12 @@ from nixie_client.mcp_proxy.pipes import (
 )
 from nixie_client.mcp_proxy.runs import Runs
 from nixie_client.mcp_proxy.server import NoReply, Server
+from nixie_client.tracing import TRACE_ID
 
 RUN_ID = "nixie/run_id"  # in a request's _meta
 END = "nixie/end"
+METADATA = "nixie/metadata"
+_TRACEPARENT = re.compile(r"[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-")  # W3C Trace Context
 
 
 class Session:
@@ -133,7 +137,7 @@ class Session:
         worker.start()
 
     def _call(self, request: Message, reply: Future[Message]) -> Message:
-        run = self._runs.get(self._run_of(request))
+        run = self._runs.for_call(self._run_of(request), _metadata_of(request))
         return calls.answer(request, reply, self._server.pipe, run, self._knowledge)
 
     def _pass_on(self, request: Message, reply: Future[Message]) -> Message:
@@ -147,6 +151,14 @@ class Session:
                 f"The call belongs to no run. Give the proxy a --run-id, or put {RUN_ID} in _meta."
             )
         return run_id
+
+
+def _metadata_of(request: Message) -> Message:
+    """What the caller gives, and the trace that its call belongs to."""
+    given = member(request, "params", "_meta", METADATA) or {}
+    if trace := _TRACEPARENT.match(str(member(request, "params", "_meta", "traceparent"))):
+        return {TRACE_ID: trace[1]} | given
+    return given
 
 
 def _problem_with(message: Any) -> str | None:
@@ -165,6 +177,8 @@ def _problem_with(message: Any) -> str | None:
     for part in ("arguments", "_meta"):
         if not isinstance(member(message, "params", part), dict | None):
             return f"A call's {part} must be an object."
+    if not isinstance(member(message, "params", "_meta", METADATA), dict | None):
+        return f"A call's {METADATA} must be an object."
     return None
 
 

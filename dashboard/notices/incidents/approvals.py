@@ -8,6 +8,7 @@ from django.utils import timezone
 from dashboard.durations import age
 from dashboard.measures import unanswered
 from dashboard.notices.incidents.base import Incident, Kind
+from deadletters.context import runbooks
 from evidence.config import config
 from evidence.models import Approval
 
@@ -36,6 +37,7 @@ def late_approvals() -> Iterator[Incident]:
         title="Calls wait for approval",
         text=text,
         path=path,
+        runbooks=runbooks.of_step(facts.select_related("step__run").get().step),
         newest=late[-1],
     )
 

@@ -1,6 +1,6 @@
 """What an incident is, how it is known again, and how its letters are counted."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
@@ -45,6 +45,7 @@ class Incident:
     title: str  # the same for as long as it lasts: PagerDuty knows an incident by it
     text: str
     path: str
+    runbooks: dict[str, str] = field(default_factory=dict)  # addresses, by what they are for
     newest: int = 0  # when this grows there is news
     patience: float = 0  # seconds that it must last before anyone is told
     quiet: bool = False  # nothing suffers from it now, but nothing shows that it has ended

@@ -10,6 +10,7 @@ from django.utils import timezone
 from dashboard.durations import age, exactly
 from dashboard.measures import queue, staffing
 from dashboard.notices.incidents.base import Incident, Kind
+from deadletters.context import runbooks
 from evidence.config import config
 from evidence.guard import agents
 from evidence.models import Provider, Run
@@ -81,6 +82,7 @@ def missing_agents() -> Iterator[Incident]:
             title=f"Runs of {workflow} wait for an agent",
             text=f"For over {exactly(limit)}: {count:,}. The oldest: {age(oldest)}. {served}",
             path=f"/runs/?{urlencode({'workflow': workflow, 'wants_agent': 'yes'})}",
+            runbooks=runbooks.of_workflow(workflow),
             newest=count,
         )
 

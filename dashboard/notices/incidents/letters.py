@@ -13,6 +13,7 @@ from dashboard.durations import age, exactly
 from dashboard.measures import settling
 from dashboard.notices.incidents.base import Incident, Kind, Tally, real_letters, to_review
 from deadletters.causes import OF_AN_OUTAGE
+from deadletters.context import runbooks
 from deadletters.models import OPEN, Batch, BatchItem, BatchStatus, Cause, Letter, LetterStatus
 from evidence.config import config
 from evidence.models import SAID_NO, Event
@@ -41,7 +42,7 @@ def causes(open_keys: set[str]) -> Iterator[Incident]:
             real_letters().filter(cause=cause),
             key=Kind.CAUSE.key(cause.pk),
             title=f"{cause.title} (cause {cause.pk})",
-            opening=f"{cause.pattern}\n",
+            opening=_about(cause),
             path=cause.get_absolute_url(),
         )
 
@@ -55,6 +56,15 @@ def causes(open_keys: set[str]) -> Iterator[Incident]:
             opening=f"Causes: {count:,}. ",
             path="/causes/",
         )
+
+
+def _about(cause: Cause) -> str:
+    lines = [cause.pattern]
+    if cause.owner:
+        lines.append(f"Owner: {cause.owner}")
+    if cause.ticket:
+        lines.append(f"Ticket: {cause.ticket}")
+    return "\n".join(lines) + "\n"
 
 
 def _gravest(letters: QuerySet[Letter], limit: int) -> list[int]:
@@ -75,7 +85,14 @@ def _while_unsettled(
         text = opening + _NO_OUTCOME_YET
     else:
         return
-    yield Incident(key=key, title=title, text=text, path=path, newest=tally.newest)
+    yield Incident(
+        key=key,
+        title=title,
+        text=text,
+        path=path,
+        runbooks=runbooks.of_letters(to_review(letters)),
+        newest=tally.newest,
+    )
 
 
 def _under_way(letters: QuerySet[Letter]) -> bool:
@@ -107,6 +124,7 @@ def failed_compensations(open_keys: set[str]) -> Iterator[Incident]:
             title=title,
             text=f"Letters whose effects are not all undone: {facts['size']:,}.",
             path=Letter(pk=facts["last"]).get_absolute_url(),
+            runbooks=runbooks.of_letters(letters),
             newest=facts["newest"],
         )
 
@@ -121,6 +139,7 @@ def contradicted_verdicts() -> Iterator[Incident]:
             title="New evidence contradicts a verdict",
             text=f"In run {event.step.run.name}.",
             path=event.step.run.get_absolute_url(),
+            runbooks=runbooks.of_step(event.step),
             newest=event.pk,
         )
 
@@ -152,5 +171,6 @@ def old_letters() -> Iterator[Incident]:
             title="Letters are left waiting",
             text=f"Older than {exactly(limit)}: {old['size']:,}. The oldest: {age(old['oldest'])}.",
             path="/dead-letters/",
+            runbooks=runbooks.of_letters(letters),
             newest=old["newest"],
         )

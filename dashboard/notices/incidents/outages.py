@@ -8,6 +8,7 @@ from django.db.models import Q
 from dashboard.measures import queue, settling
 from dashboard.notices.incidents.base import Incident, Kind, Tally, real_letters, to_review
 from deadletters.causes import OF_AN_OUTAGE
+from deadletters.context import runbooks
 from evidence import providers
 from evidence.catalog import catalog
 from evidence.models import Provider, Step, StepStatus
@@ -71,6 +72,7 @@ def _outage(state: State, tally: Tally) -> Incident | None:
         title=f"Calls to {name} are failing",
         text=" ".join(sentences),
         path=_path(name, letters=tally.size, waiting=waiting),
+        runbooks=runbooks.of_provider(name) | runbooks.of_letters(to_review(its_letters)),
         newest=tally.newest,
         quiet=quiet,
         lapses=quiet and not state.row.open_until,

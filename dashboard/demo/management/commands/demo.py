@@ -34,6 +34,7 @@ class Command(up.Command):
         )
         text = Template((package_files("dashboard.demo") / "nixie.toml").read_text())
         places = {"smtp": f"smtp://127.0.0.1:{smtp}", "http": f"http://127.0.0.1:{http}"}
+        places["site"] = os.environ["NIXIE_URL"]
         config_path().write_text(text.substitute(places))
         super().configure()
 
