@@ -114,6 +114,7 @@ _WHAT_THEY_DID = {
     "letter.compensate": "started its compensation",
     "letter.discard": "discarded it",
     "letter.restore": "restored it",
+    "letter.attach": "gave it a source",
     "letter.evidence": "recorded new evidence",
     "letter.contradicted": "recorded evidence that contradicts a verdict",
     "letter.compensated": "finished its compensation",

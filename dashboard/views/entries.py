@@ -19,6 +19,7 @@ _DID = {
     "letter.contradicted": "recorded evidence against a verdict on",
     "letter.look_up": "asked the provider about",
     "letter.join": "reported a further failure on",
+    "letter.attach": "gave a source to",
     "letter.no_report": "got no report on",
     "letter.skip": "left out",
     "cause.assign": "changed the owner or ticket of",

@@ -15,10 +15,12 @@ from django.utils import timezone
 
 from deadletters import audit
 from deadletters.models import OPEN, Letter
-from deadletters.outside import handback, message_tasks, storing
+from deadletters.outside import attaching, handback, message_tasks, storing
+from deadletters.outside.attaching import Attachment
 from deadletters.outside.records import MessageRecord, Record
 from deadletters.outside.storing import NewLetter
 from deadletters.search import run_id_stem
+from evidence import bulk
 from evidence.access import Actor
 from evidence.models import LIVE, RemovedRun, Run
 from evidence.values import digest
@@ -44,6 +46,7 @@ class Arrival:
     run_id: str
     result: Result = Result.KNOWN
     letter_id: int | None = None
+    attachment: Attachment | None = None  # if it was known without its source
 
     @property
     def task(self) -> Task:
@@ -57,8 +60,9 @@ def take(
 ) -> list[Arrival]:
     """Make letters of the records that are new.
 
-    `stored` records may be read again, so one without a time is known by its content. Only a
-    transaction that will be rolled back need not be `alone`.
+    `stored` records may be read again, so one without a time is known by its content, and a
+    source may be named the one time and not the other. Only a transaction that will be rolled back
+    need not be `alone`.
     """
     actor.require("submit runs")
     if alone:
@@ -71,6 +75,9 @@ def take(
         if arrival.run_id not in known:
             new.setdefault(arrival.run_id, arrival)
     with audit.together():
+        if stored:
+            known |= _known_with_or_without_source(list(new.values()), actor)
+            new = {run_id: arrival for run_id, arrival in new.items() if run_id not in known}
         message_tasks.assign(_messages_among(new))
         for turn in _turns(list(new.values())):
             _take_turn(turn, actor)
@@ -112,6 +119,51 @@ def _known(arrivals: list[Arrival]) -> dict[str, int | None]:
     exported = [arrival for arrival in arrivals if not isinstance(arrival.record, MessageRecord)]
     known.update(_written_here(exported))
     return known
+
+
+def _known_with_or_without_source(arrivals: list[Arrival], actor: Actor) -> dict[str, int | None]:
+    """As `_known`, for records that came before with a source or now do. That attaches it."""
+    pairs = _twins(arrivals)
+    known_twins = _known([twin for _, twin in pairs])
+    known = {}
+    by_source = defaultdict(list)
+    for arrival, twin in pairs:
+        if twin.run_id in known_twins:
+            arrival.letter_id = known[arrival.run_id] = known_twins[twin.run_id]
+            by_source[arrival.record.source].append(arrival)
+    by_source.pop("", None)
+    for source, named in by_source.items():
+        _attach(named, source, actor)
+    return known
+
+
+def _twins(arrivals: list[Arrival]) -> list[tuple[Arrival, Arrival]]:
+    """Each as it would have come without its source, or with one that its task has."""
+    unnamed = [arrival.record.task_id for arrival in arrivals if not arrival.record.source]
+    with_source = Run.objects.reported().filter(task_id__in=unnamed).exclude(source="")
+    sources = defaultdict(set)
+    for task_id, source in with_source.values_list("task_id", "source"):
+        sources["", task_id].add(source)
+    pairs = []
+    for arrival in arrivals:
+        others = {""} if arrival.record.source else sources[arrival.task]
+        for source in others:
+            record = arrival.record.model_copy(update={"source": source})
+            pairs.append((arrival, Arrival(record, _run_id(record, stored=True))))
+    return pairs
+
+
+def _attach(arrivals: list[Arrival], source: str, actor: Actor) -> None:
+    """A message's task may have another id than the message, so its letter is asked."""
+    letters = Letter.objects.filter(pk__in=[arrival.letter_id for arrival in arrivals])
+    of_letter: dict[int | None, str] = dict(letters.values_list("pk", "run__task_id"))
+    task_ids = [of_letter.get(arrival.letter_id, arrival.record.task_id) for arrival in arrivals]
+    attachments = attaching.attach(task_ids, source, actor=actor)
+    for arrival, task_id in zip(arrivals, task_ids, strict=True):
+        arrival.attachment = attachments.get(task_id)
+    attached = [arrival for arrival in arrivals if arrival.attachment == Attachment.DONE]
+    # By these the records are known again, when the source itself reports them.
+    bulk.insert(RemovedRun(run_id=arrival.run_id) for arrival in attached)
 
 
 def _written_here(arrivals: list[Arrival]) -> dict[str, int]:

@@ -1,6 +1,6 @@
 """What the records of queue messages have in common, whether they were drained or imported."""
 
-from collections import Counter
+import sqlite3
 from datetime import UTC, datetime
 from typing import Any
 
@@ -13,20 +13,35 @@ from evidence.tools.sources.message_bodies import MAX_BODY_BYTES
 KEPT_OF_A_HUGE_BODY = 64 * 2**10  # bytes
 MOST_RETRIES = 2**31 - 1
 _YEAR_2000 = datetime(2000, 1, 1, tzinfo=UTC).timestamp()
+_COUNT = "INSERT INTO seen VALUES (?, 1) ON CONFLICT (fingerprint) DO UPDATE SET times = times + 1"
 
 
 class Copies:
-    """Numbers the equal messages of one file that have no id, so that each gets a letter."""
+    """Numbers the equal records of one file that have no id, so that each gets a letter.
+
+    It counts in a temporary database, which moves to the disk as it grows.
+    """
 
     def __init__(self) -> None:
-        self._seen: Counter[str] = Counter()
+        # A streamed page may be sent by one thread after another.
+        self._seen = sqlite3.connect("", check_same_thread=False)
+        self._seen.execute("CREATE TABLE seen (fingerprint PRIMARY KEY, times) WITHOUT ROWID")
+
+    def number(self, fingerprint: str) -> int:
+        """1 for the first record with this fingerprint, 2 for the second, and so on."""
+        self._seen.execute(_COUNT, [fingerprint])
+        rows = self._seen.execute("SELECT times FROM seen WHERE fingerprint = ?", [fingerprint])
+        return rows.fetchone()[0]
 
     def numbered(self, record: MessageRecord) -> MessageRecord:
         """The record, with its place among the equal ones so far."""
         if not record.has_id:
-            self._seen[record.fingerprint] += 1
-            record.copy_number = self._seen[record.fingerprint]
+            record.copy_number = self.number(record.fingerprint)
         return record
+
+    def close(self) -> None:
+        """Forget them all."""
+        self._seen.close()
 
 
 def body_fields(content: bytes) -> tuple[dict[str, Any], str]:

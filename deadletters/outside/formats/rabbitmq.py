@@ -51,6 +51,14 @@ class _Message(BaseModel):
             raise Invalid("payload", "is not Base64") from None
 
 
+def recognises(shown: Any) -> bool:
+    """Whether this looks like a message from the management API."""
+    match shown:
+        case {"payload": _, "payload_encoding": _} | {"payload": _, "routing_key": _}:
+            return True
+    return False
+
+
 def record(shown: Any, source: str = "") -> MessageRecord:
     """The record of one message as the management API's "get messages" shows it, or Invalid."""
     message = records.read_as(_Message, shown)

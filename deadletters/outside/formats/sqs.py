@@ -17,6 +17,8 @@ from evidence.tools.sources.base import REPLAY_MARK
 from evidence.values import digest
 
 NO_ERROR = "SQS moved it to the dead-letter queue, and does not say why its consumer failed."
+LISTS = ("Messages", "Records")  # that hold the messages: of the command line, and of Lambda
+ENVELOPE = ("ResponseMetadata",)  # all that boto3 returns for an empty queue
 
 
 class _Shown(BaseModel):
@@ -39,6 +41,40 @@ class _Message(_Shown):
     body: str
     attributes: dict[str, str | int] | None = None
     message_attributes: dict[str, _Attribute] | None = None
+
+
+def recognises(shown: Any) -> bool:
+    """Whether this looks like an SQS message."""
+    match shown:
+        case {"MessageId": _, "Body": _} | {"messageId": _, "body": _, "receiptHandle": _}:
+            return True
+        case {"messageId": _, "body": _, "attributes": _} | {"eventSource": "aws:sqs"}:
+            return True
+    return False
+
+
+def record_in_file(shown: Any, source: str = "") -> MessageRecord:
+    """As `record`, for a message in a Lambda event too."""
+    if isinstance(shown, dict) and "messageId" in shown:
+        shown = _as_received(shown)
+    return record(shown, source)
+
+
+def _as_received(in_event: dict[str, Any]) -> dict[str, Any]:
+    """Lambda begins its names in lower case."""
+    message = _capitalised(in_event)
+    attributes = message.get("MessageAttributes")
+    if isinstance(attributes, dict):
+        message["MessageAttributes"] = {
+            name: _capitalised(attribute) for name, attribute in attributes.items()
+        }
+    return message
+
+
+def _capitalised(fields: Any) -> Any:
+    if not isinstance(fields, dict):
+        return fields
+    return {name[:1].upper() + name[1:]: value for name, value in fields.items()}
 
 
 def record(shown: Any, source: str = "") -> MessageRecord:

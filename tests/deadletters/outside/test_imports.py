@@ -3,10 +3,10 @@ import json
 
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
-from django.core.management import call_command
 
 from deadletters.models import AuditEntry, Letter
-from deadletters.outside import exporting, imports, json_files
+from deadletters.outside import exporting, imports
+from deadletters.outside.files import text
 from evidence.errors import Invalid
 from tests.support import ANA, act
 
@@ -22,31 +22,10 @@ RECORDS = [
 LINES = "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in RECORDS)
 
 
-@pytest.fixture
-def load(db, tmp_path):
-    """Runs the command. Returns its exit code, its summary and its refusals."""
-
-    def run(content, *options):
-        (file := tmp_path / "in.json").write_bytes(
-            content.encode() if isinstance(content, str) else content
-        )
-        out, err, code = io.StringIO(), io.StringIO(), 0
-        try:
-            call_command("import", str(file), *options, stdout=out, stderr=err)
-        except SystemExit as exit:
-            code = exit.code
-        return (
-            code,
-            out.getvalue().strip(),
-            [line for line in err.getvalue().splitlines() if "So far" not in line],
-        )
-
-    return run
-
-
 SAVED = {
     "lines": LINES,
     "mark and CRLF": "\ufeff\r\n" + LINES.replace("\n", "\r\n\r\n"),
+    "UTF-16": LINES.replace("\n", "\r\n").encode("utf-16"),
     "CR": LINES.replace("\n", "\r"),
     "no last newline": LINES.strip(),
     "array": json.dumps(RECORDS),
@@ -69,7 +48,7 @@ def test_a_file_as_people_save_it_gives_the_same_letters(load, content):
 
 
 def test_each_refusal_has_its_line_and_cause_and_the_rest_is_taken(load, monkeypatch):
-    monkeypatch.setattr(json_files, "MAX_LINE", 300_000)
+    monkeypatch.setattr(text, "MAX_RECORD", 300_000)
     bad = [b"{oops", b"", b"{}", '{"taskId": "é"}'.encode("cp1252"), b"[" * 200_000, b"x" * 700_000]
     code, summary, refusals = load(b"\n".join([bad[0], LINES.encode().strip(), *bad[1:], b"7"]))
     assert (code, summary) == (1, "2 added, 0 already there, 6 refused.")
@@ -100,7 +79,7 @@ def test_a_broken_array_says_where(load, end, cause):
 
 
 @pytest.mark.parametrize(
-    ("content", "cause"), [(b"", "holds no record"), (LINES.encode("utf-16"), "not UTF-8")]
+    ("content", "cause"), [(b"", "holds no record"), (LINES.encode("utf-16")[:-1], "not UTF-8")]
 )
 def test_a_file_that_cannot_be_read_says_why(load, content, cause):
     with pytest.raises(Invalid, match=cause):
