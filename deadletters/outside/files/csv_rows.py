@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import islice
@@ -13,6 +14,7 @@ from evidence.values import MAX_PAYLOAD_BYTES
 
 SEPARATORS = ",;\t|"
 HEADER_WITHIN = 20  # lines; a title, or Excel's "sep=;", may stand above it
+_TOTAL = re.compile("(grand |sub)?totals?:?|sum", re.IGNORECASE)
 
 csv.field_size_limit(2 * MAX_PAYLOAD_BYTES)  # the module has one limit for the whole process
 
@@ -69,6 +71,8 @@ def _item(line: int, cells: list[str], names: list[str]) -> Item:
         return Item(line, problem=NOT_UTF8)
     if any(names[len(cells) :]) or "".join(cells[len(names) :]).strip():
         return Item(line, problem=f"has {len(cells)} cells, where the header has {len(names)}")
+    if _TOTAL.fullmatch(cells[0].strip()) and "" in cells:
+        return Item(line, problem="looks like a row of totals")
     row = {}
     for number, (name, cell) in enumerate(zip(names, cells, strict=False), start=1):
         if name or cell.strip():

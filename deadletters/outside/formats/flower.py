@@ -9,7 +9,7 @@ import re
 from typing import Any
 
 from celery import states
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from deadletters.outside import records
 from deadletters.outside.records import Record
@@ -26,7 +26,7 @@ _EXCEPTION = re.compile(r"([\w.]{1,128})\((.*)", re.DOTALL)
 class _Task(BaseModel):
     uuid: str | None = None
     name: str | None = None  # not known if Flower started after the task was received
-    state: str
+    state: str = Field(pattern="^[A-Z_-]+$")
     args: Any = None
     kwargs: Any = None
     routing_key: str | None = None

@@ -146,10 +146,20 @@ def _follow(value: Any, keys: list[str]) -> Any:
         return None
     members = _members(value)
     for length in range(len(keys), 0, -1):
-        key = ".".join(keys[:length])
-        if key in members:
+        key = _key_among(members, ".".join(keys[:length]))
+        if key is not None:
             return _follow(members[key], keys[length:])
     return _ABSENT
+
+
+def _key_among(members: dict[str, Any], wanted: str) -> str | None:
+    """The key itself, or else the only one that differs from it in letter case."""
+    if wanted in members:
+        return wanted
+    alike = [key for key in members if key.lower() == wanted.lower()]
+    if len(alike) == 1:
+        return alike[0]
+    return None
 
 
 def _members(value: Any) -> dict[str, Any]:

@@ -138,7 +138,7 @@ def test_json_and_csv_are_mapped_to_the_same_records():
 def test_the_payload_is_the_whole_record_and_a_path_leads_into_json_in_a_cell():
     first, _ = read(TABLE, {"taskId": "data.order"})
     assert (first.task_id, first.original_payload["failed at"]) == ("7", "1793377800")
-    (record,) = read("job.id\n5\n", {"taskId": "job.id"})
+    (record,) = read("job.id\n5\n", {"taskId": "Job.ID"})
     assert (record.task_id, record.original_payload) == ("5", {"job.id": "5"})
 
 
@@ -162,7 +162,8 @@ def test_a_table_is_read_the_same_with_any_separator_a_title_and_empty_rows(sepa
         ("1,,", "originalPayload: the record has nothing at “data”"),
         ("1,,{'a': 1}", "originalPayload: is not valid JSON"),
         ("1,,{},more", "has 4 cells, where the header has 3"),
-        ("Total", "where the header has 3"),
+        ("1", "where the header has 3"),
+        ("Total,,7", "a row of totals"),
         ('1,,"open\n2,,{}', "is not valid CSV"),
         ("1,,caf\xe9", "is not UTF-8"),
     ],
@@ -183,7 +184,7 @@ def test_a_time_without_a_zone_is_in_the_zone_that_was_named():
     ("content", "options", "cause"),
     [
         (JOBS, {"fields": {"subject": "job.key"}}, "no “job.key”. Its first record has: job.id,"),
-        (TABLE, {"fields": {"taskId": "Id"}}, "no “Id”. Its first record has: id, data,"),
+        (TABLE, {"fields": {"taskId": "key"}}, "no “key”. Its first record has: id, data,"),
         ("id,id\n1,2", {"fields": {"taskId": "id"}}, "2 columns named id"),
         (JOBS, {"fields": {"task": "id"}}, "“task” is none of taskId,"),
         (JOBS, {"fields": {"taskId": ""}}, "as NAME=PATH"),
