@@ -11,6 +11,12 @@ class DashboardConfig(AppConfig):
     default = True
     default_auto_field = "django.db.models.BigAutoField"
 
+    def ready(self) -> None:
+        """Keep every query within the reach of whoever it is made for."""
+        from dashboard.access.scoping import compiler
+
+        compiler.install()
+
 
 class AdminConfig(admin.SimpleAdminConfig):
     """No autodiscovery: dashboard.web.admin has a site of its own, which only the URLs load."""

@@ -11,7 +11,7 @@ from django.db import connection, transaction
 from django.utils import timezone
 
 from deadletters.models import AuditEntry
-from evidence import bulk
+from evidence import bulk, teams
 from evidence.access import Actor
 from evidence.errors import Invalid
 from evidence.masking import safe_text
@@ -40,6 +40,7 @@ def record(
     entry = AuditEntry(
         actor=actor.name,
         via=actor.via,
+        teams=teams.names(),
         action=action,
         target=target,
         run_id=run_id,
@@ -74,7 +75,8 @@ def together(*, keep: bool = True) -> Iterator[None]:
 
 def head() -> tuple[int, str]:
     """The number and the hash of the latest entry."""
-    return AuditEntry.objects.values_list("id", "hash").last() or (0, GENESIS)
+    with teams.everything():
+        return AuditEntry.objects.values_list("id", "hash").last() or (0, GENESIS)
 
 
 def _append(entries: list[AuditEntry]) -> None:

@@ -125,8 +125,10 @@ def causes_of(failures: list[tuple[Run, Failure]]) -> list[Cause]:
     for run, failure in failures:
         facts = _facts(run, failure)
         fingerprint = digest(facts)
+        if run.source:  # a team may have one source and not another
+            fingerprint = digest([fingerprint, run.source])
         fingerprints.append(fingerprint)
-        facts_by_fingerprint[fingerprint] = facts
+        facts_by_fingerprint[fingerprint] = facts | {"source": run.source}
 
     causes = Cause.objects.in_bulk(set(fingerprints), field_name="fingerprint")
     # In order, so that two transactions that add the same causes cannot deadlock.

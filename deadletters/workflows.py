@@ -4,7 +4,7 @@ from django.db import transaction
 
 from deadletters import audit
 from deadletters.pauses import Switch
-from evidence import lanes, providers
+from evidence import lanes, providers, teams
 from evidence.access import Actor
 from evidence.catalog import catalog
 from evidence.config import config
@@ -35,6 +35,9 @@ def _admit(name: str, actor: Actor, reason: str) -> str:
     actor.require("settle letters")
     reason = audit.checked_reason(reason)
     known = {*catalog().workflows, *config().workflows, *providers.paused_workflows()}
-    if name not in known and not Run.objects.filter(workflow=storable_text(name)).exists():
+    for team in config().teams.values():
+        known.update(team.workflows)
+    exists = name in known or Run.objects.filter(workflow=storable_text(name)).exists()
+    if not (exists and teams.has_workflow(name)):
         raise NotFound(f"There is no workflow {name[:128]!r}.")
     return reason

@@ -7,7 +7,7 @@ from django.db.models import Max, Q
 from django.db.models.functions import Now
 from django.utils import timezone
 
-from evidence import lanes
+from evidence import lanes, teams
 from evidence.calls import GRACE
 from evidence.catalog import catalog
 from evidence.letters import Failure
@@ -163,7 +163,8 @@ def _room(provider: Provider, now: datetime) -> int:
     room = UNLIMITED
     if limits.concurrency_limit:
         in_flight = Step.objects.filter(status=StepStatus.RUNNING, provider=provider.name)
-        room = limits.concurrency_limit - in_flight.count()
+        with teams.everything():
+            room = limits.concurrency_limit - in_flight.count()
     if limits.rate_limit:
         spare_seconds = (now - _rate_from(provider, now)).total_seconds()
         if spare_seconds < 0:
@@ -196,10 +197,11 @@ def states() -> dict[str, State]:
         accepted=Max("ended_at", filter=Q(outcome=Outcome.ACCEPTED)),
         failed=Max("ended_at", filter=transient),
     )
-    times = {
-        name: {"last_accepted": accepted, "last_failed": failed}
-        for name, accepted, failed in latest
-    }
+    with teams.everything():
+        times = {
+            name: {"last_accepted": accepted, "last_failed": failed}
+            for name, accepted, failed in latest
+        }
     rows = Provider.objects.in_bulk()
     return {
         name: State(rows.get(name) or Provider(name), _limits(name), **times.get(name, {}))

@@ -10,6 +10,7 @@ from evidence.catalog import catalog
 from evidence.masking import safe_text, secrets_in
 from evidence.models import Run, Step
 from evidence.requests import Decision, StepRequest
+from evidence.teams import tools as team_tools
 from evidence.tools import waits
 from evidence.values import digest, storable_text, walk
 
@@ -69,6 +70,7 @@ def new_step(
     run: Run, position: int, request: StepRequest, after: Step | None = None, **fields: Any
 ) -> Step:
     """The step that an agent asks for. `after` is the newest earlier row with the same step_id."""
+    team_tools.require(run.workflow, request.tool)
     decision = request.decision or Decision()
     secrets = []
     if request.intent or decision.rationale:

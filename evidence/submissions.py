@@ -3,11 +3,12 @@
 from datetime import datetime
 from typing import Any
 
-from django.db import transaction
+from django.db import IntegrityError, transaction
 from django.db.models.functions import Now
 from django.utils import timezone
 from pydantic import ValidationError
 
+from evidence import teams
 from evidence.catalog import catalog
 from evidence.context.metadata import current_trace, merged
 from evidence.errors import Conflict, Invalid, NotFound, RunStopped, problems
@@ -18,6 +19,12 @@ from evidence.signals import announce_work
 from evidence.steps import addresses_in, fingerprint, new_step, next_position
 from evidence.transitions import runs
 from evidence.values import MAX_STEPS, digest, storable_text
+
+
+class IdTaken(Conflict):
+    """A run that is out of reach has this id. A guard knows the code."""
+
+    code = "other_run"
 
 
 def start_run(
@@ -77,6 +84,7 @@ def submit(request: RunRequest) -> tuple[Run, bool]:
 
 def get_or_create(request: RunRequest, **fields: Any) -> tuple[Run, bool]:
     """The run with the request's id; a new one also has these `fields`. Needs a transaction."""
+    teams.require_workflow(request.workflow)
     fields |= {
         "workflow": request.workflow,
         "subject": request.subject or "",
@@ -93,7 +101,12 @@ def get_or_create(request: RunRequest, **fields: Any) -> tuple[Run, bool]:
         fields["version"] = catalog().newest_version(request.workflow)
     if request.open:
         fields["heard_at"] = timezone.now()
-    run, created = Run.objects.get_or_create(run_id=request.run_id, defaults=fields)
+    try:
+        run, created = Run.objects.get_or_create(run_id=request.run_id, defaults=fields)
+    except IntegrityError:
+        if teams.current() is None:
+            raise
+        raise IdTaken(f"The id {request.run_id} is taken. Choose another.") from None
     if created and RemovedRun.objects.filter(pk=run.run_id).exists():
         raise Conflict(f"Run {run.run_id} has ended and was removed. Its id stays taken.")
     return run, created

@@ -2,11 +2,13 @@
 
 import secrets
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from datetime import timedelta
 
 from django.contrib.auth.password_validation import validate_password
 from django.core.exceptions import ValidationError
-from django.db import transaction
+from django.db import DatabaseError, transaction
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from dashboard.models import Token, User
@@ -23,6 +25,7 @@ COMMAND_LINE = Actor("(command line)", Role.ADMIN, "command")
 _LIVE_TOKEN = f"""
     SELECT {columns_of(Token)} FROM dashboard_token WHERE digest = %(digest)s AND revoked_at IS NULL
 """
+USE_NOTED_EVERY = timedelta(minutes=1)
 
 
 @transaction.atomic
@@ -82,6 +85,13 @@ def set_teams(*, actor: Actor, user: User, teams: Iterable[str]) -> None:
     audit.record(actor, "user.teams", target=f"user {user.username}", teams=wanted)
 
 
+def managed_by(actor: Actor, rows: QuerySet) -> QuerySet:
+    """Those of these accounts or tokens that the actor may manage."""
+    if actor.teams is None:
+        return rows
+    return rows.exclude(teams=[]).filter(teams__contained_by=sorted(actor.teams))
+
+
 def _check_known(teams: Iterable[str]) -> None:
     for team in sorted(teams):
         if team not in config().teams:
@@ -122,6 +132,8 @@ def add_token(*, actor: Actor, token: Token) -> str:
 
 def check_token(token: Token, actor: Actor = COMMAND_LINE) -> None:
     """Refuse a new token whose name is in use, or that reaches beyond its user or its maker."""
+    if token.expired:
+        raise Invalid("expires_at", "lies in the past")
     _check_known(token.teams)
     _require_within(actor, token.teams)
     if token.user:
@@ -151,13 +163,24 @@ def find_user(name: str) -> User:
 
 
 def authenticate(secret: str) -> Actor | None:
-    """Who acts with this secret. None if its token is unknown or revoked, or its user inactive."""
+    """Who acts with this secret. None if its token is unknown or over, or its user inactive."""
     token = next(iter(read(Token, _LIVE_TOKEN, digest=Token.digest_of(secret))), None)
-    if token is None:
+    if token is None or token.expired:
         return None
     if token.user and not token.user.is_active:
         return None
+    _note_use(token)
     return token.actor()
+
+
+def _note_use(token: Token) -> None:
+    """Seldom, so that an agent's requests do not all write to one row."""
+    now = timezone.now()
+    if token.last_used_at and now - token.last_used_at < USE_NOTED_EVERY:
+        return
+    unchanged = Token.objects.filter(pk=token.pk, last_used_at=token.last_used_at)
+    with suppress(DatabaseError):  # a database that can store nothing may still be read
+        unchanged.update(last_used_at=now)
 
 
 @contextmanager

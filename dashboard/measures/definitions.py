@@ -261,6 +261,7 @@ def _rows(
             its_time=F(dated_by),
             its_run=F(f"{to_run}run_id"),
             its_workflow=F(f"{to_run}workflow"),
+            its_source=F(f"{to_run}source"),
             its_provider=provider,
             its_line=line or Value(""),
             its_value=value or Value(1.0),

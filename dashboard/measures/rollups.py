@@ -27,7 +27,7 @@ MOST_LINES = 50
 LARGE = 5
 WAITS_KEPT = 20  # in each cell
 EPOCH = datetime(2000, 1, 1, tzinfo=UTC)
-_CELL = ("its_workflow", "its_provider", "its_line")
+_CELL = ("its_workflow", "its_source", "its_provider", "its_line")
 
 
 class Place(NamedTuple):
@@ -37,6 +37,7 @@ class Place(NamedTuple):
     measure: str
     start: datetime
     workflow: str
+    source: str
     provider: str
     line: str
 
@@ -48,6 +49,7 @@ class Place(NamedTuple):
             measure=cell.measure,
             start=floor(cell.start, grain),
             workflow=cell.workflow,
+            source=cell.source,
             provider=cell.provider,
             line=cell.line,
         )
@@ -178,6 +180,7 @@ def _cells(measure: Measure, rows: Any, *, start: Any) -> Iterator[Rollup]:
             measure=measure.name,
             start=group["its_start"],
             workflow=group["its_workflow"],
+            source=group["its_source"],
             provider=group["its_provider"],
             line=group["its_line"],
             count=group["its_count"],

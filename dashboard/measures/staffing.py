@@ -8,10 +8,11 @@ from django.db.models import Count
 
 from dashboard.measures import queue
 from deadletters import audit
-from evidence import heartbeats, lanes
+from evidence import heartbeats, lanes, teams
 from evidence.access import Actor
 from evidence.catalog import catalog
 from evidence.models import Heartbeat
+from evidence.teams import tools as team_tools
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +44,7 @@ def current() -> Staffing:
 def forget(name: str, *, actor: Actor) -> None:
     """A person says that this silent worker is not meant to come back."""
     actor.require("settle letters")
+    teams.require_everything("forget a worker")
     removed, _ = heartbeats.silent("worker").filter(name=name).delete()
     if removed:
         audit.record(actor, "worker.forget", target="workers", name=name)
@@ -51,7 +53,8 @@ def forget(name: str, *, actor: Actor) -> None:
 def _unserved(workers: list[Heartbeat]) -> list[Unserved]:
     if any(worker.tools is None and worker.workflows is None for worker in workers):
         return []
-    tools = {name: tool for name, tool in catalog().tools.items() if catalog().workers_call(name)}
+    own = team_tools.within_reach()
+    tools = {name: tool for name, tool in own.items() if catalog().workers_call(name)}
     tool_of_lane = {lanes.of_tool(tool): name for name, tool in tools.items()}
     by_tool = Counter({name: 0 for name in tools if not any(w.calls(name) for w in workers)})
     by_workflow: Counter[str] = Counter()

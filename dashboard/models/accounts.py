@@ -5,21 +5,16 @@ from typing import Any
 
 from django.contrib.auth.base_user import AbstractBaseUser, BaseUserManager
 from django.contrib.auth.validators import UnicodeUsernameValidator
-from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.db.models import CheckConstraint, Q, UniqueConstraint
 from django.utils import timezone
 
 from evidence.access import Actor, Role
 from evidence.fields import ExactJSONField
+from evidence.teams.owned import teams_field
 
 USER_ROLES = [Role.VIEWER, Role.OPERATOR, Role.ADMIN]  # from the least trusted
 TOKEN_ROLES = [Role.AGENT, Role.VIEWER, Role.OPERATOR]
-
-
-def _teams_field() -> ArrayField:
-    """Names from `[teams]` in nixie.toml. Without any, all work is within reach."""
-    return ArrayField(models.CharField(max_length=128), default=list, db_default=[], blank=True)
 
 
 class User(AbstractBaseUser):
@@ -30,7 +25,7 @@ class User(AbstractBaseUser):
     )
     role = models.CharField(max_length=20, choices=[(role, role.label) for role in USER_ROLES])
     is_active = models.BooleanField("active", default=True)
-    teams = _teams_field()
+    teams = teams_field()  # without any, it reaches all work
 
     objects = BaseUserManager()
     USERNAME_FIELD = "username"
@@ -72,7 +67,7 @@ class Token(models.Model):
     digest = models.CharField(max_length=64, unique=True, editable=False)
     created_at = models.DateTimeField(default=timezone.now, editable=False)
     revoked_at = models.DateTimeField(null=True, editable=False)
-    teams = _teams_field()
+    teams = teams_field()  # without any, it reaches all work
     expires_at = models.DateTimeField(null=True, blank=True)
     last_used_at = models.DateTimeField(null=True, editable=False)  # to the minute
 
@@ -89,6 +84,11 @@ class Token(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+    @property
+    def expired(self) -> bool:
+        """Whether its time is up."""
+        return self.expires_at is not None and self.expires_at <= timezone.now()
 
     @staticmethod
     def digest_of(secret: str) -> str:

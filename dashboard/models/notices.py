@@ -6,12 +6,14 @@ from django.utils import timezone
 
 from evidence.fields import ExactJSONField
 from evidence.prefix import with_prefix
+from evidence.teams.owned import Owned
 
 
 class Alert(models.Model):
     """One incident, from its start until it is over."""
 
     key = models.CharField(max_length=200)  # made by notices.incidents.base.Kind.key
+    team = models.CharField(max_length=128, blank=True, db_default="", default="")  # or for all
     title = models.TextField()
     text = models.TextField()
     path = models.TextField()
@@ -26,11 +28,13 @@ class Alert(models.Model):
 
     class Meta:
         constraints = [
-            UniqueConstraint(fields=["key"], condition=Q(closed_at=None), name="alert_one_open")
+            UniqueConstraint(
+                fields=["key", "team"], condition=Q(closed_at=None), name="alert_one_open"
+            )
         ]
 
 
-class Schedule(models.Model):
+class Schedule(Owned):
     """When a report is made, what it covers and who gets it."""
 
     name = models.CharField(max_length=100, unique=True)
@@ -58,7 +62,7 @@ class Schedule(models.Model):
         return f"schedule {self.pk}"
 
 
-class Report(models.Model):
+class Report(Owned):
     """A period's figures, as they stood when it was made."""
 
     name = models.CharField(max_length=100)
@@ -99,6 +103,7 @@ class Delivery(models.Model):
     alert = models.ForeignKey(Alert, models.CASCADE, null=True, related_name="deliveries")
     report = models.ForeignKey(Report, models.CASCADE, null=True, related_name="deliveries")
     channel = models.CharField(max_length=200)  # "mail", or the variable with an Apprise URL
+    team = models.CharField(max_length=128, blank=True, db_default="", default="")  # whose channel
     recipients = ExactJSONField(default=list)
     title = models.TextField()
     text = models.TextField(blank=True)

@@ -13,6 +13,7 @@ class Rollup(models.Model):
     grain = models.PositiveIntegerField()  # its length in seconds
     start = models.DateTimeField()
     workflow = models.CharField(max_length=128, blank=True)
+    source = models.CharField(max_length=128, blank=True, db_default="", default="")
     provider = models.CharField(max_length=128, blank=True)
     line = models.CharField(max_length=300, blank=True)
     count = models.BigIntegerField(default=0)  # how many things were measured
@@ -24,7 +25,7 @@ class Rollup(models.Model):
     class Meta:
         constraints = [
             UniqueConstraint(
-                fields=["grain", "measure", "start", "workflow", "provider", "line"],
+                fields=["grain", "measure", "start", "workflow", "source", "provider", "line"],
                 name="rollup_cell",
             )
         ]

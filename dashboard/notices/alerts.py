@@ -8,9 +8,10 @@ from django.db.models import Count
 from django.utils import timezone
 
 from dashboard.models import Alert, Delivery
-from dashboard.notices import outbox
+from dashboard.notices import channels, outbox
 from dashboard.notices.incidents import Incident, current_incidents
 from deadletters import audit
+from evidence import teams
 from evidence.access import Actor
 from evidence.config import config
 from evidence.errors import Conflict
@@ -33,9 +34,19 @@ def watch() -> None:
         (locked,) = cursor.fetchone()
     if not locked:  # another scheduler is at it
         return
-    open_alerts = {alert.key: alert for alert in Alert.objects.filter(closed_at=None)}
+    _watch("")
+    for team in config().teams:
+        with teams.reaching([team]):
+            _watch(team)
+    of_former_teams = Alert.objects.filter(closed_at=None).exclude(team__in=["", *config().teams])
+    of_former_teams.update(closed_at=timezone.now())
+
+
+def _watch(team: str) -> None:
+    """A team has alerts of its own, which count only its work."""
+    open_alerts = {alert.key: alert for alert in Alert.objects.filter(closed_at=None, team=team)}
     for incident in current_incidents(set(open_alerts)):
-        alert = open_alerts.pop(incident.key, None) or Alert(key=incident.key)
+        alert = open_alerts.pop(incident.key, None) or Alert(key=incident.key, team=team)
         _follow(alert, incident)
     for alert in open_alerts.values():  # those whose incident is over
         _close(alert, "This is over.")
@@ -43,16 +54,13 @@ def watch() -> None:
 
 @transaction.atomic
 def send_test(*, actor: Actor) -> None:
-    """Queue a test message for every channel."""
+    """Queue a test message for every channel within reach."""
     actor.require("settle letters")
-    if not outbox.channels():
+    if not channels.within_reach():
         raise Conflict("No channel is set up. Add an [alerts] table to nixie.toml.")
-    _tell(
-        Delivery.Kind.TEST,
-        title="A test",
-        text=f"{actor.name} sent this. Nothing is wrong.",
-        path="/alerts/",
-    )
+    text = f"{actor.name} sent this. Nothing is wrong."
+    for team in channels.teams_within_reach():
+        _tell(Delivery.Kind.TEST, title="A test", text=text, path="/alerts/", team=team)
     audit.record(actor, "alert.test", target="alerts")
 
 
@@ -96,7 +104,7 @@ def _note_quiet(alert: Alert, incident: Incident, now: datetime) -> None:
 def _message_due(alert: Alert, incident: Incident, now: datetime) -> Delivery.Kind | None:
     began_at = alert.began_again_at or alert.opened_at
     if alert.told_at is None or (alert.told_at < began_at and not incident.quiet):
-        if now - began_at >= _patience(incident, now):
+        if now - began_at >= _patience(incident, alert.team, now):
             return Delivery.Kind.ALERT
         return None
     has_news = incident.newest > alert.told_of
@@ -106,12 +114,12 @@ def _message_due(alert: Alert, incident: Incident, now: datetime) -> Delivery.Ki
     return None
 
 
-def _patience(incident: Incident, now: datetime) -> timedelta:
+def _patience(incident: Incident, team: str, now: datetime) -> timedelta:
     patience = timedelta(seconds=incident.patience)
     beginnings = Delivery.objects.filter(
         kind=Delivery.Kind.ALERT, alert__key=incident.key, created_at__gt=now - timedelta(hours=1)
     )
-    by_channel = beginnings.values("channel").annotate(count=Count("pk"))
+    by_channel = beginnings.filter(team=team).values("channel").annotate(count=Count("pk"))
     if by_channel.filter(count__gte=FLAPS).exists():
         return max(patience, FLAPPING_PATIENCE)
     return patience
@@ -128,17 +136,26 @@ def _close(alert: Alert, last_words: str) -> None:
 
 
 def _tell(
-    kind: Delivery.Kind, *, title: str, text: str, path: str, alert: Alert | None = None
+    kind: Delivery.Kind,
+    *,
+    title: str,
+    text: str,
+    path: str,
+    alert: Alert | None = None,
+    team: str = "",
 ) -> None:
-    """Queue one message for each channel."""
+    """Queue one message for each channel of the alert's team, or else of `team`."""
+    if alert:
+        team = alert.team
     Delivery.objects.bulk_create(
         Delivery(
             kind=kind,
             alert=alert,
             channel=channel,
-            recipients=config().alerts.mail_to if channel == outbox.MAIL else [],
+            team=team,
+            recipients=outbox.table_of(team).mail_to if channel == outbox.MAIL else [],
             title=title,
             text=f"{text.strip()}\n{settings.LINK_URL}{path}",
         )
-        for channel in outbox.channels()
+        for channel in outbox.channels(team)
     )

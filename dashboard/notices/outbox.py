@@ -12,7 +12,7 @@ from django.utils import timezone
 from dashboard.models import Delivery
 from dashboard.notices import reports
 from evidence.calls import unexpected
-from evidence.config import config
+from evidence.config import Alerts, Team, config
 from evidence.errors import ConfigError
 from evidence.masking import mask_text, safe_text
 from evidence.receipts import Outcome, Receipt, ToolError
@@ -36,19 +36,31 @@ _DEFUSED = str.maketrans("<>", "‹›")
 logging.getLogger("apprise").propagate = False  # its warnings go on the delivery instead
 
 
-def channels() -> list[str]:
-    """Where alerts go: mail, if it has recipients, and each variable with an Apprise URL."""
-    alerts = config().alerts
-    if alerts.mail_to:
-        return [MAIL, *alerts.apprise_env]
-    return list(alerts.apprise_env)
+def channels(team: str = "") -> list[str]:
+    """Where a team's alerts go, or else the deployment's: mail, if it has recipients, and each
+    variable with an Apprise URL."""
+    table = table_of(team)
+    if table.mail_to:
+        return [MAIL, *table.apprise_env]
+    return list(table.apprise_env)
+
+
+def table_of(team: str) -> Alerts | Team:
+    """The table of nixie.toml that names those channels."""
+    if team:
+        return config().teams.get(team, Team())
+    return config().alerts
 
 
 def check() -> None:
     """Raise a ConfigError for a channel whose URL Apprise cannot use."""
-    for variable in config().alerts.apprise_env:
-        if not _apprise(variable):
-            raise ConfigError(f"alerts.apprise_env: {variable} must hold a URL that Apprise knows")
+    for team in ["", *config().teams]:
+        table = f"teams.{team}" if team else "alerts"
+        for variable in table_of(team).apprise_env:
+            if not _apprise(variable):
+                raise ConfigError(
+                    f"{table}.apprise_env: {variable} must hold a URL that Apprise knows"
+                )
 
 
 def send_due() -> None:
@@ -134,8 +146,8 @@ def _by_mail(delivery: Delivery) -> Receipt:
     recipients = delivery.recipients
     if delivery.report:
         text, html, tables = reports.as_mail(delivery.report)
-    elif config().alerts.mail_to:  # which may have been corrected since an earlier try
-        recipients = config().alerts.mail_to
+    elif mail_to := table_of(delivery.team).mail_to:  # perhaps corrected since an earlier try
+        recipients = mail_to
     mail = Mail(
         to=recipients,
         subject=_subject(delivery),

@@ -21,6 +21,7 @@ from dashboard.measures.series import Span, overall
 from dashboard.models import Report, Schedule
 from deadletters import audit, exports
 from deadletters.models import OPEN, Cause, Letter, LetterStatus
+from evidence import teams
 from evidence.masking import mask
 from evidence.models import Approval
 from evidence.prefix import without_prefix
@@ -40,13 +41,15 @@ def make(schedule: Schedule, *, since: datetime, until: datetime) -> Report:
     """An unsaved report, with the schedule's name, zone and filter."""
     report = Report(
         name=schedule.name,
+        teams=schedule.teams,
         zone=schedule.zone,
         workflow=schedule.workflow,
         provider=schedule.provider,
         since=since,
         until=until,
     )
-    report.facts = mask(_facts(report))
+    with teams.on_behalf_of(report.teams):
+        report.facts = mask(_facts(report))
     return report
 
 
@@ -81,7 +84,8 @@ def as_text(report: Report) -> str:
 def as_mail(report: Report) -> tuple[str, str, dict[str, str]]:
     """Text, HTML and the CSV by its name."""
     newest = letters_of(report).order_by("-pk").values("pk")[:MOST_CSV_ROWS]
-    table = "".join(exports.letters(Letter.objects.filter(pk__in=newest), "csv"))
+    with teams.on_behalf_of(report.teams):
+        table = "".join(exports.letters(Letter.objects.filter(pk__in=newest), "csv"))
     name = f"nixie-letters-{report.until.astimezone(ZoneInfo(report.zone)):%Y-%m-%d}.csv"
     return as_text(report), _rendered(report, "reports/mail.html"), {name: table}
 

@@ -48,6 +48,7 @@ def save(schedule: Schedule, *, actor: Actor) -> None:
         schedule.save(update_fields=SETTINGS)  # `reported_until` is the scheduler's to move
     else:
         action = "schedule.add"
+        schedule.give_to_present_teams()
         schedule.save()
     settings = {name: getattr(schedule, name) for name in SETTINGS}
     audit.record(actor, action, target=schedule.audit_target, **settings)

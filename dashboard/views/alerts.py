@@ -6,9 +6,10 @@ from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST, require_safe
 
 from dashboard.models import Alert
-from dashboard.notices import alerts, channels, outbox
+from dashboard.notices import alerts, channels
 from dashboard.views.acting import operator
 from dashboard.views.paging import page_of
+from evidence import teams
 from evidence.heartbeats import presence
 
 
@@ -16,11 +17,13 @@ from evidence.heartbeats import presence
 def index(request: HttpRequest) -> HttpResponse:
     """Open and earlier alerts, and how each channel is doing."""
     told = Alert.objects.filter(told__gt=0)
+    if teams.current() is None:  # the teams' own alerts would say the same again
+        told = told.filter(team="")
     context = {
         "open": told.filter(closed_at=None).order_by("-pk"),
         "page": page_of(request, told.exclude(closed_at=None)),
         "channels": channels.latest(),
-        "alerts_go_out": bool(outbox.channels()),
+        "alerts_go_out": bool(channels.within_reach()),
         "schedulers": presence("scheduler"),
     }
     return render(request, "alerts/index.html", context)

@@ -15,9 +15,9 @@ from deadletters import causes, claims
 from deadletters.context import ownership
 from deadletters.filters import LetterFilter
 from deadletters.models import AuditEntry, Cause, Letter, LetterStatus
-from evidence.catalog import catalog
 from evidence.errors import Invalid
 from evidence.models import Run, StopReason
+from evidence.teams import tools as team_tools
 
 CAUSES_IN_INBOX = 6
 MOST_CAUSES = 100
@@ -99,7 +99,7 @@ def _listing(
         "query": urlencode(chosen),
         "narrowed": narrowed,
         "reasons": StopReason.choices,
-        "tools": sorted(catalog().tools),
+        "tools": sorted(team_tools.within_reach()),
     }
     try:
         of_any_status = LetterFilter.select(narrowed)

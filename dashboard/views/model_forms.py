@@ -7,11 +7,13 @@ from django.forms import ModelForm
 from django.http import HttpRequest
 
 from dashboard.views.acting import operator
+from deadletters import providers
 from deadletters.models import Cause
-from evidence import providers
+from evidence import teams
 from evidence.catalog import catalog
 from evidence.errors import Invalid
 from evidence.guard import agents
+from evidence.teams import tools as team_tools
 
 
 def saved(request: HttpRequest, form: ModelForm, save: Callable[..., None]) -> bool:
@@ -30,11 +32,11 @@ def saved(request: HttpRequest, form: ModelForm, save: Callable[..., None]) -> b
 def unheard_of(rule_or_schedule: Any) -> dict[str, str]:
     """By field, the names in a rule or a schedule that no configuration, agent or letter has."""
     # Such a tool is its own provider.
-    declared_by_agents = set(providers.names()) - catalog().providers.keys()
+    declared_by_agents = set(providers.within_reach()) - catalog().providers.keys()
     configured: dict[str, Any] = {
-        "workflow": {*catalog().workflows, *agents.presences()},
-        "tool": {*catalog().tools, *declared_by_agents},
-        "provider": providers.names(),
+        "workflow": {*filter(teams.has_workflow, catalog().workflows), *agents.presences()},
+        "tool": {*team_tools.within_reach(), *declared_by_agents},
+        "provider": providers.within_reach(),
     }
     unknown = {}
     for field, known_names in configured.items():

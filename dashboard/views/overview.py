@@ -11,12 +11,12 @@ from django.views.decorators.http import require_POST, require_safe
 from dashboard.measures import queue, staffing, unanswered
 from dashboard.measures.charts import charts
 from dashboard.measures.series import RANGES, Span
-from dashboard.notices import channels, outbox
+from dashboard.notices import channels
 from dashboard.views import forms
 from dashboard.views.acting import operator
-from deadletters import causes
+from deadletters import causes, providers
 from deadletters.models import Batch, BatchStatus, Letter, LetterStatus
-from evidence import lanes, providers
+from evidence import lanes
 from evidence.guard import agents
 from evidence.heartbeats import presence
 from evidence.models import Event, Provider, Run
@@ -72,13 +72,13 @@ def _notices(pending: QuerySet[Letter]) -> dict[str, Any]:
         .only("step__step_id", "step__run__run_id", "step__run__task_id")
     )
     standing_still = [BatchStatus.AWAITING_APPROVAL, BatchStatus.HALTED, BatchStatus.PAUSED]
-    is_known = Q(name__in=providers.names()) | Q(name__startswith=lanes.WORKFLOW_PREFIX)
+    is_known = Q(name__in=providers.within_reach()) | Q(name__startswith=lanes.WORKFLOW_PREFIX)
     known = Provider.objects.filter(is_known).order_by("name")
     return {
         "failed_compensations": failed_compensations[:5],
         "contradictions": contradictions[:5],
         "batches": Batch.objects.filter(status__in=standing_still).defer("options")[:10],
         "troubled": known.filter(Q(paused=True) | Q(open_until__isnull=False)),
-        "channels": outbox.channels(),
+        "channels": channels.within_reach(),
         "failing": channels.failing(),
     }

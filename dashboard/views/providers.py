@@ -15,11 +15,12 @@ from dashboard.views.acting import operator
 from dashboard.views.forms import read
 from deadletters import providers, workflows
 from deadletters.models import Letter, LetterStatus
-from evidence import lanes
+from evidence import lanes, teams
 from evidence.catalog import catalog
 from evidence.config import config
 from evidence.models import Provider, Run, Step, StepStatus
 from evidence.providers import UNDECLARED, paused_workflows, states
+from evidence.teams import tools as team_tools
 
 
 @require_safe
@@ -30,19 +31,24 @@ def index(request: HttpRequest) -> HttpResponse:
     letters = _counts(
         Letter.objects.filter(status=LetterStatus.PENDING_REVIEW), by="cause__provider"
     )
+    tools = team_tools.within_reach().values()
+    shown = providers.within_reach()
     rows = [
         {
             "name": name,
             "state": state,
-            "tools": [tool for tool in catalog().tools.values() if tool.provider == name],
+            "tools": [tool for tool in tools if tool.provider == name],
             "in_flight": in_flight.get(name, 0),
             "queued": queued.get(name, 0),
             "letters": letters.get(name, 0),
         }
         for name, state in states().items()
+        if name in shown
     ]
     paused = paused_workflows()
     known = {*catalog().workflows, *config().workflows, *choices("workflow")}
+    if reach := teams.current():
+        known = set(reach.workflows)
     context = {
         "providers": rows,
         "undeclared": UNDECLARED,

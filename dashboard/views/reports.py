@@ -13,6 +13,7 @@ from dashboard.notices import reports, schedules
 from dashboard.views.acting import operator
 from dashboard.views.model_forms import saved, unheard_of
 from dashboard.views.paging import page_of
+from evidence import teams
 from evidence.config import config
 
 CHARTS = ["letters_in", "backlog", "retry_rate", "queue_age"]
@@ -104,5 +105,6 @@ def remove(request: HttpRequest, pk: int) -> HttpResponse:
 
 
 def _page(request: HttpRequest, report: Report) -> HttpResponse:
-    context = {"report": report, "charts": charts(reports.span_of(report), *CHARTS)}
+    with teams.on_behalf_of(report.teams):
+        context = {"report": report, "charts": charts(reports.span_of(report), *CHARTS)}
     return render(request, "reports/report.html", context)

@@ -89,7 +89,9 @@ def whole_input(request: HttpRequest, run_id: str) -> HttpResponse:
 @require_POST
 def review(request: HttpRequest, run_id: str, pk: int) -> HttpResponse:
     """Take a contradiction off the overview."""
-    doubts.review_evidence(pk, actor=operator(request), **read(forms.Why, request.POST))
+    person = operator(request)
+    find_run(run_id)  # or else 404
+    doubts.review_evidence(pk, actor=person, **read(forms.Why, request.POST))
     messages.success(request, "The evidence is marked as reviewed.")
     return redirect(find_run(run_id))
 

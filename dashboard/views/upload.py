@@ -15,7 +15,7 @@ from deadletters.outside import imports
 from deadletters.outside.files.formats import FORMATS
 from deadletters.outside.files.reading import Options
 from deadletters.outside.formats.mapped import FIELDS
-from evidence.config import config
+from evidence import teams
 from evidence.errors import Invalid, Refusal
 
 MAX_UPLOAD = 2**30
@@ -75,7 +75,7 @@ def _form(typed: QueryDict) -> dict[str, Any]:
     paths = _paths(typed)
     return {
         "formats": FORMATS.values(),
-        "sources": list(config().sources),
+        "sources": teams.configured_sources(),
         "fields": [(name, default, paths.get(name, "")) for name, default in FIELDS.items()],
         "chosen": typed,
     }

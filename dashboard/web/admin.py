@@ -9,7 +9,7 @@ from django.contrib.auth.password_validation import validate_password
 from django.contrib.auth.views import redirect_to_login
 from django.core.paginator import Paginator
 from django.db.models import Model, QuerySet
-from django.http import HttpRequest, HttpResponse
+from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import reverse, reverse_lazy
 from django.utils.html import format_html
@@ -22,7 +22,9 @@ from deadletters.batches import previews
 from deadletters.filters import run_is
 from deadletters.models import AuditEntry, BatchAction, Letter
 from deadletters.plans import Options
+from evidence import teams
 from evidence.access import Actor
+from evidence.config import config
 from evidence.errors import Forbidden, Invalid
 from evidence.fields import ExactJSONField
 from evidence.models import WAITING, Approval, Run, Signal, Step
@@ -68,6 +70,13 @@ def _masked(name: str) -> Any:
 
 class Undeletable(admin.ModelAdmin):
     """Rows that nobody deletes through the admin."""
+
+    def get_object(self, request: HttpRequest, object_id: str, from_field: Any = None) -> Any:
+        """What is out of a team's reach is a 404, as on every other page."""
+        found = super().get_object(request, object_id, from_field)
+        if found is None and teams.current() is not None:
+            raise Http404
+        return found
 
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         """Never."""
@@ -215,7 +224,50 @@ class AuditAdmin(ReadOnly):
     search_fields = ["actor__exact", "target__exact", "run_id__exact"]
 
 
-class UserForm(forms.ModelForm):
+class WithTeams(forms.ModelForm):
+    """A form that offers the teams within reach."""
+
+    teams = forms.MultipleChoiceField(
+        widget=forms.CheckboxSelectMultiple,
+        required=False,
+        help_text="With none, it reaches the work of all teams.",
+    )
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        field: Any = self.fields.get("teams")
+        if field is None:
+            return
+        # One that has left nixie.toml stays ticked, or saving would widen the reach to all.
+        names = {*config().teams, *self.instance.teams}
+        if reach := teams.current():
+            names = set(reach.teams)
+            field.required = True
+            field.help_text = ""
+        field.choices = [(name, name) for name in sorted(names)]
+
+
+class OfTeams(Undeletable):
+    """Accounts and tokens. A team's admin has those that reach no further than they do."""
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet:
+        """The others are not found."""
+        return accounts.managed_by(_actor(request), super().get_queryset(request))
+
+    def get_fields(self, request: HttpRequest, obj: Any = None) -> Any:
+        """A deployment without teams is not asked for any."""
+        fields = super().get_fields(request, obj)
+        if config().teams or (obj and obj.teams):
+            return fields
+        return [name for name in fields if name != "teams"]
+
+    def formfield_for_foreignkey(self, db_field: Any, request: HttpRequest, **options: Any) -> Any:
+        """The accounts that a token may act as."""
+        options["queryset"] = accounts.managed_by(_actor(request), User.objects.all())
+        return super().formfield_for_foreignkey(db_field, request, **options)
+
+
+class UserForm(WithTeams):
     """An account, with a field that sets its password."""
 
     new_password = forms.CharField(
@@ -227,7 +279,7 @@ class UserForm(forms.ModelForm):
 
     class Meta:
         model = User
-        fields = ["username", "role", "is_active"]
+        fields = ["username", "role", "teams", "is_active"]
 
     def clean_new_password(self) -> str | None:
         """None keeps the present password. A new account needs one."""
@@ -238,16 +290,16 @@ class UserForm(forms.ModelForm):
 
 
 @admin.register(User, site=site)
-class UserAdmin(Undeletable):
+class UserAdmin(OfTeams):
     """Accounts. They are deactivated, never deleted."""
 
     form = UserForm
-    list_display = ["username", "role", "is_active", "last_login"]
+    list_display = ["username", "role", "teams", "is_active", "last_login"]
 
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[str]:
         """The audit log knows people by name; and the last admin must not lock everyone out."""
         if obj == request.user:
-            return ["username", "role", "is_active"]
+            return ["username", "role", "teams", "is_active"]
         if obj:
             return ["username"]
         return []
@@ -259,12 +311,12 @@ class UserAdmin(Undeletable):
         )
 
 
-class TokenForm(forms.ModelForm):
+class TokenForm(WithTeams):
     """A new token. What the service would refuse is said beside the field."""
 
     class Meta:
         model = Token
-        fields = ["name", "role", "user"]
+        fields = ["name", "role", "user", "teams", "expires_at"]
 
     def clean(self) -> None:
         """Asks the service, once each field is in order."""
@@ -277,11 +329,20 @@ class TokenForm(forms.ModelForm):
 
 
 @admin.register(Token, site=site)
-class TokenAdmin(Undeletable):
+class TokenAdmin(OfTeams):
     """Tokens. They are made and revoked, never changed."""
 
     form = TokenForm
-    list_display = ["name", "role", "user", "created_at", "revoked_at"]
+    list_display = [
+        "name",
+        "role",
+        "user",
+        "teams",
+        "created_at",
+        "expires_at",
+        "last_used_at",
+        "revoked_at",
+    ]
     actions = ["revoke"]
 
     def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:

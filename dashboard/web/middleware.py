@@ -36,7 +36,7 @@ class SignInRequired(LoginRequiredMiddleware):
         try:
             to_sign_in = super().process_view(request, *args)
         except OperationalError:
-            return _database_down(request)
+            return database_down(request)
         if to_sign_in and request.headers.get("HX-Request"):
             # htmx would follow a redirect unseen, and take the sign-in form for its answer.
             return HttpResponse("Your sign-in has expired.", status=401)
@@ -74,7 +74,7 @@ class Forms:
                 request.submission = Submission(request, request.user.pk)
                 return request.submission.begin()
         except OperationalError:
-            return _database_down(request)
+            return database_down(request)
         return None
 
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
@@ -112,7 +112,7 @@ class Pages:
         if isinstance(error, Refusal):
             return problem(request, "Nothing was changed", str(error), status=error.status)
         if isinstance(error, OperationalError):
-            return _database_down(request)
+            return database_down(request)
         return None
 
 
@@ -145,6 +145,7 @@ def _viewers_zone(request: HttpRequest) -> ZoneInfo | None:
     return ZoneInfo(name) if name in ZONES else None
 
 
-def _database_down(request: HttpRequest) -> HttpResponse:
+def database_down(request: HttpRequest) -> HttpResponse:
+    """The page for a request that could not reach the database."""
     advice = "If you were acting on a letter, open it again to see whether that went through."
     return problem(request, "The database did not answer", advice, status=503)

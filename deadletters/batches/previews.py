@@ -132,8 +132,10 @@ def freeze(
     """Store a batch of these plans, as a preview."""
     totals = Totals()
     items = []
+    work = set()
     for planned, held_by in judged:
         totals.add(planned, held_by)
+        work.add((planned.stopped.run.workflow, planned.stopped.run.source))
         items.append(_item(planned.plan, held_by))
     stored_options = options.model_dump(mode="json", exclude={"payload"})
     stored_options["payload"] = options.payload  # which is JSON already, and must stay exact
@@ -143,6 +145,7 @@ def freeze(
         single=single,
         options=stored_options,
         totals=totals.as_json(),
+        work=[{"workflow": workflow, "source": source} for workflow, source in sorted(work)],
         rate=DEFAULT_RATE,
         owner=actor.name,
         owner_user_id=actor.user_id,

@@ -5,6 +5,7 @@ from django.db.models import Index
 from django.db.models.functions import Upper
 
 from evidence.fields import ExactJSONField
+from evidence.teams.owned import teams_field
 
 
 class AuditEntry(models.Model):
@@ -19,6 +20,7 @@ class AuditEntry(models.Model):
     run_id = models.CharField(max_length=128, blank=True)
     reason = models.TextField(blank=True)
     detail = ExactJSONField(default=dict)
+    teams = teams_field()  # of the actor; it says who may read the entry, and is not hashed
     hash = models.CharField(max_length=64)  # of this entry and the hash before it
 
     class Meta:

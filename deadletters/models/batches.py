@@ -12,6 +12,7 @@ from evidence.access import Actor, Role
 from evidence.fields import ExactJSONField
 from evidence.models import StopReason
 from evidence.prefix import with_prefix
+from evidence.teams.owned import Owned
 
 
 class BatchAction(models.TextChoices):
@@ -63,6 +64,7 @@ class Batch(models.Model):
     single = models.BooleanField(db_default=False, default=False)  # asked for on its one letter
     options = ExactJSONField(default=dict)
     totals = ExactJSONField(default=dict)  # see batches.totals
+    work = ExactJSONField(null=True)  # each `workflow` and `source` that its letters have
     reason = models.TextField(blank=True)
     rate = models.FloatField()  # letters a second, at most
     owner = models.CharField(max_length=160)
@@ -160,7 +162,7 @@ class Condition(models.TextChoices):
     EXPIRED = "expired", "The run has expired"
 
 
-class Rule(models.Model):
+class Rule(Owned):
     """Starts batches by itself. A blank field matches anything."""
 
     name = models.CharField(max_length=100, unique=True)

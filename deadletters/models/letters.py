@@ -54,6 +54,7 @@ class Cause(Claimable):
 
     fingerprint = models.CharField(max_length=64, unique=True)
     workflow = models.CharField(max_length=128)
+    source = models.CharField(max_length=128, blank=True, db_default="", default="")  # as its runs'
     tool = models.CharField(max_length=128, blank=True)
     provider = models.CharField(max_length=128, blank=True)
     reason = models.CharField(max_length=32, choices=StopReason)

@@ -20,7 +20,7 @@ from deadletters.outside.attaching import Attachment
 from deadletters.outside.records import MessageRecord, Record
 from deadletters.outside.storing import NewLetter
 from deadletters.search import run_id_stem
-from evidence import bulk
+from evidence import bulk, teams
 from evidence.access import Actor
 from evidence.models import LIVE, RemovedRun, Run
 from evidence.values import digest
@@ -65,6 +65,8 @@ def take(
     need not be `alone`.
     """
     actor.require("submit runs")
+    for record in records:
+        teams.require_report(workflow=record.workflow, source=record.source)
     if alone:
         with connection.cursor() as cursor:
             cursor.execute("SELECT pg_advisory_xact_lock(%s)", [_LOCK])

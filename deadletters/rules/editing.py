@@ -23,6 +23,8 @@ def save(rule: Rule, *, actor: Actor) -> None:
     if rule.pk:
         action = "rule.change"
         rule.version = _lock(rule.pk).version + 1
+    else:
+        rule.give_to_present_teams()
     rule.enabled = False
     rule.save()
     _stop_its_batch(rule.pk, actor, "Its rule was changed.")

@@ -17,6 +17,7 @@ from deadletters.causes import OUTAGE
 from deadletters.models import UNENDED, Batch, BatchStatus, Condition, ItemState, Rule
 from deadletters.plans import Options
 from deadletters.rules import matching
+from evidence import teams
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,11 @@ class Forecast:
 
 def forecast(rule: Rule) -> Forecast:
     """Changes nothing."""
+    with teams.on_behalf_of(rule.teams):
+        return _forecast(rule)
+
+
+def _forecast(rule: Rule) -> Forecast:
     totals = Totals()
     due = matching.due(rule)
     for planned, held_by in _judged(rule, due):
@@ -63,7 +69,8 @@ def _take_turn(rule_id: int) -> None:
         why = "The provider is failing again, so the rule waits for it."
         controls.stop(halted.pk, actor=rule.actor(), reason=why)
     elif not unended.exists():
-        _start_batch(rule)
+        with teams.on_behalf_of(rule.teams):
+            _start_batch(rule)
 
 
 def _judged(rule: Rule, due: matching.Due) -> Iterator[previews.Judged]:

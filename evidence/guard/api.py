@@ -5,6 +5,7 @@ from functools import partial
 
 from ninja import Router
 
+from evidence import teams
 from evidence.access import Actor, Role
 from evidence.config import config
 from evidence.errors import Forbidden
@@ -63,6 +64,8 @@ def heartbeat(request: ApiRequest, body: messages.HeartbeatRequest) -> Reply:
 def work(request: ApiRequest, body: messages.WorkRequest, wait: Wait = 0) -> Reply:
     """Wait up to `wait` seconds (60 at most) for runs to resume, undos and look-ups."""
     _require_agent(request.auth)
+    for workflow in body.workflows:
+        teams.require_workflow(workflow)
     if body.run_id is None:
         agents.note_serving(body, waits=min(wait, MAX_WAIT))
     return _jobs(body)

@@ -10,7 +10,7 @@ from django.db import transaction
 from django.db.models.functions import Now
 from django.utils import timezone
 
-from evidence import leases, live_calls
+from evidence import leases, live_calls, teams
 from evidence.config import config
 from evidence.errors import NotFound
 from evidence.guard.messages import HeartbeatRequest
@@ -45,7 +45,8 @@ _RENEW = """
 def lock(run_id: str) -> Run:
     """The run, locked for this transaction, without its input."""
     for run in read(Run, _LOCK, without="input", run_id=storable_text(run_id)):
-        return run
+        if teams.has_run(workflow=run.workflow, source=run.source):
+            return run
     raise NotFound(f"There is no run {storable_text(run_id, 128)!r}.")
 
 
@@ -87,7 +88,11 @@ def release(run: Run) -> None:
 def renew(request: HeartbeatRequest) -> list[UUID]:
     """Extend an agent's holds, and return those that are lost."""
     seconds = config().engine.hold
-    rows = execute(_RENEW, holds=request.holds, process=request.agent.id, seconds=seconds)
+    holds = request.holds
+    if teams.current() is not None:
+        own = Run.objects.filter(hold__in=holds, ended_at=None)
+        holds = [hold for hold in own.values_list("hold", flat=True) if hold]
+    rows = execute(_RENEW, holds=holds, process=request.agent.id, seconds=seconds)
     renewed = {hold for (hold,) in rows}
     if request.overdue:
         _note_still_calling(request.overdue)

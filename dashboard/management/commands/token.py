@@ -1,9 +1,12 @@
 """`nixie token`: manages API tokens."""
 
-from argparse import ArgumentParser
+import re
+from argparse import ArgumentParser, ArgumentTypeError
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from django.core.management import BaseCommand
+from django.utils import timezone
 
 from dashboard.access import accounts
 from dashboard.access.accounts import COMMAND_LINE
@@ -28,6 +31,12 @@ class Command(BaseCommand):
         add.add_argument(
             "--team", action="append", default=[], help="limit it to a team's work; repeatable"
         )
+        add.add_argument(
+            "--expires",
+            type=_expiry,
+            metavar="WHEN",
+            help="when it stops working: in so many days (90d), or at a date or time (2030-01-31)",
+        )
         actions.add_parser("list", help="list the tokens in use")
         actions.add_parser("revoke", help="revoke a token").add_argument("name")
 
@@ -35,6 +44,7 @@ class Command(BaseCommand):
         """Carry out the chosen action."""
         if action == "add":
             token = Token(name=options["name"], role=options["role"], teams=options["team"])
+            token.expires_at = options["expires"]
             self._add(token, username=options["user"])
         elif action == "revoke":
             self._revoke(options["name"])
@@ -55,5 +65,30 @@ class Command(BaseCommand):
 
     def _list(self) -> None:
         for token in Token.objects.filter(revoked_at=None).select_related("user").order_by("name"):
-            made = token.created_at.date()
-            self.stdout.write(f"{token.name}\t{token.role}\t{token.user or '-'}\t{made}")
+            columns = [token.name, token.role, token.user or "-", token.created_at.date()]
+            columns += [",".join(token.teams) or "-", _end_of(token), _last_use_of(token)]
+            self.stdout.write("\t".join(map(str, columns)))
+
+
+def _expiry(text: str) -> datetime:
+    """A time without a zone is in UTC."""
+    if days := re.fullmatch(r"([0-9]{1,5})d", text):
+        return timezone.now() + timedelta(days=int(days[1]))
+    try:
+        moment = datetime.fromisoformat(text)
+        return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
+    except (ValueError, OverflowError):
+        raise ArgumentTypeError("give days, as in 90d, or a date, as in 2030-01-31") from None
+
+
+def _end_of(token: Token) -> str:
+    if token.expires_at is None:
+        return "never expires"
+    verb = "expired" if token.expired else "expires"
+    return f"{verb} {token.expires_at:%Y-%m-%d %H:%M} UTC"
+
+
+def _last_use_of(token: Token) -> str:
+    if token.last_used_at is None:
+        return "no use on record"
+    return f"last used {token.last_used_at:%Y-%m-%d %H:%M} UTC"

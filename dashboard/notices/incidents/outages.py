@@ -9,6 +9,7 @@ from dashboard.measures import queue, settling
 from dashboard.notices.incidents.base import Incident, Kind, Tally, real_letters, to_review
 from deadletters.causes import OF_AN_OUTAGE
 from deadletters.context import runbooks
+from deadletters.providers import within_reach
 from evidence import providers
 from evidence.catalog import catalog
 from evidence.models import Provider, Step, StepStatus
@@ -30,6 +31,7 @@ def by_provider(open_keys: set[str]) -> dict[str, Incident]:
     # A provider that has left nixie.toml has no state: nothing would ever close its breaker.
     states = providers.states()
     down = [name for name, state in states.items() if state.row.open_until]
+    down = list(set(down).intersection(within_reach()))
 
     incidents = {}
     for name in sorted({*begun, *down}):

@@ -11,7 +11,7 @@ import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import IO, Any, Self, TypeVar, get_type_hints
 from urllib.parse import parse_qsl
@@ -23,6 +23,7 @@ from ninja.responses import NinjaJSONEncoder
 import dashboard.web.api  # noqa: F401  (it imports every module that declares a route)
 from dashboard.access import accounts
 from dashboard.web.front.waiting import Waiter, Waiters
+from evidence import teams
 from evidence.access import Actor
 from evidence.errors import Refusal
 from evidence.guard import agents
@@ -73,7 +74,20 @@ class _Route:
             parsed = self.body.model_validate(loads(body.read()))
         except ValueError:
             return None
-        return self.view(_Request(actor), body=parsed, **arguments)
+        return _within_reach(actor, partial(self.view, _Request(actor), body=parsed, **arguments))
+
+
+def _within_reach(actor: Actor, view: Callable[[], Reply]) -> Reply:
+    """What a reply leaves for later is done in other threads, and has the same reach."""
+    if actor.teams is None:
+        return view()
+    with teams.reaching(actor.teams):
+        reply = view()
+    return replace(
+        reply,
+        again=reply.again and partial(_within_reach, actor, reply.again),
+        hung_up=reply.hung_up and teams.reaching(actor.teams)(reply.hung_up),
+    )
 
 
 class LightRoutes:

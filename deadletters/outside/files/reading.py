@@ -14,9 +14,8 @@ from deadletters.outside.files.text import Item, Text
 from deadletters.outside.formats.mapped import Mapping
 from deadletters.outside.formats.messages import Copies
 from deadletters.outside.records import MessageRecord, Record
-from evidence.catalog import catalog
-from evidence.config import config
-from evidence.errors import Invalid
+from evidence import teams
+from evidence.errors import Forbidden, Invalid
 from evidence.masking import safe_text
 from evidence.values import digest
 
@@ -45,8 +44,8 @@ class Options:
         chosen = FORMATS.get(format or OWN.name)
         if chosen is None:
             raise Invalid("format", f"must be one of {', '.join(FORMATS)}")
-        if source and catalog().source(source) is None:
-            known = ", ".join(config().sources) or "none"
+        if source and source not in teams.configured_sources():
+            known = ", ".join(teams.configured_sources()) or "none"
             problem = f"nixie.toml has no [sources.{safe_text(source, 128)}]; it has {known}"
             raise Invalid("source", problem)
         mapping = Mapping.of(fields, time_zone)
@@ -130,6 +129,7 @@ def _entry(record_of: Callable[[Item], Record | None], item: Item) -> Entry:
         record = record_of(item)
         if record:
             records.refuse_the_future(record)
-    except Invalid as error:
+            teams.require_report(workflow=record.workflow, source=record.source)
+    except (Invalid, Forbidden) as error:
         return Entry(item.size, refusal=f"line {item.line}: {error}")
     return Entry(item.size, record)

@@ -1,0 +1,91 @@
+"""Django's SQL compilers, which add the present reach to each SELECT, UPDATE and DELETE.
+
+Subqueries, related objects and the admin all pass through them. The condition is on the table
+that a query starts from; a join only leads from a team's row to the rows that go with it.
+"""
+
+from typing import Any
+
+from django.core.exceptions import FullResultSet
+from django.db.backends.postgresql import compiler
+from django.db.backends.postgresql.compiler import SQLAggregateCompiler, SQLInsertCompiler
+from django.db.backends.postgresql.operations import DatabaseOperations
+from django.db.models.sql.datastructures import BaseTable
+from django.db.models.sql.where import WhereNode
+
+from dashboard.access.scoping import tables
+from evidence import teams
+
+__all__ = [
+    "SQLAggregateCompiler",
+    "SQLCompiler",
+    "SQLDeleteCompiler",
+    "SQLInsertCompiler",
+    "SQLUpdateCompiler",
+]
+
+
+def install() -> None:
+    """On PostgreSQL's own backend, so that no setting of DATABASES can leave it out."""
+    DatabaseOperations.compiler_module = __name__
+
+
+class SQLCompiler(compiler.SQLCompiler):
+    """For SELECT."""
+
+    where: Any = None  # it stays so for a compiler that only writes a constraint
+
+    def pre_sql_setup(self, with_col_aliases: bool = False) -> Any:
+        """A query with HAVING alone has no WHERE to add to."""
+        prepared = super().pre_sql_setup(with_col_aliases=with_col_aliases)
+        self.where = self.where or WhereNode()
+        return prepared
+
+    def compile(self, node: Any) -> Any:
+        """A part of the statement."""
+        if node is self.where:
+            return _where_within_reach(self, node)
+        return super().compile(node)
+
+
+class _Writing:
+    query: Any
+
+    def compile(self, node: Any) -> Any:
+        """A write over several tables finds its rows by a SELECT."""
+        if node is self.query.where:
+            return _where_within_reach(self, node)
+        return super().compile(node)  # type: ignore[misc]
+
+
+class SQLUpdateCompiler(_Writing, compiler.SQLUpdateCompiler):
+    """For UPDATE."""
+
+
+class SQLDeleteCompiler(_Writing, compiler.SQLDeleteCompiler):
+    """For DELETE."""
+
+
+def _where_within_reach(statement: Any, where: WhereNode) -> Any:
+    conditions = _conditions(statement)
+    if not conditions:
+        return where.as_sql(statement, statement.connection)
+    try:
+        own, parameters = where.as_sql(statement, statement.connection)
+    except FullResultSet:
+        own, parameters = "true", []
+    return " AND ".join([f"({own})", *conditions]), parameters
+
+
+def _conditions(statement: Any) -> list[str]:
+    reach = teams.current()
+    if reach is None:
+        return []
+    query = statement.query
+    conditions = []
+    for alias, table in query.alias_map.items():
+        if isinstance(table, BaseTable) and query.alias_refcount[alias]:
+            row = statement.quote_name_unless_alias(alias)
+            if condition := tables.condition(table.table_name, row, reach):
+                conditions.append(condition.replace("%", "%%"))
+    return conditions

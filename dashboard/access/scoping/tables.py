@@ -1,0 +1,155 @@
+"""Which rows of each table are within a reach, as a condition in SQL.
+
+A new model of Nixie's needs a line in ROWS or SHARED. Until it has one, no team can query it.
+"""
+
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+
+from django.core.exceptions import ImproperlyConfigured
+from psycopg import sql
+
+from evidence.lanes import WORKFLOW_PREFIX
+from evidence.teams import Reach
+
+Rows = Callable[[str, Reach], str]  # given the name of a row in the statement
+
+APPS = ("evidence_", "deadletters_", "dashboard_")
+# These hold no team's work. The admin narrows accounts and tokens, which signing in must read.
+SHARED = {
+    "dashboard_sentform",
+    "dashboard_token",
+    "dashboard_user",
+    "dashboard_watermark",
+    "evidence_heartbeat",
+    "evidence_removedrun",
+}
+
+
+@lru_cache(maxsize=4096)
+def condition(table: str, row: str, reach: Reach) -> str | None:
+    """None if all of the table's rows are within reach."""
+    if table in SHARED or not table.startswith(APPS):
+        return None
+    if table not in ROWS:
+        raise ImproperlyConfigured(f"{__name__} does not say whose the rows of {table} are.")
+    return ROWS[table](row, reach)
+
+
+def _array(names: Iterable[str]) -> str:
+    quoted = ", ".join(sql.quote(name) for name in sorted(names))
+    return f"ARRAY[{quoted}]::varchar[]"
+
+
+def _workflow(row: str, reach: Reach) -> str:
+    return f"{row}.workflow = ANY({_array(reach.workflows)})"
+
+
+def _work(row: str, reach: Reach) -> str:
+    if not reach.sources:
+        return _workflow(row, reach)
+    return f"({_workflow(row, reach)} OR {row}.source = ANY({_array(reach.sources)}))"
+
+
+def _owned(row: str, reach: Reach) -> str:
+    return f"({row}.teams <> '{{}}' AND {row}.teams <@ {_array(reach.teams)})"
+
+
+def _addressed(row: str, reach: Reach) -> str:
+    return f"{row}.team = ANY({_array(reach.teams)})"
+
+
+def _exists(table: str, match: str, reach: Reach) -> str:
+    """Whether a row of `table` is within reach and fits `match`, which calls it `{its}`."""
+    its = f"its_{table}"
+    fits = match.replace("{its}", its)
+    return f"EXISTS (SELECT FROM {table} {its} WHERE {fits} AND {ROWS[table](its, reach)})"
+
+
+def _with_its(column: str, table: str) -> Rows:
+    """Rows that are within reach if the one that `column` refers to is."""
+    return lambda row, reach: _exists(table, f"{{its}}.id = {row}.{column}", reach)
+
+
+def _either(*kinds: Rows) -> Rows:
+    return lambda row, reach: "(" + " OR ".join(rows(row, reach) for rows in kinds) + ")"
+
+
+def _event(row: str, reach: Reach) -> str:
+    """One that came before its step's receipt is known by the provider's id alone."""
+    sent_as = (
+        f"{{its}}.provider_message_id = {row}.provider_message_id "
+        f"AND {{its}}.provider_message_id <> '' AND {{its}}.provider = {row}.source"
+    )
+    return (
+        f"CASE WHEN {row}.step_id IS NULL THEN {_exists('evidence_step', sent_as, reach)} "
+        f"ELSE {_with_its('step_id', 'evidence_step')(row, reach)} END"
+    )
+
+
+def _provider(row: str, reach: Reach) -> str:
+    """A provider's state is shared. A workflow's pause is kept in the same table."""
+    own_pauses = _array(WORKFLOW_PREFIX + name for name in reach.workflows)
+    return f"(NOT starts_with({row}.name, '{WORKFLOW_PREFIX}') OR {row}.name = ANY({own_pauses}))"
+
+
+def _batch(row: str, reach: Reach) -> str:
+    """Its totals and its controls are of all its letters, so all must be within reach."""
+    work = f"json_to_recordset({row}.work) AS its_work(workflow varchar, source varchar)"
+    return f"(SELECT bool_and({_work('its_work', reach)}) FROM {work})"
+
+
+def _rollup(row: str, reach: Reach) -> str:
+    """The samples only say when the scheduler looked."""
+    return f"({row}.measure = 'samples' OR {_work(row, reach)})"
+
+
+def _audit_entry(row: str, reach: Reach) -> str:
+    """By the run or the thing that it names, and else by the teams of whoever acted."""
+    its_run = _exists("evidence_run", f"{{its}}.run_id = {row}.run_id", reach)
+    cases = [f"WHEN {row}.run_id <> '' THEN {its_run}"]
+    for noun, table in _TARGETS.items():
+        its_target = _exists(table, f"{{its}}.id = split_part({row}.target, ' ', 2)::bigint", reach)
+        if noun in ("rule", "schedule"):  # which may have been removed
+            its_target += f" OR {_owned(row, reach)}"
+        cases.append(f"WHEN starts_with({row}.target, '{noun} ') THEN {its_target}")
+    own_workflows = _array(f"workflow {name}" for name in reach.workflows)
+    cases.append(
+        f"WHEN starts_with({row}.target, 'workflow ') THEN {row}.target = ANY({own_workflows})"
+    )
+    return f"CASE {' '.join(cases)} ELSE {_owned(row, reach)} END"
+
+
+_TARGETS = {
+    "batch": "deadletters_batch",
+    "cause": "deadletters_cause",
+    "rule": "deadletters_rule",
+    "schedule": "dashboard_schedule",
+}
+
+ROWS: dict[str, Rows] = {
+    "evidence_run": _work,
+    "evidence_step": _with_its("run_id", "evidence_run"),
+    "evidence_attempt": _with_its("step_id", "evidence_step"),
+    "evidence_approval": _with_its("step_id", "evidence_step"),
+    "evidence_event": _event,
+    "evidence_signal": _with_its("run_id", "evidence_run"),
+    "evidence_divergence": _with_its("run_id", "evidence_run"),
+    "evidence_servingagent": _workflow,
+    "evidence_provider": _provider,
+    "deadletters_cause": _work,
+    # A cause has the workflow and the source of its letters' runs, and there are far fewer.
+    "deadletters_letter": _with_its("cause_id", "deadletters_cause"),
+    "deadletters_note": _either(
+        _with_its("letter_id", "deadletters_letter"), _with_its("cause_id", "deadletters_cause")
+    ),
+    "deadletters_batch": _batch,
+    "deadletters_batchitem": _with_its("batch_id", "deadletters_batch"),
+    "deadletters_rule": _owned,
+    "deadletters_auditentry": _audit_entry,
+    "dashboard_rollup": _rollup,
+    "dashboard_schedule": _owned,
+    "dashboard_report": _owned,
+    "dashboard_alert": _addressed,
+    "dashboard_delivery": _either(_addressed, _with_its("report_id", "dashboard_report")),
+}

@@ -1,0 +1,34 @@
+"""The base of what a team makes for itself: rules, report schedules and reports."""
+
+from typing import Any
+
+from django.contrib.postgres.fields import ArrayField
+from django.db import models
+
+from evidence import teams
+from evidence.errors import Forbidden
+
+
+def teams_field() -> ArrayField:
+    """Names from `[teams]` in nixie.toml. Without any, the row is the whole deployment's."""
+    return ArrayField(models.CharField(max_length=128), default=list, db_default=[], blank=True)
+
+
+class Owned(models.Model):
+    """It covers only the work of its teams, whoever looks at it or changes it later."""
+
+    teams = teams_field()
+
+    class Meta:
+        abstract = True
+
+    def give_to_present_teams(self) -> None:
+        """For a new row. Without a team it would cover all work."""
+        self.teams = teams.names()
+        if teams.current() is not None and not self.teams:
+            raise Forbidden("None of your teams is in nixie.toml any more.")
+
+    def validate_unique(self, exclude: Any = None) -> None:
+        """A name is taken even if another team has it."""
+        with teams.everything():
+            super().validate_unique(exclude)
