@@ -22,7 +22,10 @@ from evidence.values import MAX_ID, storable_text
 YES_NO = [("yes", "Yes"), ("no", "No")]
 MAX_FILTER = 512
 METADATA_PREFIX = "metadata."  # and a name make a filter
-RUN_STATUSES = [RunStatus.choices[0], (WAITING, "Waiting"), *RunStatus.choices[1:]]
+# The dead runs include those that a person cancelled or declined.
+_RUN_LABELS = dict(RunStatus.choices) | {RunStatus.DEAD.value: "Stopped"}
+RUN_STATUSES = list(_RUN_LABELS.items())
+RUN_STATUSES.insert(1, (WAITING, "Waiting"))
 
 
 class IdFilter(filters.Filter):

@@ -47,7 +47,7 @@ def admit(tool: Tool, step: Step) -> Failure | Wait | None:
         # Only another call can settle a doubt, and a pause has promised that its steps wait.
         if step.doubt or _waited_through_a_pause(step, provider):
             return Wait((provider.open_until - now).total_seconds())
-        down = f"{provider.name} is down and its breaker is open, so no call was made."
+        down = f"{provider.name} is down and its breaker is open, so calls to it have stopped."
         return Failure(StopReason.CIRCUIT_OPEN, "circuit_open", down, step)
     if _room(provider, now) < 1:
         return Wait(lane=lanes.of_provider(tool))

@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import json
 import os
 import threading
 import time
@@ -22,7 +23,7 @@ from nixie_client.jobs import Workflows
 from nixie_client.spool import spool_folder
 from nixie_client.tracing import as_metadata, with_trace
 from nixie_client.transport import LONGEST_WAIT, Transport, run_path
-from nixie_client.values import as_payload
+from nixie_client.values import as_json_text, as_payload
 from nixie_client.waiting import BRIEFLY, Seconds, as_block_for
 
 PAUSE = 0.2  # the fewest seconds between two requests that ask Nixie to wait
@@ -207,6 +208,7 @@ class Client:
         approve it does not count: the guard's `block_for` says how long that blocks.
         """
         step_id = valid_id(step_id)
+        payload = json.loads(as_json_text(payload, f"The payload of the step {step_id}"))
         if scope := self._scope_of(run_id):
             named = dataclasses.replace(scope, step_id=step_id)
             return _guarded_step(

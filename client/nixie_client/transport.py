@@ -1,6 +1,5 @@
 """Carries requests to Nixie, and sends one again only where that cannot do anything twice."""
 
-import json
 import os
 import time
 from http import HTTPStatus
@@ -10,6 +9,7 @@ from urllib.parse import quote
 import httpx
 
 from nixie_client.errors import NixieError
+from nixie_client.values import as_json_text
 
 BACKOFF = 0.25  # seconds, doubled for each try that has failed
 LONGEST_WAIT = 20  # seconds for which one request asks Nixie to hold its answer
@@ -52,7 +52,7 @@ class Transport:
         """
         if self.is_closed:
             raise NixieError("This client has been closed.")
-        content = None if body is None else json.dumps(body, allow_nan=False)
+        content = None if body is None else as_json_text(body, f"The body of {method} {path}")
         limits = httpx.Timeout(timeout, connect=min(timeout, 5))
         tried = 0
         while True:

@@ -28,6 +28,14 @@ def as_result(value: Any) -> Any:
     return _bounded(_plain(value, depth=0, is_payload=False), MAX_RESULT_BYTES)
 
 
+def as_json_text(value: Any, what: str) -> str:
+    """The JSON of a value that must be plain already. `what` names it in the error."""
+    try:
+        return json.dumps(value, allow_nan=False)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise Unstorable(f"{what} cannot be stored as JSON, so nothing was sent: {error}") from None
+
+
 def size_of(value: Any) -> int:
     """The bytes that Nixie counts for a JSON value."""
     text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))

@@ -8,7 +8,7 @@ from django.shortcuts import redirect, render
 from django.urls import reverse
 from django.views.decorators.http import require_http_methods, require_POST, require_safe
 
-from dashboard.views import forms, providers
+from dashboard.views import forms, providers, run_lines
 from dashboard.views.acting import actor, operator
 from dashboard.views.forms import read
 from dashboard.views.paging import history_of, page_of
@@ -184,7 +184,7 @@ def _row(item: BatchItem) -> dict[str, Any]:
         "pill": {"state": item.state, "label": item.get_state_display()},
     }
     if item.state == ItemState.RUN_WAITS:
-        row["note"] = f"Its run is now {item.letter.run.shown_status}."
+        row["note"] = f"Its run is now {run_lines.of([item.letter.run])[0].status}."
     if item.state not in (ItemState.FAILED, ItemState.DOUBT):
         return row
     left = getattr(item.letter, "next", item.letter)  # a failed compensation keeps its letter

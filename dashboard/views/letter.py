@@ -10,7 +10,7 @@ from django.utils.html import format_html
 from django.views.decorators.http import require_POST, require_safe
 from django_htmx.http import HttpResponseClientRefresh
 
-from dashboard.views import choices, effects, forms, sequence
+from dashboard.views import choices, effects, forms, refusals, sequence
 from dashboard.views.acting import operator
 from dashboard.views.forms import read
 from dashboard.views.paging import filters_of, history_of
@@ -109,7 +109,9 @@ def _refused(request: HttpRequest, pk: int, action: str, refusal: Refusal) -> Ht
     stopped = stopped_runs.get(pk)
     if request.POST.get("keep_sent"):  # a replay with a form of its own
         action = "keep"
-    response = _page(request, stopped, request.POST, refusal=str(refusal), tried=action)
+    response = _page(
+        request, stopped, request.POST, refusal=refusals.in_words(refusal), tried=action
+    )
     response.status_code = refusal.status
     return response
 

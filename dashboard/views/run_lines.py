@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from dashboard.views import waits
 from dashboard.views.waits import Wait
 from deadletters import cancellations
-from evidence.models import WAITING, Run, Step
+from deadletters.models import Letter, LetterStatus
+from evidence.models import SAID_NO, WAITING, Run, RunStatus, Step
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,7 @@ class Line:
 
     run: Run
     waits: list[Wait]
+    said_no: str  # "cancelled" or "declined", if that is why it is stopped now
 
     @property
     def status(self) -> str:
@@ -23,7 +25,7 @@ class Line:
             return "cancelling"
         if self.waits:
             return WAITING
-        return self.run.status
+        return self.said_no or self.run.status
 
     @property
     def can_be_cancelled(self) -> bool:
@@ -36,4 +38,7 @@ def of(runs: list[Run]) -> list[Line]:
     by_run = defaultdict(list)
     for wait in waits.of(Step.objects.filter(run__in=runs, waiting=True)).values():
         by_run[wait.step.run_id].append(wait)
-    return [Line(run, by_run[run.pk]) for run in runs]
+    dead = [run for run in runs if run.status == RunStatus.DEAD]
+    letters = Letter.objects.filter(run__in=dead, status=LetterStatus.PENDING_REVIEW)
+    said_no = dict(letters.filter(reason__in=SAID_NO).values_list("run", "reason"))
+    return [Line(run, by_run[run.pk], said_no.get(run.pk, "")) for run in runs]

@@ -15,6 +15,7 @@ from django.utils import timezone
 from django.utils.cache import add_never_cache_headers
 from django.utils.functional import SimpleLazyObject
 
+from dashboard.views import refusals
 from dashboard.views.errors import is_for_the_api, problem
 from dashboard.web import form_pages
 from dashboard.web.repeats import Submission
@@ -83,7 +84,7 @@ class Forms:
             return None
         if not request.user.is_authenticated:
             return None
-        messages.error(request, storable_text(str(error)))
+        messages.error(request, storable_text(refusals.in_words(error)))
         response = form_pages.render_again(request)
         if response:
             response.status_code = error.status
@@ -110,7 +111,9 @@ class Pages:
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
         """A page for a refusal or a lost database. Any other error is left to Django."""
         if isinstance(error, Refusal):
-            return problem(request, "Nothing was changed", str(error), status=error.status)
+            return problem(
+                request, "Nothing was changed", refusals.in_words(error), status=error.status
+            )
         if isinstance(error, OperationalError):
             return database_down(request)
         return None

@@ -12,7 +12,7 @@ from django.utils.html import format_html, format_html_join
 from django.utils.safestring import mark_safe
 
 from dashboard.durations import age, exactly, lasting
-from dashboard.views import entries, values
+from dashboard.views import entries, run_lines, values
 from deadletters import wording
 from deadletters.models import AuditEntry
 from deadletters.plans import Line
@@ -69,6 +69,12 @@ def pill(state: str, label: str = "") -> str:
     """A state as a coloured badge. Without a label, it shows the state's own name."""
     label = label or state.replace("_", " ").capitalize()
     return format_html('<span class="pill {}">{}</span>', tone(state), label)
+
+
+@register.filter
+def run_pill(run: Run) -> str:
+    """A run's status as a badge, in the words that the list of runs has."""
+    return pill(run_lines.of([run])[0].status)
 
 
 @register.filter

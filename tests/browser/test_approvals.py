@@ -54,7 +54,7 @@ def test_ticks_outlast_a_refusal_and_a_run_is_cancelled_from_the_list(world, pag
         page.get_by_label(f"Select mail in {run_id}").check()
     assert_presentable(page)
     page.get_by_role("button", name="Decline").click()
-    expect(page.get_by_role("alert")).to_contain_text("say why")
+    expect(page.get_by_role("alert")).to_contain_text("Say why")
     page.get_by_label("Reason").fill("Not our fault")
     page.get_by_role("button", name="Decline").click()
     expect(page.get_by_text("Declined: 2 of 2")).to_be_visible()

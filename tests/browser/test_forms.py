@@ -94,7 +94,7 @@ def test_a_refusal_keeps_the_form_and_a_refresh_then_sends_nothing(world, page):
     page.get_by_label("Reason").fill("  ")
     page.get_by_label("Letters a second").fill("3")
     button(page, "Replay 50 letters").click()
-    expect(alert(page)).to_contain_text("say why")
+    expect(alert(page)).to_contain_text("Say why")
     expect(page.get_by_label("Letters a second")).to_have_value("3")
     assert page.reload().request.method == "GET"
     expect(page.get_by_label("Letters a second")).to_have_value("3")

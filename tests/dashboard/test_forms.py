@@ -114,7 +114,7 @@ def test_that_page_is_the_one_that_the_browser_names_if_there_is_one(
 ):
     form = {"action": "replay", "of": "selected"}
     page = text(signed_in().post("/batches/preview/", form, headers={"Referer": referrer}))
-    assert "no letter matches" in page and shows in page
+    assert "No letter matches." in page and shows in page
 
 
 def test_after_an_ended_session_the_sign_in_leads_back_to_a_page(letter, account):
@@ -179,3 +179,17 @@ def test_an_edit_needs_no_new_plan_unless_it_changes_what_the_steps_do(world, si
         form = {"plan_hash": shown.hash, "steps_hash": shown.steps_hash, "payload": '{"n": 2}'}
         address = f"{shown.letter.get_absolute_url()}replay/"
         assert signed_in().post(address, form | {"reason": "mended"}).status_code == status
+
+
+@pytest.mark.parametrize(
+    ("reason", "sentence"),
+    [
+        (" ", "Nothing was done. Say why, for whoever reads the record later."),
+        ("x" * 2001, "Nothing was done. The reason is longer than 2,000 characters."),
+    ],
+    ids=["blank", "long"],
+)
+def test_a_refusal_reads_as_a_sentence(letter, signed_in, reason, sentence):
+    browser = signed_in()
+    for path in (f"{letter.get_absolute_url()}discard/", "/providers/mail/pause/"):
+        assert sentence in text(browser.post(path, {"reason": reason}))

@@ -86,6 +86,9 @@ def test_a_failed_trial_opens_the_breaker_again(world):
     start(world, 3, "mail")
     drain()
     assert (len(world.calls), Letter.objects.filter(reason="circuit_open").count()) == (4, 3)
+    messages = Letter.objects.filter(reason="circuit_open").values_list("error_message", flat=True)
+    # One of these was called, so none may say that no call was made.
+    assert set(messages) == {"mail is down and its breaker is open, so calls to it have stopped."}
 
 
 def test_a_step_in_doubt_waits_out_the_breaker_for_the_resend_that_settles_it(world):

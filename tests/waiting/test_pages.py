@@ -306,3 +306,15 @@ def test_cancelled_and_declined_letters_come_back_from_an_export(browser):
         copy = letter_of(f"copy-{reason}")
         assert (copy.reason, copy.effects) == (reason, effects)
         assert "Why it stopped" in read(browser, copy.get_absolute_url())
+
+
+def test_a_cancelled_run_reads_cancelled_until_it_fails_by_itself(world, browser):
+    world.start("r", "mail")
+    cancellations.cancel("r", actor=ANA, reason="not wanted")
+    for path in ("/runs/", "/runs/r/"):
+        page = text(browser.get(path))
+        assert "r Cancelled" in page and "Dead" not in page
+    world.script("mail", Rejected("no"))
+    act("replay", "r")
+    drain()
+    assert "r Dead" in text(browser.get("/runs/r/"))

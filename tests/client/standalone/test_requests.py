@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 
 import pytest
-from nixie_client import Client, NixieError, Stopped
+from nixie_client import Client, NixieError, Stopped, Unstorable
 from nixie_client.spool import Spool
 
 
@@ -55,6 +55,15 @@ def test_a_step_is_awaited_until_its_run_stops(nixie, client):
         client.step("a/b", "mail", "smtp", {})
     path, _ = nixie.next_request()
     assert path == "/api/v1/runs/a%2Fb/steps?wait=20"
+
+
+@pytest.mark.parametrize("value", [object(), float("nan")])
+def test_a_value_that_is_no_json_is_named_and_not_sent(nixie, client, value):
+    with pytest.raises(Unstorable, match="payload of the step mail cannot be stored"):
+        client.step("r", "mail", "mail", {"to": value})
+    with pytest.raises(Unstorable, match="POST /runs cannot be stored"):
+        client.start_run("r", "shop", input=value)
+    assert not nixie.requests
 
 
 def test_letters_are_read_page_after_page(nixie, client):
