@@ -180,6 +180,7 @@ def test_every_route_enforces_its_role(world, api):
             "steps": STEP,
             "batches": {"action": "replay", "ids": [1]},
             "plan": "{}",
+            "assign": {"owner": "ana"},
             "preview": {"run_ids": ["r"]},
             "signals": {"signal_id": "s", "name": "reply"},
             "hold": {"hold": UUID, "agent": AGENT, "workflow": "shop"},

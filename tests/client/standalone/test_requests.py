@@ -63,7 +63,7 @@ def test_a_value_that_is_no_json_is_named_and_not_sent(nixie, client, value):
         client.step("r", "mail", "mail", {"to": value})
     with pytest.raises(Unstorable, match="POST /runs cannot be stored"):
         client.start_run("r", "shop", input=value)
-    assert not nixie.requests
+    assert nixie.requests.empty()
 
 
 def test_letters_are_read_page_after_page(nixie, client):
