@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import lru_cache
 from typing import Any
 
 from django.contrib.postgres.expressions import ArraySubquery
@@ -102,6 +103,7 @@ NOTHING_TO_UNDO = (
 DOUBT_SETTLED = "The doubt is settled. Replay to go on, or compensate to undo what was done."
 
 
+@lru_cache(maxsize=100)  # the messages of one queue mostly have the same error
 def pattern_of(message: str) -> str:
     """An error message with marks in place of what varies: addresses, URLs, numbers and ids."""
     # A reply's leading status is part of the error, and no id.
@@ -124,9 +126,7 @@ def causes_of(failures: list[tuple[Run, Failure]]) -> list[Cause]:
     facts_by_fingerprint = {}
     for run, failure in failures:
         facts = _facts(run, failure)
-        fingerprint = digest(facts)
-        if run.source:  # a team may have one source and not another
-            fingerprint = digest([fingerprint, run.source])
+        fingerprint = _fingerprint(run.source, **facts)
         fingerprints.append(fingerprint)
         facts_by_fingerprint[fingerprint] = facts | {"source": run.source}
 
@@ -138,6 +138,14 @@ def causes_of(failures: list[tuple[Run, Failure]]) -> list[Cause]:
         Cause.objects.bulk_create(new, ignore_conflicts=True)
         causes |= Cause.objects.in_bulk(missing, field_name="fingerprint")
     return [causes[fingerprint] for fingerprint in fingerprints]
+
+
+@lru_cache(maxsize=1000, typed=True)
+def _fingerprint(source: str, **facts: Any) -> str:
+    """Failures that come together mostly share a few causes."""
+    if source:  # a team may have one source and not another
+        return digest([digest(facts), source])
+    return digest(facts)
 
 
 def _facts(run: Run, failure: Failure) -> dict[str, Any]:

@@ -1,7 +1,8 @@
 """Many rows at once, where the ORM's time for each would add up to seconds."""
 
-from collections.abc import Iterable
-from typing import TypeVar
+from collections.abc import Callable, Iterable
+from functools import cache
+from typing import Any, TypeVar
 
 from django.core.exceptions import EmptyResultSet
 from django.db import connection
@@ -14,6 +15,35 @@ from evidence.fields import ExactJSONField
 Row = TypeVar("Row", bound=Model)
 _TIME = adapters.types["timestamptz"].oid
 _IDS = "SELECT nextval((SELECT pg_get_serial_sequence(%s, 'id'))) FROM generate_series(1, %s)"
+
+
+def new(model: type[Row], **given: Any) -> Row:
+    """As `model(**given)`, without working out the same defaults for each row."""
+    constants, factories = _defaults(model)
+    row = object.__new__(model)
+    attributes = row.__dict__ = dict(constants, _state=ModelState())
+    for name, factory in factories.items():
+        if name not in given:
+            attributes[name] = factory()
+    for name, value in given.items():
+        if name in constants or name in factories:
+            attributes[name] = value
+        else:  # a related row, or a property
+            setattr(row, name, value)
+    return row
+
+
+@cache
+def _defaults(model: type[Model]) -> tuple[dict[str, Any], dict[str, Callable[[], Any]]]:
+    """By column: the defaults that are always the same, and the functions that make the others."""
+    constants = {}
+    factories = {}
+    for field in model._meta.fields:
+        if field.has_default() and callable(field.default):
+            factories[field.attname] = field.default
+        else:
+            constants[field.attname] = field.get_default()
+    return constants, factories
 
 
 def insert(given: Iterable[Row]) -> list[Row]:

@@ -1,4 +1,4 @@
-"""The model field for payloads, results and other JSON that must be kept exactly."""
+"""The model field for JSON that must be kept exactly, and a look-up for long lists of text."""
 
 from typing import Any
 
@@ -41,3 +41,16 @@ class ExactJSONField(models.Field):
         self.validate(value, model_instance)
         self.run_validators(value)
         return value
+
+
+@models.CharField.register_lookup
+class Among(models.Lookup):
+    """`name__among=texts` is `name__in=texts` with one parameter, however many there are."""
+
+    lookup_name = "among"
+    prepare_rhs = False
+
+    def as_sql(self, compiler: Any, connection: Any) -> tuple[str, tuple[Any, ...]]:
+        """The condition, and its parameters."""
+        column, parameters = self.process_lhs(compiler, connection)
+        return f"{column} = ANY(%s::text[])", (*parameters, list(self.rhs))

@@ -6,6 +6,7 @@ These functions are told the secret values. Those of `evidence.masking` know the
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 from urllib.parse import quote
 
@@ -41,7 +42,8 @@ class Guesses:
     """Takes for a secret whatever stands under a name that ends in one of `names`."""
 
     def __init__(self, names: str) -> None:
-        self._key = re.compile(f"(?:{names})$", re.IGNORECASE)
+        key = re.compile(f"(?:{names})$", re.IGNORECASE)
+        self._search_key = lru_cache(maxsize=4096)(key.search)  # payloads share their keys
         assigned = rf"(?:{names})\\?[\"']?\s{{0,8}}[:=]\s{{0,8}}"
         patterns = [
             r"(://[^/\s:@]{0,256}:)([^/\s]{1,256})(?=@)",  # the password in a URL
@@ -56,7 +58,7 @@ class Guesses:
 
     def is_secret_key(self, key: str) -> bool:
         """Whether a key's name says that its value is a secret."""
-        return bool(self._key.search(key[-32:]))
+        return bool(self._search_key(key[-32:]))
 
     def values_in(self, value: Any) -> Iterator[str]:
         """The strings and long numbers that `value` holds under secret names, as text."""

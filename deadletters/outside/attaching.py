@@ -24,7 +24,7 @@ def attach(task_ids: list[str], source: str, *, actor: Actor) -> dict[str, Attac
 
     Call it in a transaction.
     """
-    same_ids = Run.objects.reported().filter(task_id__in=task_ids)
+    same_ids = Run.objects.reported().filter(task_id__among=task_ids)
     locked = Run.objects.filter(pk__in=same_ids.filter(source__in=["", source]).lock())
     live = locked.filter(LIVE).values_list("task_id", flat=True)
     taken = set(live.filter(source="")) & set(live.filter(source=source))

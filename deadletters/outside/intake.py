@@ -113,9 +113,9 @@ def _messages_among(new: dict[str, Arrival]) -> dict[str, MessageRecord]:
 def _known(arrivals: list[Arrival]) -> dict[str, int | None]:
     """The run ids that were taken in before, each with its letter if it has its own."""
     run_ids = [arrival.run_id for arrival in arrivals]
-    removed = RemovedRun.objects.filter(pk__in=run_ids).values_list("pk", flat=True)
+    removed = RemovedRun.objects.filter(run_id__among=run_ids).values_list("pk", flat=True)
     known: dict[str, int | None] = dict.fromkeys(removed)
-    newest_first = Letter.objects.filter(run__run_id__in=run_ids).order_by("-pk")
+    newest_first = Letter.objects.filter(run__run_id__among=run_ids).order_by("-pk")
     known.update(newest_first.values_list("run__run_id", "pk"))
     # Two messages may have one id and one time.
     exported = [arrival for arrival in arrivals if not isinstance(arrival.record, MessageRecord)]
@@ -142,7 +142,7 @@ def _known_with_or_without_source(arrivals: list[Arrival], actor: Actor) -> dict
 def _twins(arrivals: list[Arrival]) -> list[tuple[Arrival, Arrival]]:
     """Each as it would have come without its source, or with one that its task has."""
     unnamed = [arrival.record.task_id for arrival in arrivals if not arrival.record.source]
-    with_source = Run.objects.reported().filter(task_id__in=unnamed).exclude(source="")
+    with_source = Run.objects.reported().filter(task_id__among=unnamed).exclude(source="")
     sources = defaultdict(set)
     for task_id, source in with_source.values_list("task_id", "source"):
         sources["", task_id].add(source)
@@ -171,8 +171,8 @@ def _attach(arrivals: list[Arrival], source: str, actor: Actor) -> None:
 def _written_here(arrivals: list[Arrival]) -> dict[str, int]:
     """Nixie's own export brings back letters that it wrote itself. Their ids, by run id."""
     names = {arrival.record.task_id for arrival in arrivals}
-    by_run_id = Run.objects.filter(run_id__in=names).values("pk")
-    by_task_id = Run.objects.reported().filter(task_id__in=names).values("pk")
+    by_run_id = Run.objects.filter(run_id__among=names).values("pk")
+    by_task_id = Run.objects.reported().filter(task_id__among=names).values("pk")
     letters = Letter.objects.filter(run__in=by_run_id.union(by_task_id))
     letter_ids: dict[tuple[str, str, datetime | None], int] = {}
     for pk, source, task_id, run_id, created_at in letters.values_list(
@@ -218,7 +218,7 @@ def _take_turn(arrivals: list[Arrival], actor: Actor) -> None:
 def _lock_tasks(arrivals: list[Arrival]) -> tuple[dict[Task, Letter], set[int]]:
     """Each task's latest letter, and the ids of the runs that are not over."""
     task_ids = [arrival.record.task_id for arrival in arrivals]
-    locked = Run.objects.reported().filter(task_id__in=task_ids).lock()
+    locked = Run.objects.reported().filter(task_id__among=task_ids).lock()
     live_runs = set(Run.objects.filter(LIVE, pk__in=locked).values_list("pk", flat=True))
     last_letters = Letter.objects.filter(run__in=locked, next=None).order_by("pk")
     latest: dict[Task, Letter] = {}

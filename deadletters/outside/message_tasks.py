@@ -22,7 +22,7 @@ def run_id_of(record: MessageRecord) -> str:
 def assign(new: dict[str, MessageRecord]) -> None:
     """Set the task ids of these new records, which are given by their run ids."""
     own_ids = [record.task_id for record in new.values()]
-    same_ids = Run.objects.reported().filter(task_id__in=own_ids)
+    same_ids = Run.objects.reported().filter(task_id__among=own_ids)
     taken = set(same_ids.values_list("source", "task_id"))
     for run_id, record in new.items():
         if (record.source, record.task_id) in taken:

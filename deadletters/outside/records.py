@@ -86,6 +86,8 @@ class Part(BaseModel):
     def _null_is_absent(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             raise ValueError("must be a JSON object")
+        if None not in given.values() and "".join(given).isprintable():  # as most are
+            return given
         return {storable_text(name): value for name, value in given.items() if value is not None}
 
 
@@ -146,7 +148,7 @@ class Record(Part):
     source: Label = ""
     workflow: Label = ""
     subject: Annotated[str, Field(max_length=256), _STORABLE] = ""
-    metadata: Metadata = {}
+    metadata: Metadata = Field(default_factory=dict)
     test: bool = False
 
     @property

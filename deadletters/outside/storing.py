@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import lru_cache
 from typing import Any
 
 from django.utils import timezone
@@ -75,7 +76,8 @@ def join(record: Record, letter_id: int, *, actor: Actor) -> None:
 
 
 def _run(record: Record, run_id: str) -> Run:
-    run = Run(
+    run = bulk.new(
+        Run,
         run_id=run_id,
         source=record.source,
         task_id=record.task_id,
@@ -104,19 +106,25 @@ def _failure(record: Record) -> Failure:
     secrets = secrets_in(record.original_payload)
     return Failure(
         reported.reason,
-        step=Step(tool=reported.tool, provider=reported.provider),  # for its cause; not stored
+        step=_stand_in(reported.tool, reported.provider),
         code=safe_text(reported.error_code, 128),
         message=safe_text(reported.error_message, 2000, secrets),
         trace=safe_text(reported.traceback, 8000, secrets),
     )
 
 
+@lru_cache(maxsize=100)
+def _stand_in(tool: str, provider: str) -> Step:
+    """A step that only gives a failure its cause. It is neither changed nor stored."""
+    return Step(tool=tool, provider=provider)
+
+
 def _letter(new: NewLetter, run: Run, failure: Failure, cause: Cause) -> Letter:
     record = new.record
     trace = record.execution_trace
-    letter = Letter(
+    letter = bulk.new(
+        Letter,
         run=run,
-        previous=new.previous,
         cause=cause,
         created_at=run.created_at,
         reason=failure.reason,
@@ -134,6 +142,7 @@ def _letter(new: NewLetter, run: Run, failure: Failure, cause: Cause) -> Letter:
         compensation_error=safe_text(record.failure_reason.compensation_error, 2200),
     )
     if new.previous:
+        letter.previous = new.previous
         letter.rule_replays = new.previous.rule_replays
         letter.rule_trials = new.previous.rule_trials
     letter.effects = len(letter.standing_among(letter.completed_steps))

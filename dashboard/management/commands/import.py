@@ -1,5 +1,6 @@
 """`nixie import`: takes in failures that other systems recorded."""
 
+import gc
 import sys
 import time
 from argparse import ArgumentParser
@@ -64,6 +65,8 @@ class Command(BaseCommand):
             source=given["source"],
             time_zone=given["time_zone"],
         )
+        gc.freeze()  # the collector need not look through the loaded modules again and again
+        gc.set_threshold(50_000)  # nor through a chunk's rows, while they are being made
         reported_at = time.monotonic()
         with sys.stdin.buffer if file == "-" else open(file, "rb") as stream:
             for progress in imports.run(

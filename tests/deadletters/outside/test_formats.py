@@ -3,6 +3,7 @@
 import json
 from datetime import UTC, datetime
 
+import kombu
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 
@@ -63,7 +64,10 @@ def test_a_rabbitmq_message_without_an_id_is_known_again_and_its_twin_is_another
     assert load(RABBITMQ * 2, "--format", "rabbitmq")[1] == "0 added, 2 already there, 0 refused."
 
 
-def test_flower_s_failed_task_is_replayed_only_with_its_arguments_written_out(load, shop):
+def test_flower_s_failed_task_is_replayed_only_with_its_arguments_written_out(
+    load, shop, redis_server, monkeypatch
+):
+    monkeypatch.setenv("BROKER", redis_server.url)
     summary = "1 added, 0 already there, 0 refused, 1 left out as not failed."
     assert load(FLOWER, "--format", "flower", "--source", "app") == (0, summary, [])
     letter = Letter.objects.get()
@@ -71,7 +75,14 @@ def test_flower_s_failed_task_is_replayed_only_with_its_arguments_written_out(lo
     payload = letter.run.input
     assert plan_of("t-1").blocker.code == Code.UNFIT_PAYLOAD
     assert plan_of("t-1", payload=payload | {"queue": "other"}).blocker.code == Code.UNFIT_PAYLOAD
-    assert plan_of("t-1", payload=payload | {"args": [7, "abcdef"]}).blocker is None
+    whole = payload | {"args": [7, "abcdef"]}
+    act("replay", "t-1", payload=whole, plan_hash=plan_of("t-1", payload=whole).hash)
+    with kombu.Connection(redis_server.url) as broker, broker.SimpleQueue("celery") as queue:
+        drain()
+        message = queue.get(timeout=30)
+        message.ack()
+    assert (message.headers["id"], message.headers["task"]) == ("t-1", "shop.renew")
+    assert message.payload[:2] == [[7, "abcdef"], {}]
 
 
 def test_equal_rows_without_an_id_stay_two_and_are_known_again(load):
@@ -138,7 +149,8 @@ def test_a_dry_run_shows_the_first_letters_without_secrets(load):
     assert "hunter22" not in shown and not Letter.objects.exists()
 
 
-def test_the_page_takes_a_format_a_source_and_a_mapping(shop, signed_in):
+def test_the_page_takes_a_format_a_source_and_a_mapping(shop, signed_in, settings):
+    settings.FILE_UPLOAD_MAX_MEMORY_SIZE = 0  # as a large file is kept
     client = signed_in()
 
     def upload(content, **form):

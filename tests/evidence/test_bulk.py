@@ -1,0 +1,19 @@
+import pytest
+
+from deadletters.models import Letter
+from evidence import bulk
+from evidence.models import Run
+
+
+@pytest.mark.parametrize("model", [Run, Letter])
+def test_a_new_row_is_what_the_constructor_makes(model, time_machine):
+    time_machine.move_to(1793377800, tick=False)
+    row = bulk.new(model, status="discarded")
+    assert vars(row) | {"_state": None} == vars(model(status="discarded")) | {"_state": None}
+
+
+def test_new_rows_share_no_list_and_take_related_rows():
+    run = bulk.new(Run, id=7)
+    first = bulk.new(Letter, run=run)
+    assert (first.run, first.run_id) == (run, 7)
+    assert first.completed_steps is not bulk.new(Letter).completed_steps
