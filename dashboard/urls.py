@@ -19,6 +19,7 @@ from dashboard.views import (
     reports,
     rules,
     runs,
+    sources,
     upload,
     webhooks,
 )
@@ -68,6 +69,8 @@ urlpatterns = [
     path("providers/resume-workflow/", providers.resume_workflow, name="resume_workflow"),
     path("providers/<name>/pause/", providers.pause, name="pause"),
     path("providers/<name>/resume/", providers.resume, name="resume"),
+    path("sources/", sources.index, name="sources"),
+    path("sources/<name>/", sources.show, name="source"),
     path("measures/", measures.index, name="measures"),
     path("measures/<name>/", measures.show, name="measure"),
     path("measures/<name>/rows/", measures.rows, name="measure_rows"),

@@ -6,7 +6,7 @@ Each takes a locked run, and raises any refusal before its first write.
 from collections import defaultdict
 from typing import Any, NamedTuple
 
-from deadletters import audit, transitions, wording
+from deadletters import audit, queue_messages, transitions, wording
 from deadletters.blockers import Blocker, Code
 from deadletters.kinds.base import Facts, Retries, StoppedRun
 from deadletters.models import BatchAction, Letter, LetterStatus
@@ -33,6 +33,9 @@ def check(plan: Plan, *, actor: Actor, reason: str, plan_hash: str | None) -> st
         raise wording.lost_race(Blocker(Code.PLAN_CHANGED), plan.letter)
     if plan.blocker:
         raise Blocked(plan.blocker)
+    # Apart from the plan, as a batch plans a whole group before its first message has gone.
+    if plan.action == BatchAction.REPLAY and (blocker := queue_messages.order_blocker(plan.letter)):
+        raise Blocked(blocker)
     if plan.repeats and not plan_hash:
         raise Blocked(Blocker(Code.WOULD_REPEAT, {"steps": [line.name for line in plan.repeats]}))
     return reason

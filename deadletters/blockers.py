@@ -39,6 +39,8 @@ class Code(StrEnum):
     EDIT_MISFIT = "edit_misfit"  # step
     NOTHING_KNOWN_TO_UNDO = "nothing_known_to_undo"
     UNTRACED = "untraced"
+    OUT_OF_ORDER = "out_of_order"  # letter
+    POSSIBLE_COPY = "possible_copy"
 
     # A verdict
     NO_DOUBT = "no_doubt"

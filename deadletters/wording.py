@@ -54,6 +54,10 @@ SENTENCES = {
         "The backup knows of nothing to undo. What the run did after it was made is not known: "
         "check with the provider."
     ),
+    Code.OUT_OF_ORDER: (
+        "An earlier message of its FIFO group has not gone back yet. "
+        "Replay or discard letter {letter} first."
+    ),
     Code.NOT_DIVERGED: "No call of this run waits to be called the same or new.",
     Code.NO_DOUBT: "No step of this run is in doubt.",
     Code.MAY_STILL_SEND: "A call that is not over could still send it, until {until} or later.",
@@ -84,6 +88,8 @@ HELD_BACK = {
     Code.EDIT_MISFIT: "by an edit that no longer fits the code",
     Code.NOTHING_KNOWN_TO_UNDO: "with nothing known to undo",
     Code.UNTRACED: "as the trace is not known",
+    Code.OUT_OF_ORDER: "behind an earlier message of its group",
+    Code.POSSIBLE_COPY: "as it may be a second copy of a message",
     Code.NO_DOUBT: "with no step in doubt",
     Code.MAY_STILL_SEND: "as a call that has not ended could still send it",
     Code.NOT_LISTED: "as the list does not name it",

@@ -1,4 +1,4 @@
-"""Stand-ins for a mail server, payments, a CRM, texts, billing and a model, on loopback."""
+"""Stand-ins for mail, payments, a CRM, texts, billing, a queue and a model, on loopback."""
 
 import json
 import random
@@ -14,12 +14,14 @@ from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import SMTP, Envelope
 
 from dashboard.demo.ledger import Ledger
+from dashboard.demo.shipments import Shipments
 from dashboard.demo.tickets import Tickets
 
 LOST = "Reply lost"  # the effect happens, and the connection closes
 DROPPED = "Dropped"  # the connection closes as with LOST, but the mail is not kept
 FAILED_LATE = "Answered 500"  # the effect happens, and the answer is an error
 OPERATORS = "ops@larkspur.example"  # they get Nixie's own mail, even in an outage
+SQS = "AmazonSQS."  # its operations are named in a header, which stands for a path here
 BUSY = 0.06  # the share of calls that get a 429
 
 Answer = tuple[int, dict[str, Any]] | None  # a status and a body; None closes the connection
@@ -60,6 +62,7 @@ class StandIns:
         self.outage = False
         self.wants_failures = False
         self.tickets = Tickets()
+        self.shipments = Shipments(ledger)
         self._mishaps: dict[tuple[str, int], deque[Any]] = defaultdict(deque)
 
     def serve(self, *, smtp_port: int, http_port: int) -> ThreadingHTTPServer:
@@ -110,6 +113,8 @@ class StandIns:
         """Answer an HTTP request. `key` is its idempotency key."""
         if path.startswith("/accounts?key="):
             return self._look_up(unquote(path.removeprefix("/accounts?key=")))
+        if path.startswith(SQS):
+            return 200, self.shipments.answer(path.removeprefix(SQS), body)
         if path == "/ledger":
             return 200, self.ledger.report(body["q"]) | {"outage": self.outage}
         if path in ("/outage_on", "/outage_off"):
@@ -178,10 +183,11 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         body = self.rfile.read(int(self.headers["Content-Length"] or 0))
         answer = refusal(401, "invalid_key", "Wrong token.")
-        if self.headers["Authorization"] == f"Bearer {self.stand_ins.token}":
+        if self._has_token():
             try:
                 key = self.headers["Idempotency-Key"] or ""
-                answer = self.stand_ins.answer(self.path, key, json.loads(body or "{}"))
+                path = self.headers["X-Amz-Target"] or self.path
+                answer = self.stand_ins.answer(path, key, json.loads(body or "{}"))
             except (LookupError, TypeError, ValueError) as error:
                 answer = refusal(400, "invalid_request", f"The stand-in cannot use this: {error!r}")
         if answer:
@@ -194,6 +200,12 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(json.dumps(reply).encode())
 
     do_GET = do_POST
+
+    def _has_token(self) -> bool:
+        """To SQS, the token is the id of the access key."""
+        given = self.headers["Authorization"] or ""
+        token = self.stand_ins.token
+        return given == f"Bearer {token}" or f" Credential={token}/" in given
 
     def log_message(self, *_: Any) -> None:
         pass

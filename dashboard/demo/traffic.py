@@ -106,6 +106,8 @@ class Traffic:
         self.abandon()
         self.crash()
         self.report()
+        for postcode in ("10115", "75011", "1012 AB", ""):  # without one, a replay dies again
+            self._stand_ins.shipments.fail(self._customer(), postcode=postcode)
         self._colleague.stage(lambda: self.start("complaint"))
 
     def start(

@@ -10,6 +10,7 @@ from prometheus_client.core import GaugeMetricFamily as Gauge
 from prometheus_client.core import Metric, SummaryMetricFamily
 from prometheus_client.registry import Collector
 
+from dashboard.measures import sources
 from dashboard.measures.definitions import MEASURES, Kind, Measure, with_few_lines
 from dashboard.measures.rollups import MOST_LINES, QUARTER_DAY
 from dashboard.models import Rollup
@@ -30,6 +31,7 @@ class Measures(Collector):
             else:
                 yield _summary(measure)
         yield from _approvals()
+        yield from _sources()
         for role in ("worker", "scheduler"):
             yield Gauge(f"nixie_{role}s", f"How many {role}s are alive.", presence(role).alive)
 
@@ -41,6 +43,21 @@ def _approvals() -> Iterator[Metric]:
     waited = (now - facts["oldest"]).total_seconds()
     yield Gauge("nixie_approvals", "How many calls wait for approval.", facts["size"])
     yield Gauge("nixie_approval_age_seconds", "How long the oldest of them has waited.", waited)
+
+
+def _sources() -> Iterator[Metric]:
+    """A depth that is not known has no sample."""
+    labels = ["source"]
+    up = Gauge("nixie_source_up", "Whether its dead-letter queue is being drained.", labels=labels)
+    depth = Gauge("nixie_source_depth", "How many messages that queue holds.", labels=labels)
+    drained = Counter("nixie_source_drained", "Messages that became letters.", labels=labels)
+    for state in sources.queues():
+        name = [state.source.name]
+        up.add_metric(name, state.is_read)
+        drained.add_metric(name, state.drain.taken)
+        if state.is_read:
+            depth.add_metric(name, state.depth)
+    yield from (up, depth, drained)
 
 
 def _gauge(measure: Measure) -> Metric:

@@ -7,7 +7,7 @@ from django.http import QueryDict
 from django.utils import timezone
 
 from dashboard.views import forms, sequence, values
-from deadletters import causes, divergences, doubts, edits, plans, wording
+from deadletters import causes, divergences, doubts, edits, plans, queue_messages, wording
 from deadletters.blockers import Blocker, Code
 from deadletters.kinds import StoppedRun
 from deadletters.models import BatchAction, BatchStatus, ItemState
@@ -90,7 +90,7 @@ def _final_replay_blocker(stopped: StoppedRun) -> Blocker | None:
     blocker = stopped.plan(BatchAction.REPLAY, Options(resend=True)).blocker
     if blocker and blocker.code in _FINAL:
         return blocker
-    return None
+    return queue_messages.order_blocker(stopped.letter)
 
 
 def _suggestion(stopped: StoppedRun, replay_blocker: Blocker | None) -> tuple[str, str]:
@@ -108,6 +108,8 @@ def _suggestion(stopped: StoppedRun, replay_blocker: Blocker | None) -> tuple[st
         return "compensate", causes.ADVICE[StopReason(letter.reason)]
     if replay_blocker and replay_blocker.code == Code.NO_SOURCE:
         return "replay", "Deal with it in the system that it came from, then discard it here."
+    if replay_blocker and replay_blocker.code == Code.OUT_OF_ORDER:
+        return "replay", "Replay the letters of its group as a batch, which keeps their order."
     if letter.keepable and not stopped.undoing:
         return "keep", causes.ONLY_REWORDED
     if stopped.undoing:

@@ -14,7 +14,7 @@ from dashboard.views import choices, effects, forms, refusals, sequence
 from dashboard.views.acting import operator
 from dashboard.views.forms import read
 from dashboard.views.paging import filters_of, history_of
-from deadletters import actions, doubts, stopped_runs, verdicts, wording
+from deadletters import actions, doubts, queue_messages, stopped_runs, verdicts, wording
 from deadletters.batches import single
 from deadletters.filters import LetterFilter
 from deadletters.kinds import StoppedRun
@@ -180,6 +180,7 @@ def _page(
         "sequence": sequence.window(stopped.run, request.GET.get("steps", "")),
         "history": history_of(letter.audit_target),
         "successor": Letter.objects.filter(previous=letter).only("pk").first(),
+        "copies": queue_messages.possible_copies(letter),
         "input": sequence.input_of(stopped.run),
     }
     if stopped.has_agent:

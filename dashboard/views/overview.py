@@ -8,7 +8,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST, require_safe
 
-from dashboard.measures import queue, staffing, unanswered
+from dashboard.measures import queue, sources, staffing, unanswered
 from dashboard.measures.charts import charts
 from dashboard.measures.series import RANGES, Span
 from dashboard.notices import channels
@@ -79,6 +79,7 @@ def _notices(pending: QuerySet[Letter]) -> dict[str, Any]:
         "contradictions": contradictions[:5],
         "batches": Batch.objects.filter(status__in=standing_still).defer("options")[:10],
         "troubled": known.filter(Q(paused=True) | Q(open_until__isnull=False)),
+        "undrained": [state for state in sources.queues() if not state.is_read],
         "channels": channels.within_reach(),
         "failing": channels.failing(),
     }

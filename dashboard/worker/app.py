@@ -43,6 +43,22 @@ def start_unasked_jobs(**_: Any) -> None:
     threading.Thread(target=jobs.keep_doing_unasked, name="unasked jobs", daemon=True).start()
 
 
+@signals.worker_ready.connect
+def start_draining(**_: Any) -> None:
+    """Have this worker take its turn at the sources' dead-letter queues."""
+    from dashboard.worker import drainers
+
+    drainers.start()
+
+
+@signals.worker_shutdown.connect
+def stop_draining(**_: Any) -> None:
+    """Leave no message in its queue whose letter is stored."""
+    from dashboard.worker import drainers
+
+    drainers.stop()
+
+
 @app.task(name="nixie.wake")
 def wake() -> None:
     """Have this worker look for due runs now. The first release's processes send it."""

@@ -9,7 +9,7 @@ from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from deadletters import stopped_runs
+from deadletters import queue_messages, stopped_runs
 from deadletters.actions import Planned
 from deadletters.batches import planning, settling
 from deadletters.batches.totals import Totals
@@ -107,7 +107,12 @@ def _forget_stale_previews() -> None:
 
 def judge(action: str, ids: list[int], *, actor: Actor, options: Options) -> Iterator[Judged]:
     """Each letter's plan, and why a batch would hold it back, if it would."""
-    return _judge(ids, partial(planning.among_many, action=action, options=options), actor)
+    held = {}
+    if action == BatchAction.REPLAY:
+        held = queue_messages.held_back(ids)
+    plan_for = partial(planning.among_many, action=action, options=options)
+    for planned, held_by in _judge(ids, plan_for, actor):
+        yield planned, held_by or held.get(planned.plan.letter.pk)
 
 
 def _judge(

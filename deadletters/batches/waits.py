@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from django.db.models import Count, Min, QuerySet, TextChoices
 from django.utils import timezone
 
-from deadletters.batches import retries
+from deadletters.batches import retries, watching
 from deadletters.models import Batch, BatchStatus, ItemState
 from evidence import heartbeats, providers
 from evidence.models import Attempt, Provider, Run, Step, StepStatus
@@ -24,6 +24,7 @@ class Awaited(TextChoices):
     ROOM = "room", "a turn at {name}, under its limits"
     ANSWER = "answer", "an answer from {name}"
     REPORT = "report", "a report from {name}"
+    QUIET = "quiet", "the dead-letter queue of {name} to stay quiet"
     AGENT = "agent", "an agent that serves {name}"
     WORKER = "worker", "a worker that may do the work"
     SCHEDULER = "scheduler", "the scheduler, which is not running"
@@ -56,6 +57,7 @@ def of(batch: Batch) -> list[Wait]:
         *_in_lanes(runs),
         *_for_answers(runs),
         *_for_reports(runs),
+        *_for_quiet(batch),
         *_for_agents(runs),
         *_for_the_engine(batch, runs),
     ]
@@ -106,6 +108,12 @@ def _for_reports(runs: QuerySet[Run]) -> Iterator[Wait]:
     by_source = runs.exclude(report_due_at=None).values_list("source")
     for name, count, due_at in by_source.annotate(Count("pk"), Min("report_due_at")):
         yield Wait(Awaited.REPORT, count, name, next_at=due_at)
+
+
+def _for_quiet(batch: Batch) -> Iterator[Wait]:
+    by_source = watching.items_of(batch).values_list("letter__run__source")
+    for name, count in by_source.annotate(Count("pk")):
+        yield Wait(Awaited.QUIET, count, name)
 
 
 def _for_agents(runs: QuerySet[Run]) -> Iterator[Wait]:

@@ -8,12 +8,12 @@ from collections import defaultdict
 from datetime import timedelta
 from typing import Any
 
-from django.db.models import Count, Exists, F, OuterRef, Q
+from django.db.models import Count, Exists, F, OuterRef, Q, QuerySet
 from django.utils import timezone
 
-from deadletters import actions, audit, stopped_runs
+from deadletters import actions, audit, queue_messages, stopped_runs
 from deadletters.actions import Planned
-from deadletters.batches import controls, planning, retries, settling
+from deadletters.batches import controls, planning, retries, settling, watching
 from deadletters.blockers import Blocker, Code
 from deadletters.kinds import StoppedRun
 from deadletters.models import (
@@ -73,13 +73,14 @@ def turn(batch_id: int) -> int:
         if batch is None:
             return 0
         _collect_outcomes(batch)
+        _collect_late_failures(batch)
         if batch.status != BatchStatus.RUNNING:
             return 0
         waiting = batch.items.filter(state=ItemState.WAITING).order_by("pk")
         in_progress = batch.items.filter(state=ItemState.STARTED).count()
         items = []
         if waiting.exists():
-            items = list(waiting[: _room(batch, in_progress)])
+            items = _next_items(batch, waiting, _room(batch, in_progress))
             _take_up(batch, items)
         elif not in_progress:
             _finish(batch)
@@ -108,6 +109,27 @@ def _collect_outcomes(batch: Batch) -> None:
         BatchItem.objects.filter(pk__in=item_ids).update(state=state)
 
 
+def _collect_late_failures(batch: Batch) -> None:
+    """What was handed back may fail again after its wave has ended, and that halts the rest too."""
+    late = batch.items.filter(state=ItemState.HANDED_BACK, letter__next__isnull=False)
+    wave_of = dict(late.values_list("pk", "wave"))
+    BatchItem.objects.filter(pk__in=wave_of).update(state=ItemState.FAILED)
+    for number in sorted(set(wave_of.values())):
+        wave = batch.items.filter(wave=number)
+        size = wave.count()
+        failed = wave.filter(state=ItemState.FAILED).count()
+        has_more = batch.items.filter(state=ItemState.WAITING).exists()
+        if batch.status == BatchStatus.RUNNING and has_more and failed > tolerated(size):
+            _halt(batch, f"{failed} of {size} failed again", wave=number)
+            batch.save(update_fields=_PROGRESS_FIELDS)
+
+
+def _next_items(batch: Batch, waiting: QuerySet[BatchItem], room: int) -> list[BatchItem]:
+    if room and batch.action == BatchAction.REPLAY:
+        waiting = queue_messages.whose_turn_it_is(waiting)
+    return list(waiting[:room])
+
+
 def _outcomes_of_a_replay() -> tuple[Q, Q, Q]:
     """Which items are done, have failed, and have failed in doubt."""
     succeeded = Q(letter__run__status=RunStatus.SUCCEEDED)
@@ -117,6 +139,7 @@ def _outcomes_of_a_replay() -> tuple[Q, Q, Q]:
     unwanted = Q(letter__run__wanted_since=None, letter__run__held_until=None)
     idle &= Q(letter__run__guarded=False) | unwanted
     owes_no_report = Q(letter__run__status=RunStatus.HANDED_BACK, letter__run__report_due_at=None)
+    owes_no_report &= ~watching.watched()
     failed = Q(letter__next__isnull=False)
     doubt = Q(letter__next__reason=StopReason.UNKNOWN_OUTCOME) | Q(letter__next__doubt=True)
     return succeeded | idle | owes_no_report | Q(_RUN_WAITS), failed, doubt
@@ -162,7 +185,8 @@ def _room(batch: Batch, in_progress: int) -> int:
         batch.wave += 1
         batch.wave_size = min(batch.wave_size * GROWTH, LARGEST_WAVE)
         left_in_wave = batch.wave_size
-    return max(0, min(left_in_wave, by_rate, CHUNK, IN_PROGRESS - in_progress))
+    at_work = in_progress - watching.items_of(batch).count()
+    return max(0, min(left_in_wave, by_rate, CHUNK, IN_PROGRESS - at_work))
 
 
 def _room_under_the_rate(batch: Batch) -> int:
@@ -173,9 +197,9 @@ def _room_under_the_rate(batch: Batch) -> int:
     return int((now - batch.next_at).total_seconds() * batch.rate) + 1
 
 
-def _halt(batch: Batch, what_happened: str) -> None:
+def _halt(batch: Batch, what_happened: str, *, wave: int = 0) -> None:
     batch.status = BatchStatus.HALTED
-    batch.halt_reason = f"In wave {batch.wave}, {what_happened}."
+    batch.halt_reason = f"In wave {wave or batch.wave}, {what_happened}."
     target = batch.audit_target
     audit.record(nixie(target), "batch.halt", target=target, reason=batch.halt_reason)
 

@@ -12,10 +12,11 @@ from deadletters.plans import Line, Options, Plan, Treatment, resend_safe_until,
 from evidence.catalog import catalog
 from evidence.masking import MASK
 from evidence.models import LIVE, Run, Step, StepStatus
+from evidence.redaction import holds_mask
 from evidence.steps import own_step
 from evidence.tools.sources.base import PREFIX, Source
 from evidence.transitions import steps
-from evidence.values import digest, walk
+from evidence.values import digest
 
 # Nixie's own steps in a reported run
 REPLAY = "(replay)"  # the call that hands the task back
@@ -168,8 +169,10 @@ class ReportedTask(StoppedRun):
         if self.letter.payload_problem and not self._is_edited(options):
             return self.letter.payload_problem
         payload = self._payload_for(options)
-        if any(isinstance(text, str) and MASK in text for _, text in walk(payload)):
+        if not source.allow_masks and holds_mask(payload):
             return f"It holds {MASK} in place of a secret."
+        if options.edits and (problem := source.edit_problem(self.run.input, payload)):
+            return problem
         return source.problem(payload)
 
     def _plan_compensation(self) -> tuple[list[Line], Blocker | None]:

@@ -13,6 +13,7 @@ from deadletters.models.batches import (
     Rule,
 )
 from deadletters.models.letters import OPEN, Cause, Letter, LetterStatus, Note, Stage
+from deadletters.models.queues import Drain, QueueMessage
 
 __all__ = [
     "OPEN",
@@ -24,11 +25,13 @@ __all__ = [
     "BatchStatus",
     "Cause",
     "Condition",
+    "Drain",
     "Ending",
     "ItemState",
     "Letter",
     "LetterStatus",
     "Note",
+    "QueueMessage",
     "Rule",
     "Stage",
 ]

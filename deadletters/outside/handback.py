@@ -49,6 +49,17 @@ def failed_again(run: Run) -> None:
     runs.hand_back(run)
 
 
+def replay_arrived(run: Run, actor: Actor) -> None:
+    """Its replay has died again, which answers a letter that asks whether it was sent at all."""
+    letter = run.letters.latest("pk")
+    if letter.pending:
+        _conclude_calls(run)
+        runs.resume(run)
+        transitions.resolve(stopped_runs.with_steps(letter))
+        why = f"The replay did arrive: it has died again in {run.source}."
+        actions.record(letter, actor, "evidence", reason=why)
+
+
 def overdue() -> QuerySet[Run]:
     """The runs whose source has not sent the report that it promised."""
     return Run.objects.filter(report_due_at__lte=timezone.now())

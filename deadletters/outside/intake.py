@@ -70,6 +70,7 @@ def take(
     if alone:
         with connection.cursor() as cursor:
             cursor.execute("SELECT pg_advisory_xact_lock(%s)", [_LOCK])
+    message_tasks.number_deliveries(_drained_among(records))
     arrivals = [Arrival(record, _run_id(record, stored=stored)) for record in records]
     known = _known(arrivals)
     new: dict[str, Arrival] = {}  # the first with each run id
@@ -80,9 +81,11 @@ def take(
         if stored:
             known |= _known_with_or_without_source(list(new.values()), actor)
             new = {run_id: arrival for run_id, arrival in new.items() if run_id not in known}
-        message_tasks.assign(_messages_among(new))
+        messages = _messages_among(new)
+        message_tasks.assign(messages, actor)
         for turn in _turns(list(new.values())):
             _take_turn(turn, actor)
+        message_tasks.store_relations(messages)
     letter_ids = known | {run_id: arrival.letter_id for run_id, arrival in new.items()}
     for arrival in arrivals:
         arrival.letter_id = letter_ids[arrival.run_id]
@@ -100,6 +103,10 @@ def _run_id(record: Record, *, stored: bool) -> str:
         occasion = timezone.now().isoformat()
     unique = digest([record.source, record.task_id, occasion])[:16]
     return f"{run_id_stem(record.task_id)}~{unique}"  # no other has a tilde
+
+
+def _drained_among(records: list[Record]) -> list[MessageRecord]:
+    return [record for record in records if isinstance(record, MessageRecord) and record.drained]
 
 
 def _messages_among(new: dict[str, Arrival]) -> dict[str, MessageRecord]:

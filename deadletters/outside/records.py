@@ -169,6 +169,10 @@ class MessageRecord(Record):
     has_id: bool  # so an equal message is the same message
     replay_key: Text = ""  # of the replay that it says it is
     copy_number: int = 1  # among the messages with its fingerprint
+    copy_of: str = ""  # the run id of an equal message, if nothing tells that they are two
+    group: Text = ""  # its FIFO group
+    drained: bool = False  # a queue delivered it, so it has no place in a file to be known by
+    redelivered: bool = False
 
 
 def refuse_the_future(record: Record) -> None:

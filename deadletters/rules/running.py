@@ -100,4 +100,5 @@ def _went_down_again(rule: Rule, batch: Batch) -> bool:
     """Whether an outage is all that halted the batch. Anything else needs a person."""
     failed = batch.items.filter(wave=batch.wave, state__in=[ItemState.FAILED, ItemState.DOUBT])
     for_other_reasons = failed.exclude(letter__next__reason__in=OUTAGE)
-    return rule.condition == Condition.RECOVERED and not for_other_reasons.exists()
+    only_an_outage = failed.exists() and not for_other_reasons.exists()
+    return rule.condition == Condition.RECOVERED and only_an_outage

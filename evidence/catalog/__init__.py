@@ -17,6 +17,7 @@ from evidence.tools.base import Limits, Tool
 from evidence.tools.guarded import GuardedTool, ModelTurn
 from evidence.tools.python import PythonTool
 from evidence.tools.sources.base import PREFIX, Source
+from evidence.tools.sources.queues import QueueSource
 from evidence.tools.waits import WAITS
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -32,6 +33,8 @@ KINDS = {
 SOURCE_KINDS = {
     "webhook": "evidence.tools.sources.webhook.WebhookSource",
     "celery": "evidence.tools.sources.celery.CelerySource",
+    "sqs": "evidence.tools.sources.sqs.SqsSource",
+    "rabbitmq": "evidence.tools.sources.rabbitmq.RabbitMqSource",
 }
 
 python_tools: dict[str, PythonTool] = {}
@@ -113,6 +116,10 @@ class Catalog:
     def source(self, name: str) -> Source | None:
         """The source that nixie.toml has under this name, if any."""
         return cast(Source | None, self.tools.get(PREFIX + name))
+
+    def queue_sources(self) -> list[QueueSource]:
+        """The sources whose dead-letter queues are drained."""
+        return [tool for tool in self.tools.values() if isinstance(tool, QueueSource)]
 
     def newest_version(self, workflow: str) -> str:
         """The one that a new run takes."""

@@ -18,7 +18,7 @@ def letter(world):
 
 def pages(letter):
     lists = "dead-letters causes batches runs runs/r search providers audit measures alerts rules"
-    lists += " measures/backlog measures/backlog/rows rules/new reports reports/last-day"
+    lists += " measures/backlog measures/backlog/rows rules/new reports reports/last-day sources"
     return [
         "/",
         *(f"/{name}/" for name in lists.split()),

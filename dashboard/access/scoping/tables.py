@@ -45,6 +45,10 @@ def _workflow(row: str, reach: Reach) -> str:
     return f"{row}.workflow = ANY({_array(reach.workflows)})"
 
 
+def _source(row: str, reach: Reach) -> str:
+    return f"{row}.source = ANY({_array(reach.sources)})"
+
+
 def _work(row: str, reach: Reach) -> str:
     if not reach.sources:
         return _workflow(row, reach)
@@ -143,6 +147,8 @@ ROWS: dict[str, Rows] = {
     "deadletters_note": _either(
         _with_its("letter_id", "deadletters_letter"), _with_its("cause_id", "deadletters_cause")
     ),
+    "deadletters_queuemessage": _with_its("run_id", "evidence_run"),
+    "deadletters_drain": _source,
     "deadletters_batch": _batch,
     "deadletters_batchitem": _with_its("batch_id", "deadletters_batch"),
     "deadletters_rule": _owned,

@@ -4,7 +4,7 @@ An incident begins on a sign of trouble and ends only on evidence. So each funct
 keys of the incidents that have begun, and asks more before it lets one of those go.
 """
 
-from dashboard.notices.incidents import approvals, engine, letters, outages
+from dashboard.notices.incidents import approvals, engine, letters, outages, sources
 from dashboard.notices.incidents.base import Incident
 
 __all__ = ["Incident", "current_incidents"]
@@ -15,6 +15,7 @@ def current_incidents(open_keys: set[str]) -> list[Incident]:
     failing = outages.by_provider(open_keys)
     return [
         *failing.values(),
+        *sources.undrained(open_keys),
         *letters.causes(open_keys),
         *letters.failed_compensations(open_keys),
         *letters.contradicted_verdicts(),

@@ -24,6 +24,7 @@ class Kind(StrEnum):
     SOME_WORKERS = "some workers"
     AGENT = "agent"
     APPROVALS = "approvals"
+    SOURCE = "source"
 
     def key(self, name: int | str | None = None) -> str:
         """What ties an incident of this kind to its alert."""

@@ -1,14 +1,16 @@
 """What the records of queue messages have in common, whether they were drained or imported."""
 
+import hashlib
 import sqlite3
 from datetime import UTC, datetime
 from typing import Any
 
 from django.utils import timezone
 
-from deadletters.outside.records import CLOCKS_DIFFER_BY, MessageRecord
+from deadletters.outside.records import CLOCKS_DIFFER_BY, FailureReason, MessageRecord
 from evidence.tools.sources import message_bodies
 from evidence.tools.sources.message_bodies import MAX_BODY_BYTES
+from evidence.values import digest
 
 KEPT_OF_A_HUGE_BODY = 64 * 2**10  # bytes
 MOST_RETRIES = 2**31 - 1
@@ -53,6 +55,22 @@ def body_fields(content: bytes) -> tuple[dict[str, Any], str]:
         " This is only its start."
     )
     return message_bodies.describe(content[:KEPT_OF_A_HUGE_BODY]), problem
+
+
+def unreadable(content: bytes, envelope: Any, source: str, why: str) -> MessageRecord:
+    """The record of a message of which nothing but the bytes can be kept."""
+    fingerprint = digest([hashlib.sha256(content).hexdigest(), envelope])
+    body, too_large = body_fields(content)
+    problem = f"Its headers or attributes cannot be read: {why}."
+    return MessageRecord(
+        task_id=f"message-{fingerprint[:12]}",
+        source=source,
+        original_payload={"queue": "", **body, "unread": envelope},
+        payload_problem=f"{problem} {too_large}".strip(),
+        failure_reason=FailureReason(error_code="unreadable", error_message=problem),
+        fingerprint=fingerprint,
+        has_id=False,
+    )
 
 
 def whole_number(value: Any) -> int | None:

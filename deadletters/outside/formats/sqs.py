@@ -106,6 +106,8 @@ def record(shown: Any, source: str = "") -> MessageRecord:
         "has_id": True,
         "replay_key": str(replay_key),
     }
+    if group and (not queue or queue.endswith(".fifo")):  # a standard queue keeps no order
+        fields["group"] = group
     return records.read_as(MessageRecord, fields)
 
 

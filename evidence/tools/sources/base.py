@@ -6,9 +6,7 @@ from evidence.receipts import Receipt
 from evidence.tools.base import Call, Seconds, Tool
 
 PREFIX = "source:"  # before a source's name among the tools; no tool's own name has a colon
-REPLAY_MARK = (
-    "nixie-replay"  # the header or attribute in which a queue message has its replay's key
-)
+REPLAY_MARK = "nixie-replay"  # the header or attribute of a queue message with its replay's key
 
 
 class Source(Tool):
@@ -32,6 +30,10 @@ class Source(Tool):
 
     def problem(self, original: Any) -> str:
         """Why it cannot take this payload back, if it cannot."""
+        return ""
+
+    def edit_problem(self, original: Any, edited: Any) -> str:
+        """Why a person may not change the one payload into the other, if they may not."""
         return ""
 
     def wake(self, workflow: str, call: Call) -> Receipt:
