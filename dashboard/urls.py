@@ -8,6 +8,7 @@ from dashboard.views import (
     approvals,
     batches,
     cancellations,
+    erasure,
     health,
     inbox,
     letter,
@@ -90,6 +91,8 @@ urlpatterns = [
     path("reports/schedules/<int:pk>/preview/", reports.preview),
     path("reports/schedules/<int:pk>/send/", reports.send),
     path("reports/schedules/<int:pk>/remove/", reports.remove),
+    path("erasure/", erasure.preview, name="erasure"),
+    path("erasure/confirm/", erasure.confirm, name="erase"),
     path("audit/", records.audit, name="audit"),
     re_path(
         r"^(?P<what>dead-letters|audit)/export\.(?P<form>csv|jsonl)$", records.export, name="export"

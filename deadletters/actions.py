@@ -54,6 +54,8 @@ def perform(checked: list[Planned], *, actor: Actor, reason: str, approved_by: s
 def undo_discard(stopped: StoppedRun, *, actor: Actor, reason: str) -> None:
     """Bring a discarded letter back to review. Routes and the audit log call this `restore`."""
     reason = admit(stopped.letter, LetterStatus.DISCARDED, actor=actor, reason=reason)
+    if stopped.run.erased:
+        raise Blocked(Blocker(Code.ERASED))
     if blocker := stopped.undo_discard_blocker():
         raise Blocked(blocker)
     runs.undo_discard(stopped.run)

@@ -1,5 +1,6 @@
 """The audit log: written in the transaction of each change, and chained by hashes."""
 
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -19,6 +20,7 @@ from evidence.values import digest
 
 GENESIS = "0" * 64
 MAX_REASON = 2000
+REDACT = "audit.redact"  # the action of an entry that vouches for the new text of earlier ones
 _CHAIN_LOCK = 0x4E49584945  # "NIXIE"
 _gathered: ContextVar[list[AuditEntry] | None] = ContextVar("gathered", default=None)
 
@@ -73,6 +75,20 @@ def together(*, keep: bool = True) -> Iterator[None]:
         _gathered.reset(token)
 
 
+def redact(changes: dict[AuditEntry, dict[str, Any]], *, actor: Actor) -> None:
+    """Replace text in salted entries. A new entry vouches for what they then say."""
+    digests = {}
+    for entry, text in changes.items():
+        entry.first_digest = entry.first_digest or _text_digest(entry)
+        entry.salt = _new_salt()  # with the old one, a guess at the old text could be checked
+        for name, value in text.items():
+            setattr(entry, name, value)
+        entry.save(update_fields=[*text, "salt", "first_digest"])
+        digests[str(entry.id)] = _text_digest(entry)
+    if digests:
+        record(actor, REDACT, target="audit log", entries=len(digests), digests=digests)
+
+
 def head() -> tuple[int, str]:
     """The number and the hash of the latest entry."""
     with teams.everything():
@@ -88,6 +104,7 @@ def _append(entries: list[AuditEntry]) -> None:
         number += 1
         entry.id = number
         entry.at = timezone.now()
+        entry.salt = _new_salt()
         entry.hash = hash_of(entry, previous)
         previous = entry.hash
     bulk.insert(entries)
@@ -96,20 +113,22 @@ def _append(entries: list[AuditEntry]) -> None:
 def hash_of(entry: AuditEntry, previous: str) -> str:
     """The entry's link in the chain. Stored logs depend on these fields and on their order."""
     at = entry.at.astimezone(UTC).isoformat(timespec="microseconds")
-    return digest(
-        [
-            previous,
-            entry.id,
-            at,
-            entry.actor,
-            entry.via,
-            entry.action,
-            entry.target,
-            entry.run_id,
-            entry.reason,
-            entry.detail,
-        ]
-    )
+    fixed = [previous, entry.id, at, entry.actor, entry.via, entry.action]
+    if entry.salt:
+        return digest([*fixed, entry.first_digest or _text_digest(entry)])
+    return digest([*fixed, *_text(entry)])
+
+
+def _text(entry: AuditEntry) -> list[Any]:
+    return [getattr(entry, name) for name in AuditEntry.TEXT]
+
+
+def _text_digest(entry: AuditEntry) -> str:
+    return digest([entry.salt, *_text(entry)])
+
+
+def _new_salt() -> str:
+    return secrets.token_hex(16)
 
 
 @dataclass(frozen=True)
@@ -126,16 +145,31 @@ def verify(known_head: str | None = None) -> Verification:
     count = 0
     latest = GENESIS
     head_is_missing = known_head not in (None, GENESIS)
+    # By id, the redacted entries that no later one has vouched for: the digest, and the hash before
+    unvouched: dict[int, tuple[str, str]] = {}
     for entry in AuditEntry.objects.order_by("id").iterator(chunk_size=2000):
         if entry.id != count + 1:
             return Verification(count, latest, problem=f"Entry {count + 1} is missing.")
         if entry.hash != hash_of(entry, latest):
             return Verification(count, latest, problem=f"Entry {entry.id} was altered.")
+        if entry.first_digest:
+            unvouched[entry.id] = (_text_digest(entry), latest)
+        elif entry.action == REDACT:
+            _strike_vouched(unvouched, entry.detail["digests"])
         count = entry.id
         latest = entry.hash
         if entry.hash == known_head:
             head_is_missing = False
+    if unvouched:
+        first = min(unvouched)
+        return Verification(first - 1, unvouched[first][1], problem=f"Entry {first} was altered.")
     if head_is_missing:
         problem = f"No entry has the hash {known_head}: the log was rewritten or cut."
         return Verification(count, latest, problem=problem)
     return Verification(count, latest)
+
+
+def _strike_vouched(unvouched: dict[int, tuple[str, str]], digests: dict[str, str]) -> None:
+    for number, vouched in digests.items():
+        if int(number) in unvouched and unvouched[int(number)][0] == vouched:
+            del unvouched[int(number)]

@@ -23,6 +23,7 @@ class Code(StrEnum):
     DOUBT = "doubt"
     EXPIRED = "expired"
     EMPTIED = "emptied"
+    ERASED = "erased"
     NO_SOURCE = "no_source"
     UNFIT_PAYLOAD = "unfit_payload"  # problem
     NOT_EDITABLE = "not_editable"

@@ -121,7 +121,7 @@ def cause_of(run: Run, failure: Failure) -> Cause:
 
 
 def causes_of(failures: list[tuple[Run, Failure]]) -> list[Cause]:
-    """The cause of each failure, in order, in at most three queries."""
+    """The cause of each failure, in order, in a few queries."""
     fingerprints = []
     facts_by_fingerprint = {}
     for run, failure in failures:
@@ -137,6 +137,11 @@ def causes_of(failures: list[tuple[Run, Failure]]) -> list[Cause]:
         new = [Cause(fingerprint=key, **facts_by_fingerprint[key]) for key in missing]
         Cause.objects.bulk_create(new, ignore_conflicts=True)
         causes |= Cause.objects.in_bulk(missing, field_name="fingerprint")
+    for key, cause in sorted(causes.items()):
+        pattern = facts_by_fingerprint[key]["pattern"]
+        if cause.pattern != pattern:  # it went with its earlier letters
+            cause.pattern = pattern
+            cause.save(update_fields=["pattern"])
     return [causes[fingerprint] for fingerprint in fingerprints]
 
 

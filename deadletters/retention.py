@@ -15,7 +15,9 @@ from django.utils import timezone
 from pydantic_core import to_jsonable_python
 
 from deadletters import audit
-from deadletters.models import UNENDED, Batch, BatchItem, Letter, Note
+from deadletters.batches import totals
+from deadletters.effects import mailings
+from deadletters.models import UNENDED, Batch, BatchItem, Cause, Letter, Note
 from evidence.access import Actor, nixie
 from evidence.config import config, config_path
 from evidence.errors import Conflict
@@ -31,7 +33,7 @@ from evidence.models import (
     Signal,
     Step,
 )
-from evidence.values import dumps
+from evidence.values import DROPPED, dumps
 
 CHUNK = 200  # runs to a transaction
 SLICE = 20  # seconds; the scheduler starts the next slice
@@ -53,10 +55,10 @@ def jobs() -> list[Job]:
     due = []
     if ages.runs:
         # Naming both values of `emptied` lets PostgreSQL use the index that starts with it.
-        runs = _finished().filter(emptied__in=[False, True], ended_at__lt=_ago(ages.runs))
+        runs = finished().filter(emptied__in=[False, True], ended_at__lt=_ago(ages.runs))
         due.append(Job("remove", runs, do=_remove))
     if ages.payloads:
-        runs = _finished().filter(emptied=False, ended_at__lt=_ago(ages.payloads))
+        runs = finished().filter(emptied=False, ended_at__lt=_ago(ages.payloads))
         if ages.runs:  # older ones are about to be removed
             runs = runs.filter(ended_at__gte=_ago(ages.runs))
         due.append(Job("empty", runs, do=_empty))
@@ -65,7 +67,7 @@ def jobs() -> list[Job]:
 
 def purge() -> Job:
     """Test runs, of any age."""
-    return Job("purge", _finished().filter(test=True), do=_remove)
+    return Job("purge", finished().filter(test=True), do=_remove)
 
 
 def sweep() -> None:
@@ -75,6 +77,29 @@ def sweep() -> None:
         for _ in carry_out(job, nixie("retention")):
             if time.monotonic() > until:
                 break
+    drop_leftovers()
+
+
+@transaction.atomic
+def drop_leftovers() -> None:
+    """Drop the words that outlive runs: of causes and batches with no letter left, and of
+    events that found no run."""
+    causes = Cause.objects.filter(~Exists(Letter.objects.filter(cause=OuterRef("pk"))))
+    Note.objects.filter(cause__in=causes).exclude(text=DROPPED).update(text=DROPPED)
+    causes.exclude(pattern__in=["", DROPPED]).update(pattern=DROPPED)
+
+    batches = Batch.objects.filter(~Exists(BatchItem.objects.filter(batch=OuterRef("pk"))))
+    for batch in batches.exclude(scope=DROPPED).exclude(status__in=UNENDED).iterator():
+        batch.scope = DROPPED
+        batch.reason = batch.reason and DROPPED
+        batch.options = {}
+        batch.totals = totals.without_problems(batch.totals, DROPPED)
+        batch.save(update_fields=["scope", "reason", "options", "totals"])
+
+    ages = config().retention
+    if age := min(filter(None, [ages.payloads, ages.runs]), default=None):
+        stray = Event.objects.filter(step=None, at__lt=_ago(age)).exclude(message=DROPPED)
+        stray.update(message=DROPPED, result=None)
 
 
 def carry_out(job: Job, actor: Actor, reason: str = "") -> Iterator[int]:
@@ -99,7 +124,7 @@ def _ago(seconds: float) -> datetime:
     return timezone.now() - timedelta(seconds=seconds)
 
 
-def _finished() -> QuerySet[Run]:
+def finished() -> QuerySet[Run]:
     """Ended runs that nothing waits on: no doubt, review, batch or report."""
     run = OuterRef("pk")
     return Run.objects.filter(
@@ -119,9 +144,18 @@ def _empty(ids: list[int]) -> None:
     Divergence.objects.filter(run__in=ids).update(payload=None)
     Signal.objects.filter(run__in=ids).update(data=None)
     Attempt.objects.filter(step__run__in=ids).exclude(reply="").update(reply="")
-    Event.objects.filter(step__run__in=ids).update(result=None)
+    _empty_events(Event.objects.filter(step__run__in=ids))
     Letter.objects.filter(run__in=ids).update(traceback="", difference="")
     _drop_edits(ids)
+
+
+def _empty_events(events: QuerySet[Event]) -> None:
+    """A message may be a copy of a reply. Its recipient stays, as addresses do."""
+    events.update(result=None)
+    worded = list(events.exclude(message="").only("kind", "message"))
+    for event in worded:
+        event.message = mailings.reworded(event, DROPPED)
+    Event.objects.bulk_update(worded, ["message"], batch_size=CHUNK)
 
 
 def _remove(ids: list[int]) -> None:

@@ -25,6 +25,7 @@ Right = Literal[
     "answer approvals",
     "cancel runs",
     "manage accounts",
+    "erase people",
 ]
 
 _OPERATE: set[Right] = {
@@ -40,7 +41,7 @@ RIGHTS: dict[str, set[Right]] = {
     Role.AGENT: {"submit runs", "read runs"},
     Role.VIEWER: {"read runs", "read letters"},
     Role.OPERATOR: _OPERATE,
-    Role.ADMIN: _OPERATE | {"manage accounts"},
+    Role.ADMIN: _OPERATE | {"manage accounts", "erase people"},
 }
 
 
@@ -57,12 +58,20 @@ class Actor:
 
     def may(self, right: Right) -> bool:
         """Whether the actor's role has this right."""
+        if self._team_is_too_little(right):
+            return False
         return self._role_without(right) is None
 
     def require(self, right: Right) -> None:
         """Raise Forbidden unless the actor's role has this right."""
         if role := self._role_without(right):
             raise Forbidden(f"The {role} role may not {right}.")
+        if self._team_is_too_little(right):
+            raise Forbidden(f"Only an admin who is in no team may {right}.")
+
+    def _team_is_too_little(self, right: Right) -> bool:
+        """A person's data lies in every team's work."""
+        return right == "erase people" and self.teams is not None
 
     def _role_without(self, right: Right) -> str | None:
         for role in (self.role, self.users_role):

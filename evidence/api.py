@@ -68,6 +68,7 @@ class RunOut(Schema):
     open: bool
     test: bool
     emptied: bool
+    erased: str  # "whole" or "part", if a person's data was erased from it
     guarded: bool
     wanted_since: datetime | None  # it waits for its agent to take it up
     heard_at: datetime | None  # from its agent

@@ -107,7 +107,7 @@ def get_or_create(request: RunRequest, **fields: Any) -> tuple[Run, bool]:
         if teams.current() is None:
             raise
         raise IdTaken(f"The id {request.run_id} is taken. Choose another.") from None
-    if created and RemovedRun.objects.filter(pk=run.run_id).exists():
+    if created and RemovedRun.among([run.run_id]):
         raise Conflict(f"Run {run.run_id} has ended and was removed. Its id stays taken.")
     return run, created
 

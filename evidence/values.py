@@ -12,6 +12,9 @@ MAX_RESULT_BYTES = 8 * 2**20
 MAX_STEPS = 10_000
 MAX_ID = 2**63 - 1  # of any row: PostgreSQL's bigint
 
+ERASED = "(erased)"  # stands where a person's data was
+DROPPED = "(dropped by retention)"
+
 UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _COMPACT = json.JSONEncoder(allow_nan=False, separators=(",", ":")).encode
 _CANONICAL = json.JSONEncoder(sort_keys=True, default=str).encode

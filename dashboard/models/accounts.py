@@ -44,6 +44,11 @@ class User(AbstractBaseUser):
         """Whether they may settle letters, as an admin may too."""
         return self.actor(via="").may("settle letters")
 
+    @property
+    def may_erase(self) -> bool:
+        """Whether they may erase a person."""
+        return self.actor(via="").may("erase people")
+
     # What Django's admin asks of a user.
 
     @property

@@ -33,6 +33,8 @@ _DID = {
     "alert.test": "sent a test of",
     "alert.dismiss": "dismissed the delivery failures of",
     "database.hold": "held the restored",
+    "person.erase": "erased",
+    "audit.redact": "erased text from the",
     "retention.empty": "dropped the payloads of old",
     "retention.remove": "removed old",
     "retention.purge": "removed test",
@@ -91,7 +93,7 @@ _LABELS = {
     "taken_from": "Taken over from",
     "unknown": "Also in doubt:",
 }
-_NOT_FOR_PEOPLE = ("plan_hash", "note")
+_NOT_FOR_PEOPLE = ("plan_hash", "note", "digests")
 
 
 def did(entry: AuditEntry) -> str:

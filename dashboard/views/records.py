@@ -29,6 +29,7 @@ ACTIONS = {
     "rule.": "Rules",
     "schedule.": "Report schedules",
     "retention.": "Retention",
+    "person.": "Erasures",
     "provider.": "Providers",
     "workflow.": "Workflows",
     "database.": "Restored backups",

@@ -6,7 +6,8 @@ from django.contrib.sessions.models import Session
 from django.utils import timezone
 
 from dashboard.measures import rollups
-from dashboard.models import Alert, Delivery
+from dashboard.models import Alert, Delivery, SentForm
+from dashboard.notices import forgetting
 from evidence.guard import agents
 from evidence.models import Event
 
@@ -19,6 +20,8 @@ def tidy() -> None:
     rollups.thin_out()
     agents.forget_the_long_gone()
     Session.objects.filter(expire_date__lt=now).delete()
+    SentForm.objects.filter(at__lt=now - timedelta(hours=1)).delete()
+    forgetting.follow_causes()
     Alert.objects.filter(closed_at__lt=now - KEPT).delete()
     Delivery.objects.filter(kind=Delivery.Kind.TEST, created_at__lt=now - KEPT).delete()
     Event.objects.filter(step=None, at__lt=now - KEPT).delete()  # webhooks about others' mail

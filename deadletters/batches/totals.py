@@ -39,7 +39,9 @@ class Totals:
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
         """The reverse of `as_json`."""
-        held = Counter({Blocker.from_json(entry): entry["count"] for entry in stored["held"]})
+        held: Counter[Blocker] = Counter()
+        for entry in stored["held"]:  # an erasure may have made two alike
+            held[Blocker.from_json(entry)] += entry["count"]
         fields: dict[str, Any] = stored | {"held": held}
         return cls(**fields)
 
@@ -92,6 +94,18 @@ class Totals:
                 _count(self.left_standing, step.tool or step.step_id)
             if stopped.doubts:
                 self.left_in_doubt += 1
+
+
+def without_problems(stored: dict[str, Any], mark: str) -> dict[str, Any]:
+    """Stored totals, with a mark in place of each blocker's words on a payload."""
+    return stored | {"held": [without_problem(entry, mark) for entry in stored.get("held", [])]}
+
+
+def without_problem(blocker: dict[str, Any], mark: str) -> dict[str, Any]:
+    """A stored blocker, with a mark in place of what it says of a payload, which it may quote."""
+    if "problem" not in blocker["facts"]:
+        return blocker
+    return blocker | {"facts": blocker["facts"] | {"problem": mark}}
 
 
 def _count(counts: dict[str, int], name: str) -> None:

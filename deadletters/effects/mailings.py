@@ -28,6 +28,14 @@ def read(step: Step, receipt: Attempt | None, events: list[Event]) -> Mailing:
     return mailing
 
 
+def reworded(event: Event, words: str) -> str:
+    """An event's message with other words, for the same recipient if it is about a delivery."""
+    start = event.message.partition(": ")[0]
+    if event.kind in _DELIVERY and (named := addresses_in(start)):
+        return f"{named[0]}: {words}"
+    return words
+
+
 def _answers(step: Step, receipt: Attempt | None, events: list[Event]) -> dict[str, str]:
     """Each recipient's "accepted" or refusal, if some were refused. Only then is a result read."""
     answers: Any = None

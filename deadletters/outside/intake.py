@@ -101,8 +101,13 @@ def _run_id(record: Record, *, stored: bool) -> str:
         occasion = digest(record.identity)
     else:
         occasion = timezone.now().isoformat()
-    unique = digest([record.source, record.task_id, occasion])[:16]
-    return f"{run_id_stem(record.task_id)}~{unique}"  # no other has a tilde
+    return run_id_of(record.source, record.task_id, occasion)
+
+
+def run_id_of(source: str, task_id: str, occasion: str) -> str:
+    """The id of the run that holds one failure of a task. `occasion` is its time, if known."""
+    unique = digest([source, task_id, occasion])[:16]
+    return f"{run_id_stem(task_id)}~{unique}"  # no other has a tilde
 
 
 def _drained_among(records: list[Record]) -> list[MessageRecord]:
@@ -120,8 +125,7 @@ def _messages_among(new: dict[str, Arrival]) -> dict[str, MessageRecord]:
 def _known(arrivals: list[Arrival]) -> dict[str, int | None]:
     """The run ids that were taken in before, each with its letter if it has its own."""
     run_ids = [arrival.run_id for arrival in arrivals]
-    removed = RemovedRun.objects.filter(run_id__among=run_ids).values_list("pk", flat=True)
-    known: dict[str, int | None] = dict.fromkeys(removed)
+    known: dict[str, int | None] = dict.fromkeys(RemovedRun.among(run_ids))
     newest_first = Letter.objects.filter(run__run_id__among=run_ids).order_by("-pk")
     known.update(newest_first.values_list("run__run_id", "pk"))
     # Two messages may have one id and one time.

@@ -42,7 +42,7 @@ def ask(run_id: str, request: CallRequest) -> Instruction:
 def _from_the_record(run: Run, request: CallRequest) -> Instruction:
     """A run that has succeeded gives its stored results, and starts nothing new."""
     step = matching.recorded(run, request)
-    if step is None or run.emptied:
+    if step is None or run.emptied or run.erased:
         return instructions.stop(run)
     if step.accepted and step.result_lost:
         return instructions.result_lost(run, step)

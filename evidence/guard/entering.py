@@ -110,7 +110,7 @@ def _require_same_run(run: Run, request: HoldRequest) -> None:
         raise OtherRun(f"Run {run.run_id} exists, and is not a run that an agent drives.")
     if run.workflow != request.workflow:
         raise OtherRun(f"Run {run.run_id} exists in the workflow {run.workflow!r}.")
-    given = request.input is not None and not run.emptied
+    given = request.input is not None and not (run.emptied or run.erased)
     if given and digest(run.input) != digest(request.input):
         raise OtherRun(f"Run {run.run_id} exists with another input.")
 

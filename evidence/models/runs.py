@@ -12,6 +12,7 @@ from django.utils import timezone
 from evidence.context.metadata import from_pairs, pair
 from evidence.fields import ExactJSONField
 from evidence.prefix import with_prefix
+from evidence.values import digest
 
 
 class RunKind(models.TextChoices):
@@ -56,6 +57,13 @@ class StopReason(models.TextChoices):
     DECLINED = "declined", "Approval declined"
 
 
+class Erased(models.TextChoices):
+    """How much of a run went when a person was erased. Such a run never goes on."""
+
+    WHOLE = "whole"  # it was theirs
+    PART = "part"  # it named them
+
+
 # Only a person's replay resumes a run that stopped for one of these.
 SAID_NO = (StopReason.CANCELLED, StopReason.DECLINED)
 # What people are told of a running run in which a step waits: see evidence.waiting
@@ -98,6 +106,7 @@ class Run(models.Model):
     open = models.BooleanField(default=False)  # an outside agent may add steps
     test = models.BooleanField(default=False)  # left out of measures and alerts
     emptied = models.BooleanField(default=False)  # retention has dropped its payloads
+    erased = models.CharField(max_length=5, choices=Erased, blank=True, db_default="", default="")
     status = models.CharField(max_length=20, choices=RunStatus, default=RunStatus.RUNNING)
     expires_at = models.DateTimeField(null=True)
     created_at = models.DateTimeField(default=timezone.now)
@@ -251,3 +260,15 @@ class RemovedRun(models.Model):
     """Keeps the id taken, so that a late resubmission cannot repeat the run's effects."""
 
     run_id = models.CharField(max_length=128, primary_key=True)
+
+    @staticmethod
+    def concealed(run_id: str) -> str:
+        """What is stored in place of an id that named a person who was erased."""
+        return f"sha256:{digest(run_id)}"
+
+    @classmethod
+    def among(cls, run_ids: list[str]) -> list[str]:
+        """Those of these ids that are taken."""
+        by_stored = {cls.concealed(run_id): run_id for run_id in run_ids}
+        stored = cls.objects.filter(run_id__among=[*run_ids, *by_stored])
+        return [by_stored.get(name, name) for name in stored.values_list("pk", flat=True)]

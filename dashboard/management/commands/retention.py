@@ -6,6 +6,7 @@ from typing import Any
 from django.core.management import BaseCommand
 
 from dashboard.access.accounts import COMMAND_LINE
+from dashboard.notices import forgetting
 from deadletters import retention
 
 LABELS = {"remove": "Runs", "empty": "Runs' payloads", "purge": "Test runs"}
@@ -31,5 +32,8 @@ class Command(BaseCommand):
             else:
                 removed = sum(retention.carry_out(job, COMMAND_LINE))
                 self.stdout.write(f"{LABELS[job.name]} removed: {removed:,}")
+        if jobs and not dry_run:
+            retention.drop_leftovers()
+            forgetting.follow_causes()
         if not jobs:
             self.stdout.write("nixie.toml sets no [retention] age, so everything is kept.")

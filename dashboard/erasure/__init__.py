@@ -1,0 +1,1 @@
+"""Removes a person from the database: `finding` says where they are, and `erasing` acts."""
