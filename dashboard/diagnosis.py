@@ -7,6 +7,7 @@ from typing import Any
 from django.db import connection
 from django.utils import timezone
 
+from dashboard.access.sso import provider
 from dashboard.notices import outbox
 from dashboard.runtime import database, home
 from dashboard.runtime.cluster import Cluster
@@ -36,6 +37,9 @@ def check_everything() -> None:
         with mistakes.noted():
             check()
     _check_sources(known, mistakes)
+    if settings.sso:
+        with mistakes.noted():
+            provider.reach(settings.sso)
     with mistakes.noted():
         _check_database(mistakes)
     if mistakes.lines:

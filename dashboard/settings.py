@@ -121,6 +121,7 @@ LOGOUT_REDIRECT_URL = LOGIN_URL
 SESSION_COOKIE_NAME = "sessionid" + _ADDRESS.path.replace("/", "_")
 CSRF_COOKIE_NAME = "csrftoken" + _ADDRESS.path.replace("/", "_")
 SESSION_COOKIE_AGE = 12 * 3600
+PASSWORD_RESET_TIMEOUT = 15 * 60  # how long a link from `nixie user link` lasts
 CSRF_FAILURE_VIEW = "dashboard.views.errors.csrf_failure"
 
 # By name and address together: behind a proxy, one address alone would lock out the whole team.

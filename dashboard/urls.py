@@ -20,11 +20,11 @@ from dashboard.views import (
     reports,
     rules,
     runs,
+    signin,
     sources,
     upload,
     webhooks,
 )
-from dashboard.views.signin import SignIn, SignOut
 from dashboard.web.admin import site
 from dashboard.web.api import api
 from deadletters.models import Cause, Letter
@@ -97,8 +97,11 @@ urlpatterns = [
     re_path(
         r"^(?P<what>dead-letters|audit)/export\.(?P<form>csv|jsonl)$", records.export, name="export"
     ),
-    path("accounts/login/", SignIn.as_view(), name="login"),
-    path("accounts/logout/", SignOut.as_view(), name="logout"),
+    path("accounts/login/", signin.SignIn.as_view(), name="login"),
+    path("accounts/logout/", signin.SignOut.as_view(), name="logout"),
+    path("accounts/sso/", signin.to_the_provider, name="sso"),
+    path("accounts/sso/callback/", signin.from_the_provider, name="sso_callback"),
+    path("accounts/link/<int:pk>/<token>/", signin.by_link, name="sign_in_by_link"),
     path("admin/", site.urls),
     path("api/v1/docs", api_docs.show, name="api_docs"),
     path("api/v1/", api.urls),

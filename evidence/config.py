@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from evidence.context.urls import UrlTemplate, WebUrl
 from evidence.errors import ConfigError, Mistakes, each_problem
+from evidence.sso_settings import Sso
 from evidence.tools.base import YEAR, Name, Seconds
 from evidence.tools.mail import MAX_RECIPIENTS, Mailbox
 from evidence.tools.remote import Variable
@@ -123,6 +124,7 @@ class Config(Section):
         {}, description="Links on a run's pages, by label; {name} stands for a value of the run."
     )
     teams: dict[Name, Team] = Field({}, description="The teams, by name.")
+    sso: Sso | None = Field(None, description="Single sign-on through OpenID Connect.")
 
     def secret_variables(self) -> list[str]:
         """Those that Nixie's own channels need."""
@@ -157,6 +159,7 @@ def read_config(mistakes: Mistakes) -> Config:
     """The settings without the tables that have a mistake. A file that is unreadable raises."""
     tables = _tables()
     has_mail_table = "mail" in tables
+    team_names = _names_in(tables.get("teams"))  # also those of tables that have a mistake
     try:
         settings = Config.model_validate(tables)
     except ValidationError as error:
@@ -169,7 +172,13 @@ def read_config(mistakes: Mistakes) -> Config:
         if team.mail_to and not has_mail_table:
             needs = "needs a [mail] table that names the server"
             mistakes.add(*in_the_file(f"teams.{name}.mail_to: {needs}"))
+    if settings.sso:
+        mistakes.add(*in_the_file(*settings.sso.problems(team_names)))
     return settings
+
+
+def _names_in(table: Any) -> list[str]:
+    return list(table) if isinstance(table, dict) else []
 
 
 def _drop_faulty(tables: dict[Any, Any], error: ValidationError) -> None:

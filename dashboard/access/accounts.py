@@ -4,6 +4,7 @@ import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
+from typing import Any
 
 from django.contrib.auth.password_validation import validate_password
 from django.core.exceptions import ValidationError
@@ -11,11 +12,13 @@ from django.db import DatabaseError, transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
+from dashboard.access import grants
 from dashboard.models import Token, User
 from deadletters import audit
 from evidence.access import Actor, Role
 from evidence.config import config
 from evidence.errors import Forbidden, Invalid, NotFound
+from evidence.teams import reaching
 from evidence.transitions.statements import columns_of, read
 from evidence.values import storable_text
 
@@ -30,9 +33,9 @@ USE_NOTED_EVERY = timedelta(minutes=1)
 
 @transaction.atomic
 def add_user(
-    *, actor: Actor, name: str, role: str, password: str, teams: Iterable[str] = ()
+    *, actor: Actor, name: str, role: str, password: str | None, teams: Iterable[str] = ()
 ) -> User:
-    """Store a new account and return it."""
+    """Store a new account and return it. Without a password, only a link signs it in."""
     user = User(username=name, role=role, teams=list(teams))
     save_user(actor=actor, user=user, password=password)
     return user
@@ -46,9 +49,12 @@ def save_user(*, actor: Actor, user: User, password: str | None = None) -> None:
     user.teams = sorted(set(user.teams))
     check_user(actor, user)
     if password is not None:
+        check_takes_a_password(user)
         with _naming("password"):
             validate_password(password, user)
         user.set_password(password)
+    elif not user.pk:
+        user.set_unusable_password()
     with _naming("account"):
         user.full_clean()
     user.save()
@@ -61,6 +67,25 @@ def save_user(*, actor: Actor, user: User, password: str | None = None) -> None:
         active=user.is_active,
         teams=user.teams,
     )
+
+
+def record_sign_in(user: User, via: str, **detail: Any) -> None:
+    """As an entry of the account's own teams."""
+    actor = user.actor(via)
+    with reaching(actor.teams):
+        audit.record(actor, "user.sign_in", target=f"user {user.username}", **detail)
+
+
+def passwords_are_on() -> bool:
+    """Whether a local account may sign in with its password."""
+    sso = config().sso
+    return sso is None or sso.passwords
+
+
+def check_takes_a_password(user: User) -> None:
+    """A password would let someone in whom the provider no longer knows."""
+    if user.uses_sso:
+        raise Invalid("password", f"{user} uses single sign-on, and cannot have one")
 
 
 def check_user(actor: Actor, user: User) -> None:
@@ -76,6 +101,8 @@ def check_user(actor: Actor, user: User) -> None:
 def set_teams(*, actor: Actor, user: User, teams: Iterable[str]) -> None:
     """Make these an account's teams. With none, it reaches all work. No change is no entry."""
     actor.require("manage accounts")
+    if user.uses_sso:
+        raise Invalid("teams", f"those of {user} come from their groups, by [sso.groups]")
     wanted = sorted(set(teams))
     if wanted == user.teams:
         return
@@ -167,7 +194,7 @@ def authenticate(secret: str) -> Actor | None:
     token = next(iter(read(Token, _LIVE_TOKEN, digest=Token.digest_of(secret))), None)
     if token is None or token.expired:
         return None
-    if token.user and not token.user.is_active:
+    if token.user and not grants.has_access(token.user):
         return None
     _note_use(token)
     return token.actor()

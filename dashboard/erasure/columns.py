@@ -174,7 +174,7 @@ SHARED = [
         codes="reason condition action",
     ),
     Table(Schedule, settings="name workflow provider recipients teams", codes="cron zone"),
-    Table(User, settings="username teams", codes="password role"),
+    Table(User, settings="username teams sso_issuer sso_subject sso_groups", codes="password role"),
     Table(Token, settings="name teams", codes="role digest"),
     Table(AccessAttempt, settings=f"{_SIGN_IN} get_data post_data"),
     Table(AccessFailureLog, settings=_SIGN_IN),

@@ -5,6 +5,7 @@ from typing import Any
 
 from django.contrib.auth.base_user import AbstractBaseUser, BaseUserManager
 from django.contrib.auth.validators import UnicodeUsernameValidator
+from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.db.models import CheckConstraint, Q, UniqueConstraint
 from django.utils import timezone
@@ -26,18 +27,37 @@ class User(AbstractBaseUser):
     role = models.CharField(max_length=20, choices=[(role, role.label) for role in USER_ROLES])
     is_active = models.BooleanField("active", default=True)
     teams = teams_field()  # without any, it reaches all work
+    # For single sign-on: who this is at the provider, and what that last said of them.
+    sso_issuer = models.CharField("issuer", max_length=255, default="", db_default="", blank=True)
+    sso_subject = models.CharField("subject", max_length=255, default="", db_default="", blank=True)
+    sso_groups = ArrayField(
+        models.TextField(), verbose_name="mapped groups", default=list, db_default=[], blank=True
+    )
+    sso_seen_at = models.DateTimeField("groups as of", null=True, blank=True)
 
     objects = BaseUserManager()
     USERNAME_FIELD = "username"
 
     class Meta:
         verbose_name = "account"
-        constraints = [CheckConstraint(condition=Q(role__in=USER_ROLES), name="user_role")]
+        constraints = [
+            CheckConstraint(condition=Q(role__in=USER_ROLES), name="user_role"),
+            UniqueConstraint(
+                fields=["sso_issuer", "sso_subject"],
+                condition=~Q(sso_issuer=""),
+                name="user_identity",
+            ),
+        ]
 
     def actor(self, via: str) -> Actor:
         """This person, acting by a route such as a page or the admin."""
         teams = frozenset(self.teams) or None
         return Actor(name=self.username, role=self.role, via=via, user_id=self.pk, teams=teams)
+
+    @property
+    def uses_sso(self) -> bool:
+        """Whether the account belongs to someone at a provider. If not, it is a local one."""
+        return bool(self.sso_issuer)
 
     @property
     def is_operator(self) -> bool:

@@ -38,6 +38,10 @@ _DID = {
     "retention.empty": "dropped the payloads of old",
     "retention.remove": "removed old",
     "retention.purge": "removed test",
+    "user.sign_in": "signed in as",
+    "user.no_group": "found no mapped group for",
+    "user.link": "made a sign-in link for",
+    "user.connect": "connected to single sign-on:",
     "worker.forget": "forgot one of the",
 }
 # Likewise, by the second half of an action's code.

@@ -14,10 +14,11 @@ from django.shortcuts import redirect, render
 from django.urls import reverse, reverse_lazy
 from django.utils.html import format_html
 
-from dashboard.access import accounts
+from dashboard.access import accounts, grants
 from dashboard.models import Token, User
 from dashboard.views import values
 from dashboard.views.paging import COUNT_UP_TO, PAGE_SIZE
+from dashboard.views.signin import SignOut
 from deadletters.batches import previews
 from deadletters.filters import run_is
 from deadletters.models import AuditEntry, BatchAction, Letter
@@ -28,6 +29,8 @@ from evidence.config import config
 from evidence.errors import Forbidden, Invalid
 from evidence.fields import ExactJSONField
 from evidence.models import WAITING, Approval, Run, Signal, Step
+
+SSO_FIELDS = ["sso_issuer", "sso_subject", "sso_groups", "sso_seen_at"]
 
 
 class Site(admin.AdminSite):
@@ -44,6 +47,10 @@ class Site(admin.AdminSite):
         if not self.has_permission(request):
             raise Forbidden("Only an admin may use the admin pages.")
         return redirect("admin:index")
+
+    def logout(self, request: HttpRequest, extra_context: Any = None) -> Any:
+        """Nixie's own sign-out, which knows of single sign-on."""
+        return SignOut.as_view()(request)
 
     def password_change(self, request: HttpRequest, extra_context: Any = None) -> Any:
         """Sends an admin to their own account's form, where the change is audited."""
@@ -282,9 +289,9 @@ class UserForm(WithTeams):
         fields = ["username", "role", "teams", "is_active"]
 
     def clean_new_password(self) -> str | None:
-        """None keeps the present password. A new account needs one."""
+        """None keeps the present password. A new account needs one, if passwords are on."""
         password = self.cleaned_data["new_password"]
-        if password or not self.instance.pk:
+        if password or (not self.instance.pk and accounts.passwords_are_on()):
             validate_password(password)
         return password or None
 
@@ -294,15 +301,34 @@ class UserAdmin(OfTeams):
     """Accounts. They are deactivated, never deleted."""
 
     form = UserForm
-    list_display = ["username", "role", "teams", "is_active", "last_login"]
+    list_display = ["username", "role", "teams", "is_active", "way_in", "last_login"]
 
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[str]:
         """The audit log knows people by name; and the last admin must not lock everyone out."""
+        if obj and obj.uses_sso:  # its groups decide, so an admin may only switch it off
+            fixed = ["username", "role", "teams", *SSO_FIELDS]
+            return [*fixed, "is_active"] if obj == request.user else fixed
         if obj == request.user:
             return ["username", "role", "teams", "is_active"]
         if obj:
             return ["username"]
         return []
+
+    def get_fields(self, request: HttpRequest, obj: Any = None) -> Any:
+        """An account of single sign-on has no password."""
+        if obj and obj.uses_sso:
+            return ["username", "role", "teams", *SSO_FIELDS, "is_active"]
+        return super().get_fields(request, obj)
+
+    @admin.display(description="signs in by")
+    def way_in(self, user: User) -> str:
+        """With why it cannot, if so."""
+        way = "single sign-on" if user.uses_sso else "password"
+        if not user.uses_sso and not accounts.passwords_are_on():
+            way = "link only"
+        if why := grants.why_no_access(user):
+            return f"{way} ({why})"
+        return way
 
     def save_model(self, request: HttpRequest, obj: User, form: Any, change: bool) -> None:
         """Saves through the service, which audits the change."""

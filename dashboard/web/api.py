@@ -32,7 +32,7 @@ class ObjectParser(Parser):
 
 
 api = NinjaAPI(
-    title="Nixie",
+    title="Nixie API",
     version="1",
     description="Lists of statuses, reasons and marks grow: treat an unknown one as valid.",
     auth=TokenAuth(),

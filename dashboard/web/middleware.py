@@ -15,7 +15,7 @@ from django.utils import timezone
 from django.utils.cache import add_never_cache_headers
 from django.utils.functional import SimpleLazyObject
 
-from dashboard.views import refusals
+from dashboard.views import refusals, signin
 from dashboard.views.errors import is_for_the_api, problem
 from dashboard.web import form_pages
 from dashboard.web.repeats import Submission
@@ -30,12 +30,14 @@ SIGN_IN_ENDED = "Your sign-in had ended. Check the form, and send it again."
 class SignInRequired(LoginRequiredMiddleware):
     """Every page needs an account unless it says otherwise. The API takes tokens instead."""
 
-    def process_view(self, request: HttpRequest, *args: Any) -> HttpResponseBase | None:
+    def process_view(self, request: HttpRequest, view: Any, *args: Any) -> HttpResponseBase | None:
         """None lets the request through."""
         if is_for_the_api(request):
             return None
         try:
-            to_sign_in = super().process_view(request, *args)
+            if getattr(view, "login_required", True):
+                signin.end_if_lapsed(request)
+            to_sign_in = super().process_view(request, view, *args)
         except OperationalError:
             return database_down(request)
         if to_sign_in and request.headers.get("HX-Request"):

@@ -1,7 +1,7 @@
 # From the project's root: docker build -f docs/deploy/Dockerfile -t nixie .
 FROM python:3.11-slim
 COPY . /src
-RUN pip install --no-cache-dir '/src[redis]' && rm -r /src && useradd --create-home nixie
+RUN pip install --no-cache-dir '/src[redis,sso]' && rm -r /src && useradd --create-home nixie
 USER nixie
 WORKDIR /home/nixie
 ENTRYPOINT ["nixie"]

@@ -30,6 +30,8 @@ def values(tools: dict[str, Tool], settings: Config) -> list[str]:
     """Each secret in all its spellings."""
     variables = ["NIXIE_SECRET_KEY", *settings.secret_env]
     variables += settings.secret_variables()
+    if settings.sso:
+        variables.append(settings.sso.client_secret_env)
     for tool in tools.values():
         variables += tool.secret_variables()
     secrets = [os.environ.get(variable, "") for variable in variables]

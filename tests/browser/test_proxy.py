@@ -1,4 +1,4 @@
-"""Under a path, behind a real nginx with TLS, from two web processes."""
+"""Under a path, behind a real nginx with TLS, from two web processes; with single sign-on."""
 
 import re
 import ssl
@@ -9,10 +9,14 @@ from nixie_client import Client, effect
 from playwright.sync_api import expect
 
 from evidence import Rejected
+from tests.browser.checks import assert_presentable
 from tests.nginx import Nginx
+from tests.sso.provider import Provider
 from tests.stack import Stack
 from tests.support import PASSWORD, status_of
 
+# The cookies of another Django application on the same host.
+OTHERS = {"sessionid": "x" * 32, "csrftoken": "y" * 32}
 MAIL = """
 [tools.news]
 kind = "email_api"
@@ -27,18 +31,27 @@ webhook_secret_env = "HOOK"
 def test_everything_works_under_a_path(world, stack, visit, account, api, tmp_path, monkeypatch):
     account("root", "admin")
     token = api("agent").token
-    world.setup(MAIL)
     monkeypatch.setenv("HOOK", "hook:a-long-secret")
-    with Stack(tmp_path) as second, Nginx(tmp_path, [stack.port, second.port]) as nginx:
-        env = {"NIXIE_URL": nginx.url, "HOOK": "hook:a-long-secret"}
+    monkeypatch.setenv("AUTHLIB_INSECURE_TRANSPORT", "1")  # for the mock, which has no TLS
+    with (
+        Stack(tmp_path) as second,
+        Nginx(tmp_path, [stack.port, second.port]) as nginx,
+        Provider(f"{nginx.url}/accounts/sso/callback/") as provider,
+    ):
+        provider.knows("s1", preferred_username="ana", groups=["admins"])
+        world.setup(MAIL + provider.toml('label = "Acme"'))
+        env = {"NIXIE_URL": nginx.url, "SSO_SECRET": provider.secret}
+        env["AUTHLIB_INSECURE_TRANSPORT"] = ""
+        env["HOOK"] = "hook:a-long-secret"
         second.add("web", env=env, wait=False)
         stack.start(env=env, parts=["web"])
         second.wait_for(second.web)
         monkeypatch.setenv("SSL_CERT_FILE", str(nginx.authority))
-        for run_id, strips in [("passed-on", False), ("stripped", True)]:
-            nginx.start(strips_the_prefix=strips)
+        for run_id, sign_in in [("passed-on", by_single_sign_on), ("stripped", by_password)]:
+            nginx.start(strips_the_prefix=run_id == "stripped")
             world.fail(run_id, "mail", how=Rejected("No."))
             page = visit(nginx.url, name=None, ignore_https_errors=True)
+            sign_in(page, nginx.url)
             an_admin_settles(page, nginx.url, run_id)
             programs_call(nginx, token, f"agent-{run_id}")
         the_api_is_tried_from_its_docs(page, nginx.url, token)
@@ -49,16 +62,33 @@ def test_everything_works_under_a_path(world, stack, visit, account, api, tmp_pa
     assert [path for _, status, path in requests if status == "404"] == []
 
 
-def an_admin_settles(page, url, run_id):
-    # Another Django application on the same host has left its cookies.
-    others = {"sessionid": "x" * 32, "csrftoken": "y" * 32}
+def open_the_letters(page, url):
     page.context.add_cookies(
-        [{"name": n, "value": v, "domain": "localhost", "path": "/"} for n, v in others.items()]
+        [{"name": n, "value": v, "domain": "localhost", "path": "/"} for n, v in OTHERS.items()]
     )
     page.goto(f"{url}/dead-letters/")
+
+
+def by_single_sign_on(page, url):
+    # The mock's page names a style sheet on another site, which must not be asked for it.
+    page.route(re.compile(r"^https://(?!localhost:)"), lambda route: route.fulfill(body=""))
+    open_the_letters(page, url)
+    assert_presentable(page)
+    page.get_by_role("link", name="Sign in with Acme").click()
+    page.get_by_placeholder("sub").fill("s1")
+    page.get_by_role("button", name="Authorize").click()
+    expect(page).to_have_url(f"{url}/dead-letters/")
+    expect(page.locator(".me")).to_contain_text("ana admin")
+
+
+def by_password(page, url):
+    open_the_letters(page, url)
     page.get_by_label("Username").fill("root")
     page.get_by_label("Password").fill(PASSWORD)
     page.get_by_role("button", name="Sign in").click()
+
+
+def an_admin_settles(page, url, run_id):
     page.get_by_role("link", name=run_id).click()
     expect(page).to_have_url(re.compile(rf"{url}/dead-letters/\d+/$"))
     with page.expect_response(lambda answer: "hx-request" in answer.request.headers) as refresh:
@@ -80,7 +110,7 @@ def an_admin_settles(page, url, run_id):
     expect(page).to_have_url(f"{url}/search/")
     page.get_by_role("link", name="Admin").click()
     expect(page).to_have_url(f"{url}/admin/")
-    ours = [cookie for cookie in page.context.cookies() if cookie["name"] not in others]
+    ours = [cookie for cookie in page.context.cookies() if cookie["name"] not in OTHERS]
     assert {cookie["path"] for cookie in ours} == {"/nixie/"}
     assert [cookie["secure"] for cookie in ours if "sessionid" in cookie["name"]] == [True]
 

@@ -171,7 +171,7 @@ TRIES = [
 
 # Routes that show and change no team's work, as patterns for `re.fullmatch`.
 WITHOUT_WORK = [
-    "accounts/(login|logout)/",
+    "accounts/(login|logout|sso|sso/callback|link/<int:pk>/<token>)/",
     "healthz(/engine)?",
     "static/.*plotly.*",
     "webhooks/<name>/",  # signed by a provider, which serves all teams

@@ -8,9 +8,10 @@ from django.core.management.commands import check
 
 from dashboard import diagnosis
 from dashboard.notices import outbox
+from dashboard.views import signin
 from deadletters import deploys
 from evidence.catalog import catalog
-from evidence.config import config_path
+from evidence.config import config, config_path
 from evidence.engine import dry_run
 from evidence.masking import safe_text, secrets_in
 
@@ -37,6 +38,9 @@ class Command(check.Command):
         self.stdout.write(f"Tools: {_listed(sorted(known.tools))}")
         self.stdout.write(f"Python workflows: {_listed(sorted(known.workflows))}")
         self.stdout.write(f"Alert channels: {_listed(outbox.channels())}")
+        if sso := config().sso:
+            self.stdout.write(f"Single sign-on: {sso.issuer}, back to {signin.public_callback()}")
+            self.stdout.write(f"Passwords: {'on' if sso.passwords else 'off'}")
         if options["runs"]:
             self._check_runs()
 

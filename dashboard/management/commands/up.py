@@ -11,6 +11,7 @@ from django.conf import settings
 from django.core.management import BaseCommand
 from django.db import connection
 
+from dashboard.access.sso import provider
 from dashboard.models import User
 from dashboard.notices import outbox
 from dashboard.runtime import database, files, home, web
@@ -19,6 +20,7 @@ from dashboard.web import prefix
 from dashboard.worker import broker, workflow_names
 from dashboard.worker.options import worker_settings
 from evidence.catalog import catalog
+from evidence.config import config
 from evidence.errors import ConfigError
 
 
@@ -62,10 +64,11 @@ class Command(BaseCommand):
         catalog().check_secrets()
         outbox.check()
         prefix.check()
+        provider.check()
 
     def prepare(self) -> list[str]:
         """Runs once the database is migrated. Returns what to say about signing in."""
-        if User.objects.exists():
+        if config().sso or User.objects.exists():
             return []
         return ["To sign in, first make an account: nixie user add NAME --role admin"]
 

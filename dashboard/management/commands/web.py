@@ -5,6 +5,7 @@ from typing import Any
 
 from django.core.management import BaseCommand
 
+from dashboard.access.sso import provider
 from dashboard.runtime import web
 from dashboard.web import prefix
 from evidence.catalog import catalog
@@ -23,5 +24,6 @@ class Command(BaseCommand):
         """Check the configuration, then serve until stopped."""
         catalog().check_secrets()
         prefix.check()
+        provider.check()
         web.ensure_secret_key()
         web.Server(web.listen(host, port)).run()

@@ -1,0 +1,1 @@
+"""Single sign-on: `provider` asks who a person is, and `people` gives them their account."""
