@@ -40,8 +40,10 @@ def of_step(step: Step) -> Runbooks:
 
 def of_letter(letter: Letter) -> Runbooks:
     """Those of the tool that failed, of the run's source and of its workflow."""
-    declared = Step.objects.filter(pk=letter.step_id or None).values_list("declared", flat=True)
-    return _of_failure(letter.cause, declared.first(), letter.run.source)
+    declared = None
+    if letter.step_id:
+        declared = Step.objects.filter(pk=letter.step_id).values_list("declared", flat=True).first()
+    return _of_failure(letter.cause, declared, letter.run.source)
 
 
 def of_cause(cause: Cause) -> Runbooks:
