@@ -95,6 +95,7 @@ TEMPLATES = [
                 "dashboard.web.tags",
                 "dashboard.web.context_tags",
                 "dashboard.notices.wording",
+                "dashboard.costs.tags",
                 "django.contrib.humanize.templatetags.humanize",
             ],
         },

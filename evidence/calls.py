@@ -45,10 +45,11 @@ def call_tool(tool: Tool, payload: Any, call: Call, late: Callable[[Receipt], No
 
     answer = _start(tool, payload, send)
     try:
-        return answer.get(timeout=max(call.deadline - time.monotonic(), 0) + GRACE)
+        receipt = answer.get(timeout=max(call.deadline - time.monotonic(), 0) + GRACE)
     except Empty:
         _leave_behind(leftovers.add(leftovers.Kind.CALL, tool.provider, key=call.key), answer, late)
-        return _timeout(tool)
+        receipt = _timeout(tool)
+    return tool.labelled(receipt)
 
 
 def look_up(tool: Tool, step: Step) -> Receipt:

@@ -4,9 +4,9 @@ import os
 import tomllib
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from evidence.context.urls import UrlTemplate, WebUrl
 from evidence.errors import ConfigError, Mistakes, each_problem
@@ -18,7 +18,7 @@ from evidence.tools.smtp import SmtpTool
 
 DEFAULT_AGENT_LEASE = 10
 SHORTEST_FREEZE = 10
-_TABLES_BY_NAME = ("tools", "workflows", "sources", "teams")
+_TABLES_BY_NAME = ("tools", "workflows", "sources", "teams", "prices")
 
 
 class Section(BaseModel):
@@ -107,6 +107,38 @@ class Retention(Section):
     archive: str | None = Field(None, min_length=1)  # a folder
 
 
+Dollars = Annotated[float, Field(ge=0, le=1_000_000)]
+# Named here, since asking genai-prices for them would slow every start.
+ListedProvider = Literal[
+    "anthropic", "aws", "azure", "cerebras", "cohere", "deepseek", "fireworks", "google", "groq",
+    "mistral", "openai", "openrouter", "together", "x-ai",
+]  # fmt: skip
+
+
+class Price(Section):
+    """What one model costs, in US dollars for a million tokens."""
+
+    input: Dollars | None = Field(None, description="US dollars for a million input tokens.")
+    output: Dollars | None = Field(None, description="The same for output, with its reasoning.")
+    cache_read: Dollars | None = Field(
+        None, description="The same for input that is read from a cache; by default `input`."
+    )
+    cache_write: Dollars | None = Field(
+        None, description="The same for input that is written to a cache; by default `input`."
+    )
+    provider: ListedProvider | None = Field(
+        None, description="In place of amounts: the provider whose list price applies."
+    )
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if self.provider and self.model_fields_set != {"provider"}:
+            raise ValueError("takes either a provider or amounts, not both")
+        if not self.provider and (self.input is None or self.output is None):
+            raise ValueError("needs both input and output, or else a provider")
+        return self
+
+
 class Config(Section):
     """The whole of nixie.toml."""
 
@@ -125,6 +157,7 @@ class Config(Section):
     )
     teams: dict[Name, Team] = Field({}, description="The teams, by name.")
     sso: Sso | None = Field(None, description="Single sign-on through OpenID Connect.")
+    prices: dict[str, Price] = Field({}, description="What models cost, by their names.")
 
     def secret_variables(self) -> list[str]:
         """Those that Nixie's own channels need."""

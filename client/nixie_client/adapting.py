@@ -176,6 +176,7 @@ class Turn:
         self.is_stored = False
         self.answer: Any = None  # the stored JSON, or what `finish` was given
         self._is_open = False
+        self._detail: dict[str, Any] = dict(self._labels)
 
     def __enter__(self) -> "Turn":
         return self.begin()
@@ -201,8 +202,18 @@ class Turn:
         await self._step.abegin()
         return self._begun()
 
+    def note(self, **detail: Any) -> None:
+        """Say what the request used. That is stored even if the turn then fails.
+
+        `detail` is any of `model`, `endpoint`, `input_tokens`, `output_tokens` and, as parts of
+        those two, `cache_read_tokens`, `cache_write_tokens` and `reasoning_tokens`. With
+        `invalid_output=True`, the turn counts as one whose answer could not be used.
+        """
+        given = {name: value for name, value in detail.items() if value is not None}
+        self._detail |= given | _labels(model=given.get("model"))
+
     def finish(self, answer: Any, **detail: Any) -> None:
-        """Store the answer. `detail` is any of `input_tokens`, `output_tokens` and `model`."""
+        """Store the answer. `detail` is as for `note`."""
         self._step.finish(self._accepted(answer, detail))
 
     async def afinish(self, answer: Any, **detail: Any) -> None:
@@ -228,9 +239,8 @@ class Turn:
     def _accepted(self, answer: Any, detail: dict[str, Any]) -> dict[str, Any]:
         self._is_open = False
         self.answer = answer
-        given = {name: value for name, value in detail.items() if value is not None}
-        detail = self._labels | given | _labels(model=given.get("model"))
-        receipt = {"outcome": "accepted", "detail": detail}
+        self.note(**detail)
+        receipt = {"outcome": "accepted", "detail": self._detail}
         try:
             return receipt | {"result": self._step.run.agent.mask(as_result(answer))}
         except Unstorable as error:
@@ -239,8 +249,10 @@ class Turn:
     def _failed(self, error: BaseException | None) -> dict[str, Any]:
         self._is_open = False
         if error is None:
-            return not_sent("The answer was not read to its end.")
-        return self._step.failure(error)
+            receipt = not_sent("The answer was not read to its end.")
+        else:
+            receipt = self._step.failure(error)
+        return receipt | {"detail": self._detail}
 
 
 def _labels(**labels: str | None) -> dict[str, str]:

@@ -1,9 +1,11 @@
 """Guards a LangChain agent: `create_agent(..., middleware=[Guard()])`."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
+from langchain.agents.structured_output import StructuredOutputError
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from pydantic_core import to_jsonable_python
 
@@ -29,7 +31,8 @@ class Guard(AgentMiddleware[Any, Any]):
         with self._turn(request) as turn:
             if turn.is_stored:
                 return _restored(turn.answer, request)
-            response = handler(request)
+            with _noting_refused_output(turn):
+                response = handler(request)
             turn.finish(_stored(response), **messages.detail_of(response.result[0]))
             return response
 
@@ -40,7 +43,8 @@ class Guard(AgentMiddleware[Any, Any]):
         async with self._turn(request) as turn:
             if turn.is_stored:
                 return _restored(turn.answer, request)
-            response = await handler(request)
+            with _noting_refused_output(turn):
+                response = await handler(request)
             await turn.afinish(_stored(response), **messages.detail_of(response.result[0]))
             return response
 
@@ -54,12 +58,24 @@ class Guard(AgentMiddleware[Any, Any]):
 
     def _turn(self, request: ModelRequest) -> Turn:
         conversation = messages.conversation_of([request.system_message, *request.messages])
-        return conversation.next_turn(
+        turn = conversation.next_turn(
             messages.LANGGRAPH,
             tools=messages.tool_names(request.tools),
             model=messages.name_of(request.model),
             prompt_version=self.prompt_version,
         )
+        turn.note(endpoint=messages.endpoint_of(request.model))
+        return turn
+
+
+@contextmanager
+def _noting_refused_output(turn: Turn) -> Iterator[None]:
+    """An answer that does not fit the response format was paid for all the same."""
+    try:
+        yield
+    except StructuredOutputError as error:
+        turn.note(**messages.detail_of(error.ai_message), invalid_output=True)
+        raise
 
 
 def _stored(response: ModelResponse) -> dict[str, Any]:

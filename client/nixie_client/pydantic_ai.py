@@ -25,7 +25,7 @@ from pydantic_ai.models import ModelRequestContext
 from pydantic_ai.run import AgentRunResult
 from pydantic_ai.tools import ToolDefinition
 
-from nixie_client import adapting
+from nixie_client import adapting, usage
 from nixie_client.conversations import Conversation, ToolCall, meet
 
 # ModelRetry asks the model to make the call again, so it says that nothing was applied.
@@ -69,12 +69,8 @@ class Guard(AbstractCapability[Any]):
             else:
                 response = await handler(request_context)
                 response.metadata = (response.metadata or {}) | {TURN: turn.step_id}
-                await turn.afinish(
-                    ModelMessagesTypeAdapter.dump_python([response], mode="json")[0],
-                    model=response.model_name,
-                    input_tokens=response.usage.input_tokens,
-                    output_tokens=response.usage.output_tokens,
-                )
+                answer = ModelMessagesTypeAdapter.dump_python([response], mode="json")[0]
+                await turn.afinish(answer, **_detail_of(response))
         meet(_calls(response))
         return response
 
@@ -126,6 +122,22 @@ def _calls(response: ModelResponse) -> list[ToolCall]:
     return [
         ToolCall(turn, call.tool_call_id, call.tool_name, words) for call in response.tool_calls
     ]
+
+
+def _detail_of(response: ModelResponse) -> dict[str, Any]:
+    used = response.usage
+    reasoning = getattr(used, "output_reasoning_tokens", 0) or used.details.get("reasoning_tokens")
+    tokens = usage.tokens(
+        input_tokens=used.input_tokens,
+        output_tokens=used.output_tokens,
+        cache_read_tokens=used.cache_read_tokens,
+        cache_write_tokens=used.cache_write_tokens,
+        reasoning_tokens=reasoning,
+    )
+    return {
+        "model": response.model_name,
+        "endpoint": usage.endpoint(response.provider_url),
+    } | tokens
 
 
 def _restored(answer: Any) -> ModelResponse:

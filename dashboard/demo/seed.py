@@ -9,7 +9,7 @@ from django.db import transaction
 from django.utils import timezone
 
 from dashboard.access.accounts import COMMAND_LINE
-from dashboard.demo import past_letters
+from dashboard.demo import past_calls, past_letters
 from dashboard.demo.standins import OPERATORS
 from dashboard.measures import rollups
 from dashboard.models import Rollup, Schedule
@@ -24,6 +24,7 @@ _INVALID = {"invalid_actions": "mail · v3", "invalid_outputs": "route · v3"}
 def seed() -> None:
     """Store a day of history for the charts, a rule and a schedule."""
     rollups.add(_history())
+    past_calls.store(timezone.now())
     editing.save(Rule(name="Replay when mail is back", provider="mail"), actor=COMMAND_LINE)
     schedules.save(Schedule(name="Morning handover", recipients=OPERATORS), actor=COMMAND_LINE)
 

@@ -22,6 +22,7 @@ DROPPED = "Dropped"  # the connection closes as with LOST, but the mail is not k
 FAILED_LATE = "Answered 500"  # the effect happens, and the answer is an error
 OPERATORS = "ops@larkspur.example"  # they get Nixie's own mail, even in an outage
 SQS = "AmazonSQS."  # its operations are named in a header, which stands for a path here
+HELP_PAGES = 4096  # tokens that the model is said to read from its cache at each call
 BUSY = 0.06  # the share of calls that get a 429
 
 Answer = tuple[int, dict[str, Any]] | None  # a status and a body; None closes the connection
@@ -168,7 +169,11 @@ class StandIns:
         if mishap:
             said = mishap(said)
         content = said if isinstance(said, str) else json.dumps(said)
-        usage = {"prompt_tokens": len(str(request)) // 4, "completion_tokens": len(content) // 4}
+        usage = {
+            "prompt_tokens": HELP_PAGES + len(str(request)) // 4,
+            "prompt_tokens_details": {"cached_tokens": HELP_PAGES},
+            "completion_tokens": len(content) // 4,
+        }
         return 200, {"choices": [{"message": {"content": content}}], "usage": usage}
 
 

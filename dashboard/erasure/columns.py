@@ -8,7 +8,18 @@ from django.contrib.admin.models import LogEntry
 from django.contrib.sessions.models import Session
 from django.db.models import Model
 
-from dashboard.models import Alert, Delivery, Report, Rollup, Schedule, SentForm, Token, User
+from dashboard.models import (
+    Alert,
+    CauseRollup,
+    Delivery,
+    PromptRollup,
+    Report,
+    Rollup,
+    Schedule,
+    SentForm,
+    Token,
+    User,
+)
 from deadletters.models import (
     AuditEntry,
     Batch,
@@ -16,6 +27,7 @@ from deadletters.models import (
     Cause,
     Drain,
     Letter,
+    ModelCall,
     Note,
     QueueMessage,
     Rule,
@@ -109,6 +121,13 @@ OF_RUNS = [
         settings="answered_by",
         codes="payload_hash status",
     ),
+    Table(
+        ModelCall,
+        run="run",
+        searched="tool model prompt_version",
+        settings="workflow provider",
+        codes="outcome",
+    ),
     Table(QueueMessage, run="run", ids="copy_of", codes="group"),
     Table(Signal, run="run", content="data", ids="signal_id name", settings="sender"),
     Table(
@@ -165,6 +184,8 @@ SHARED = [
     Table(Delivery, searched="recipients title text error refused", codes="kind channel team"),
     Table(Report, ids="facts", searched="name", settings="workflow provider teams", codes="zone"),
     Table(Rollup, ids="waits", settings="workflow source provider line", codes="measure"),
+    Table(PromptRollup, settings="workflow provider model prompt_version", codes="outcome"),
+    Table(CauseRollup, settings="workflow provider"),
     Table(Drain, searched="errors", settings="source"),
     Table(SentForm, searched="location messages", codes="fingerprint"),
     Table(LogEntry, searched="object_id object_repr change_message"),

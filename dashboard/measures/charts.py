@@ -20,12 +20,17 @@ class Chart:
 
     series: Series
 
+    DIGITS = 3  # that are kept of a value
+
     @property
     def address(self) -> str:
         """The address of the measure's own page, for the same span in the same steps."""
         span = self.series.span
         return self._link(
-            since=span.since.isoformat(), until=span.until.isoformat(), step=str(span.step)
+            rows=False,
+            since=span.since.isoformat(),
+            until=span.until.isoformat(),
+            step=str(span.step),
         )
 
     @property
@@ -49,7 +54,7 @@ class Chart:
     def _trace(self, line: Line, times: list[str]) -> dict[str, Any]:
         trace = {
             "x": times,
-            "y": [None if value is None else round(value, 3) for value in line.values],
+            "y": [None if value is None else round(value, self.DIGITS) for value in line.values],
             "name": escape(storable_text(line.name, 48), quote=False),  # plotly reads some HTML
             "meta": _query(line),
         }
@@ -119,12 +124,16 @@ class Chart:
         """The address of the rows behind one point."""
         span = self.series.span
         until = min(time + timedelta(seconds=span.step), span.until)
-        return self._link("rows/", since=time.isoformat(), until=until.isoformat())
+        return self._link(rows=True, since=time.isoformat(), until=until.isoformat())
 
-    def _link(self, page: str = "", **query: str) -> str:
+    def _link(self, *, rows: bool, **query: str) -> str:
         query |= {"workflow": self.series.span.workflow, "provider": self.series.span.provider}
         given = {name: value for name, value in query.items() if value}
-        return with_prefix(f"/measures/{self.series.measure.name}/{page}?{urlencode(given)}")
+        return f"{self._page(rows)}?{urlencode(given)}"
+
+    def _page(self, rows: bool) -> str:
+        page = with_prefix(f"/measures/{self.series.measure.name}/")
+        return f"{page}rows/" if rows else page
 
 
 def charts(span: Span, *names: str) -> list[Chart]:

@@ -71,6 +71,18 @@ class Span:
         """For each point at which Nixie was looking, the sums of its samples."""
         return {cell["point"]: cell for cell in self.added_up(self._of(SAMPLES))}
 
+    @cached_property
+    def grain(self) -> int:
+        """The coarsest grain of rollups that it can be read from."""
+        return max(grain for grain in GRAINS if self._is_made_of(grain))
+
+    @property
+    def point(self) -> Func:
+        """In SQL, the time of the point that a rollup belongs to."""
+        step = Value(timedelta(seconds=self.step))
+        origin = Value(self.since)
+        return Func(step, F("start"), origin, function="date_bin", output_field=DateTimeField())
+
     def samples_at(self, time: datetime) -> int:
         """How many samples were taken in that point."""
         if time not in self.samples:
@@ -88,17 +100,13 @@ class Span:
 
     def added_up(self, cells: QuerySet[Rollup], *by: str) -> Any:
         """Rows of sums, for each point and each value of the columns `by`."""
-        step = Value(timedelta(seconds=self.step))
-        origin = Value(self.since)
-        point = Func(step, F("start"), origin, function="date_bin", output_field=DateTimeField())
-        return cells.values(*by, point=point).annotate(
+        return cells.values(*by, point=self.point).annotate(
             n=Sum("count"), sum=Sum("total"), most=Max("peak"), made_up=BoolOr("sample_data")
         )
 
     def _of(self, measure: str) -> QuerySet[Rollup]:
-        coarsest = max(grain for grain in GRAINS if self._is_made_of(grain))
         return Rollup.objects.filter(
-            grain=coarsest, measure=measure, start__gte=self.since, start__lt=self.until
+            grain=self.grain, measure=measure, start__gte=self.since, start__lt=self.until
         )
 
     def _is_made_of(self, grain: int) -> bool:
@@ -220,7 +228,7 @@ def _line_names(measure: Measure, cells: list[Any]) -> dict[str, str]:
     room = MOST_LINES if len(sizes) <= MOST_LINES else MOST_LINES - 1
     largest = [key for key, _ in sizes.most_common() if key != OTHER_LINES][:room]
     if measure.line == "cause":
-        names = _cause_names(largest)
+        names = cause_names(largest)
     else:
         names = {key: key for key in sorted(largest)}  # so that a provider keeps its colour
     if len(sizes) > len(names):
@@ -228,7 +236,7 @@ def _line_names(measure: Measure, cells: list[Any]) -> dict[str, str]:
     return names or {"": "All"}
 
 
-def _cause_names(keys: list[str]) -> dict[str, str]:
+def cause_names(keys: list[str]) -> dict[str, str]:
     """Causes that would read the same are told apart by their numbers."""
     names = {key: f"cause {key}" for key in keys}
     causes = Cause.objects.filter(pk__in=keys)

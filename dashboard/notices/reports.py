@@ -15,6 +15,7 @@ from django.db.models.functions import Coalesce
 from django.template.loader import render_to_string
 from django.utils import timezone
 
+from dashboard.costs import reporting
 from dashboard.measures import settling
 from dashboard.measures.definitions import MEASURES, Kind, letters_in, letters_out, settle_time
 from dashboard.measures.series import Span, overall
@@ -119,6 +120,9 @@ def _facts(report: Report) -> dict[str, Any]:
         "acts": acts,
         "causes": {"top": _causes(came_in), "new": _causes(of_new_causes)},
         "letters": {"in_doubt": _oldest(in_doubt), "oldest": _oldest(still_open)},
+        "costs": reporting.facts(
+            span_of(report, points=1), before=span_of(report, points=1, periods_back=1)
+        ),
         "audit": {"entries": entries, "head": head},
     }
     return facts | {"measures": _letter_measures(report, facts) + _other_measures(report)}

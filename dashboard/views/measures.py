@@ -9,6 +9,7 @@ from django.views.decorators.http import require_safe
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from dashboard.access.bearer import TokenAuth
+from dashboard.costs.metrics import Costs
 from dashboard.measures.charts import charts
 from dashboard.measures.definitions import MEASURES, Measure
 from dashboard.measures.metrics import Measures
@@ -24,14 +25,14 @@ from evidence.values import storable_text
 @require_safe
 def index(request: HttpRequest) -> HttpResponse:
     """Every measure's chart."""
-    span, controls = _span_and_controls(request)
+    span, controls = span_and_controls(request)
     return render(request, "measures/index.html", controls | {"charts": charts(span)})
 
 
 @require_safe
 def show(request: HttpRequest, name: str) -> HttpResponse:
     """One measure's chart, with its figures as a table."""
-    span, controls = _span_and_controls(request)
+    span, controls = span_and_controls(request)
     chart = charts(span, _measure(name).name)[0]
     return render(request, "measures/measure.html", controls | {"chart": chart})
 
@@ -40,10 +41,7 @@ def show(request: HttpRequest, name: str) -> HttpResponse:
 def rows(request: HttpRequest, name: str) -> HttpResponse:
     """The rows behind a point of a chart."""
     measure = _measure(name)
-    chosen = forms.read(forms.Period, request.GET)
-    without = [storable_text(line, 300) for line in request.GET.getlist("without")]
-    fields = ("since", "until", "workflow", "provider", "line")
-    choice = Choice(**{field: chosen[field] for field in fields}, without=without)
+    choice = choice_of(request)
     from_rollups = is_remembered(measure, choice)
     if from_rollups:
         page = Page(remembered(measure, choice), next_cursor=None)
@@ -52,7 +50,7 @@ def rows(request: HttpRequest, name: str) -> HttpResponse:
     context = {
         "measure": measure,
         "choice": choice,
-        "left_out": ", ".join(without),
+        "left_out": ", ".join(choice.without),
         "page": page,
         "from_rollups": from_rollups,
         "waits_kept": WAITS_KEPT,
@@ -73,7 +71,9 @@ def metrics(request: HttpRequest) -> HttpResponse:
             headers={"WWW-Authenticate": "Bearer"},
         )
     actor.require("read letters")
-    return HttpResponse(generate_latest(Measures()), content_type=CONTENT_TYPE_LATEST)
+    return HttpResponse(
+        generate_latest(Measures()) + generate_latest(Costs()), content_type=CONTENT_TYPE_LATEST
+    )
 
 
 def _measure(name: str) -> Measure:
@@ -82,7 +82,15 @@ def _measure(name: str) -> Measure:
     return MEASURES[name]
 
 
-def _span_and_controls(request: HttpRequest) -> tuple[Span, dict[str, Any]]:
+def choice_of(request: HttpRequest) -> Choice:
+    """The part of a chart that the request asks about."""
+    chosen = forms.read(forms.Period, request.GET)
+    without = [storable_text(line, 300) for line in request.GET.getlist("without")]
+    fields = ("since", "until", "workflow", "provider", "line")
+    return Choice(**{field: chosen[field] for field in fields}, without=without)
+
+
+def span_and_controls(request: HttpRequest) -> tuple[Span, dict[str, Any]]:
     """The span that the request asks for, and the context for the controls that change it."""
     chosen = forms.read(forms.Period, request.GET)
     filters = {"workflow": chosen["workflow"], "provider": chosen["provider"]}

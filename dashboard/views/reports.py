@@ -7,6 +7,7 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.utils import timezone
 from django.views.decorators.http import require_http_methods, require_POST, require_safe
 
+from dashboard.costs.charts import COST_MEASURES, chart
 from dashboard.measures.charts import charts
 from dashboard.models import Report, Schedule
 from dashboard.notices import reports, schedules
@@ -17,6 +18,7 @@ from evidence import teams
 from evidence.config import config
 
 CHARTS = ["letters_in", "backlog", "retry_rate", "queue_age"]
+COST_CHARTS = ["spend", "failures"]
 
 
 class ScheduleForm(forms.ModelForm):
@@ -106,5 +108,8 @@ def remove(request: HttpRequest, pk: int) -> HttpResponse:
 
 def _page(request: HttpRequest, report: Report) -> HttpResponse:
     with teams.on_behalf_of(report.teams):
-        context = {"report": report, "charts": charts(reports.span_of(report), *CHARTS)}
-    return render(request, "reports/report.html", context)
+        span = reports.span_of(report)
+        shown = charts(span, *CHARTS)
+        if report.facts.get("costs"):
+            shown += [chart(COST_MEASURES[name], span) for name in COST_CHARTS]
+    return render(request, "reports/report.html", {"report": report, "charts": shown})

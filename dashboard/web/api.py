@@ -9,6 +9,7 @@ from ninja import NinjaAPI
 from ninja.errors import HttpError, ValidationError
 from ninja.parser import Parser
 
+import dashboard.costs.api
 import evidence.api
 import evidence.guard.api
 from dashboard.access.bearer import TokenAuth
@@ -47,6 +48,7 @@ api.add_router("", causes.router)
 api.add_router("", approvals.router)
 api.add_router("", stopping.router)
 api.add_router("", effects.router)
+api.add_router("", dashboard.costs.api.router)
 
 
 @api.exception_handler(Refusal)

@@ -16,6 +16,7 @@ from dashboard.views import entries, run_lines, values
 from deadletters import wording
 from deadletters.models import AuditEntry
 from deadletters.plans import Line
+from deadletters.spending.amounts import dollars
 from evidence.masking import mask_text
 from evidence.models import Run
 from evidence.prefix import with_prefix, without_prefix
@@ -127,6 +128,8 @@ def figure(value: float | None, unit: str) -> str:
     """A measure's value."""
     if value is None:
         return "–"
+    if unit == "$":
+        return dollars(value)
     if unit == " s" and value >= 600:
         return lasting(value)
     digits = 3 if unit == " s" and value < 1 else 1
@@ -197,7 +200,7 @@ def facts(detail: dict[str, Any] | None) -> str:
     """A dictionary as one short line of names and values."""
     parts = []
     for name, value in (detail or {}).items():
-        if name in ("plan_hash", "recipients"):
+        if name in ("plan_hash", "recipients", "endpoint"):
             continue
         if isinstance(value, list):
             value = ", ".join(map(str, value))

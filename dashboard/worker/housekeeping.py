@@ -5,6 +5,7 @@ from datetime import timedelta
 from django.contrib.sessions.models import Session
 from django.utils import timezone
 
+from dashboard.costs import cells
 from dashboard.measures import rollups
 from dashboard.models import Alert, Delivery, SentForm
 from dashboard.notices import forgetting
@@ -18,6 +19,7 @@ def tidy() -> None:
     """Remove fine-grained rollups, sessions, alerts and stray events that have had their time."""
     now = timezone.now()
     rollups.thin_out()
+    cells.thin_out()
     agents.forget_the_long_gone()
     Session.objects.filter(expire_date__lt=now).delete()
     SentForm.objects.filter(at__lt=now - timedelta(hours=1)).delete()

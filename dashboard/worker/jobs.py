@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from django.db import InterfaceError, OperationalError, connection
 
+from dashboard.costs import accounting
 from dashboard.measures import rollups
 from dashboard.notices import alerts, outbox, schedules
 from dashboard.worker import housekeeping
@@ -52,6 +53,7 @@ UNASKED_EVERY = 15  # seconds
 # The scheduler does these itself: they matter most while the workers or their broker are down.
 FOR_THE_SCHEDULER = {
     "measures": PeriodicJob(rollups.roll_up, every=15),
+    "costs": PeriodicJob(accounting.catch_up, every=15),
     "reports": PeriodicJob(schedules.report_due, every=15),
     "alerts": PeriodicJob(alerts.watch, every=10),
     "outbox": PeriodicJob(outbox.send_due, every=3),

@@ -11,9 +11,11 @@ from deadletters.api.batches import BatchOut, Limit, Why
 from deadletters.batches import single
 from deadletters.context import links
 from deadletters.filters import LetterFilter, Page, page
+from deadletters.kinds import StoppedRun
 from deadletters.models import BatchAction, Letter
 from deadletters.outside import exporting
 from deadletters.plans import Options, Plan
+from deadletters.spending import estimates
 from evidence.masking import mask, mask_metadata
 from evidence.requests import Payload
 from evidence.routes import ApiRequest
@@ -146,7 +148,8 @@ def get_plan(
     """What an action would do now, and its `plan_hash`."""
     request.auth.require("read letters")
     options = Options(from_step=from_step or None, resend=resend)
-    return _as_json(stopped_runs.get(id).plan(action, options))
+    stopped = stopped_runs.get(id)
+    return _as_json(stopped, stopped.plan(action, options))
 
 
 @router.post("/dead-letters/{id}/plan")
@@ -156,7 +159,7 @@ def plan_edit(request: ApiRequest, id: int, body: Options) -> dict[str, Any]:
     stopped = stopped_runs.get(id)
     plan = stopped.plan(BatchAction.REPLAY, edits.checked(stopped, body))
     step = stopped.editable_step()
-    return _as_json(plan) | {
+    return _as_json(stopped, plan) | {
         "payload": step and mask(step.payload),
         "diff": edits.diff_of(stopped, plan.options),
     }
@@ -218,12 +221,13 @@ def _act(
     return Status(200, stopped_runs.get(id).letter)
 
 
-def _as_json(plan: Plan) -> dict[str, Any]:
+def _as_json(stopped: StoppedRun, plan: Plan) -> dict[str, Any]:
     steps = [
         {"step_id": line.step.step_id, "tool": line.tool or line.step.tool, "mark": line.treatment}
         for line in plan.lines
     ]
     approval = plan.needs_approval
+    estimate = estimates.of(stopped, plan)
     return {
         "plan_hash": plan.hash,
         "steps": steps,
@@ -235,4 +239,5 @@ def _as_json(plan: Plan) -> dict[str, Any]:
         "blocker": plan.blocker and plan.blocker.as_json(),
         "needs_approval": approval and wording.because(approval),
         "approval": approval and approval.as_json(),
+        "model_spend": estimate and estimate.as_json(),
     }

@@ -27,6 +27,7 @@ from deadletters.models import (
     LetterStatus,
 )
 from deadletters.plans import Options, Plan, Treatment
+from deadletters.spending.estimates import Estimator
 from evidence import bulk
 from evidence.access import Actor
 from evidence.errors import Invalid
@@ -136,12 +137,17 @@ def freeze(
 ) -> Batch:
     """Store a batch of these plans, as a preview."""
     totals = Totals()
+    estimator = Estimator()
     items = []
     work = set()
     for planned, held_by in judged:
         totals.add(planned, held_by)
         work.add((planned.stopped.run.workflow, planned.stopped.run.source))
+        if not held_by:
+            estimator.add(*planned)
         items.append(_item(planned.plan, held_by))
+    if estimate := estimator.estimate():
+        totals.model_spend = estimate.as_json()
     stored_options = options.model_dump(mode="json", exclude={"payload"})
     stored_options["payload"] = options.payload  # which is JSON already, and must stay exact
     batch = Batch.objects.create(

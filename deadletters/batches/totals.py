@@ -9,6 +9,7 @@ from deadletters.actions import Planned
 from deadletters.blockers import Blocker
 from deadletters.models import BatchAction
 from deadletters.plans import Treatment, approval_needed
+from deadletters.spending.estimates import Estimate
 
 
 @dataclass
@@ -30,6 +31,7 @@ class Totals:
     held: Counter[Blocker] = field(default_factory=Counter)  # the letters that it leaves alone
     sensitive: list[str] = field(default_factory=list)
     may_reach: list[str] = field(default_factory=list)  # sensitive tools, in further steps
+    model_spend: dict[str, Any] | None = None  # see `spending.estimates.Estimate`
 
     def as_json(self) -> dict[str, Any]:
         """As it is stored."""
@@ -44,6 +46,11 @@ class Totals:
             held[Blocker.from_json(entry)] += entry["count"]
         fields: dict[str, Any] = stored | {"held": held}
         return cls(**fields)
+
+    @property
+    def estimate(self) -> Estimate | None:
+        """What its replays will spend on models, if they have a model step."""
+        return Estimate.from_json(self.model_spend) if self.model_spend else None
 
     @property
     def held_in_words(self) -> dict[str, int]:

@@ -14,6 +14,7 @@ from deadletters.models.batches import (
 )
 from deadletters.models.letters import OPEN, Cause, Letter, LetterStatus, Note, Stage
 from deadletters.models.queues import Drain, QueueMessage
+from deadletters.models.spending import CallOutcome, ModelCall, Spent
 
 __all__ = [
     "OPEN",
@@ -23,6 +24,7 @@ __all__ = [
     "BatchAction",
     "BatchItem",
     "BatchStatus",
+    "CallOutcome",
     "Cause",
     "Condition",
     "Drain",
@@ -30,8 +32,10 @@ __all__ = [
     "ItemState",
     "Letter",
     "LetterStatus",
+    "ModelCall",
     "Note",
     "QueueMessage",
     "Rule",
+    "Spent",
     "Stage",
 ]

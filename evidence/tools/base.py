@@ -166,6 +166,10 @@ class Tool(Limits):
         """Whether `look_up` can ask the provider about a call in doubt."""
         return False
 
+    def labelled(self, receipt: Receipt) -> Receipt:
+        """The receipt of a call, with what this kind notes however the call has ended."""
+        return receipt
+
     def look_up(self, payload: Any, call: Call) -> Receipt | None:
         """An accepted receipt if the provider holds `call.key`. None proves nothing."""
         raise NotImplementedError

@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from evidence.tools.paths import value_at
 from evidence.values import TOO_DEEP, digest, loads
 
 # Some servers put the opening tag into the prompt, so the answer has only the closing one.
@@ -15,6 +16,14 @@ _THOUGHTS = re.compile(r"\A.*?</(think|thought)>", re.DOTALL)
 _CODE_BLOCK = re.compile(r"```(?:json)?(.*?)```", re.DOTALL | re.IGNORECASE)
 _LENIENT = json.JSONDecoder(strict=False)  # models write real line breaks into strings
 _NOT_TAKEN_BACK = ("annotations", "audio", "index")  # strict servers refuse these in a request
+_TOKENS = {
+    "input_tokens": "usage.prompt_tokens",
+    "output_tokens": "usage.completion_tokens",
+    "cache_read_tokens": "usage.prompt_tokens_details.cached_tokens",
+    "cache_write_tokens": "usage.prompt_tokens_details.cache_write_tokens",
+    "reasoning_tokens": "usage.completion_tokens_details.reasoning_tokens",
+}
+_TOTALS = {"input_tokens", "output_tokens"}  # the other counts are parts of these
 
 
 class Ending(StrEnum):
@@ -152,8 +161,23 @@ class Completion(BaseModel):
     """What is read of an answer."""
 
     choices: list[Choice] = Field(min_length=1)
-    model: str | None = None
-    usage: dict[str, Any] | None = None
+
+
+def detail_of(answer: Any) -> dict[str, Any]:
+    """The model and the tokens that an answer names. One that cannot be used costs as much."""
+    detail: dict[str, Any] = {}
+    for name, path in _TOKENS.items():
+        count = value_at(answer, path)
+        if isinstance(count, int) and (count or name in _TOTALS):
+            detail[name] = count
+    total = value_at(answer, "usage.total_tokens")
+    if isinstance(total, int) and detail.keys() >= _TOTALS:
+        # Some servers count reasoning only in the total, and bill it as output.
+        detail["output_tokens"] = max(detail["output_tokens"], total - detail["input_tokens"])
+    model = value_at(answer, "model")
+    if model and isinstance(model, str):
+        detail["model"] = model
+    return detail
 
 
 def _between(brackets: str, text: str) -> str:

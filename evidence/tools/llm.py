@@ -15,7 +15,7 @@ from evidence.receipts import Outcome, Receipt
 from evidence.redaction import mask_values
 from evidence.tools import statuses
 from evidence.tools.base import Call, Deployment, JsonSchema, Name, Seconds, Tool
-from evidence.tools.completions import Choice, Completion, Ending, Message, ToolCall
+from evidence.tools.completions import Choice, Completion, Ending, Message, ToolCall, detail_of
 from evidence.tools.paths import value_at
 from evidence.tools.prompts import PromptMasker
 from evidence.tools.remote import (
@@ -34,7 +34,7 @@ _PATH = "/chat/completions"
 _ACCOUNT_HEADERS = {"OPENAI_ORG_ID": "OpenAI-Organization", "OPENAI_PROJECT_ID": "OpenAI-Project"}
 _FUNCTION_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")  # what every provider takes
 _NAMESPACE = re.compile(r"\A(functions|default_api)[.:]")  # some models put it before a name
-_BAD_GENERATION = ("tool_use_failed", "json_validate_failed")  # Groq's, with the status 400
+BAD_GENERATION = ("tool_use_failed", "json_validate_failed")  # Groq's, with the status 400
 
 _ENDINGS = {
     Ending.REFUSED: (Outcome.REJECTED, "The model refused."),
@@ -74,6 +74,15 @@ class LlmTool(Tool):
     def other_tools(self) -> dict[str, list[str]]:
         """Those that it offers to the model, too."""
         return super().other_tools() | {"tools": self.tools}
+
+    def labelled(self, receipt: Receipt) -> Receipt:
+        """A call that failed counts against its model and its prompt too."""
+        detail = dict(receipt.detail)
+        if detail.get("model") != self.model:
+            detail["asked_model"] = self.model
+        if self.prompt_version:
+            detail["prompt_version"] = self.prompt_version
+        return replace(receipt, detail=detail)
 
     def call(self, payload: Any, call: Call) -> Receipt:
         """Ask the model once, with the payload's secrets masked."""
@@ -141,7 +150,7 @@ class LlmTool(Tool):
 
     def _failure(self, reply: Reply) -> Receipt:
         receipt = statuses.of_model(reply.status, reply.headers, reply.body.excerpt)
-        if receipt.code in _BAD_GENERATION:
+        if receipt.code in BAD_GENERATION:
             return self._unusable(replace(receipt, outcome=Outcome.RETRYABLE))
         return receipt
 
@@ -159,6 +168,10 @@ class LlmTool(Tool):
             answer = reply.json()
         except ValueError as error:
             return Receipt(Outcome.UNKNOWN, "unreadable", str(error), reply.body.excerpt)
+        receipt = self._read(answer, reply, masker, call)
+        return replace(receipt, detail={"model": self.model} | detail_of(answer))
+
+    def _read(self, answer: Any, reply: Reply, masker: PromptMasker, call: Call) -> Receipt:
         # Gateways answer 200 with an error, once they have begun to wait for their provider.
         if error_inside := value_at(answer, "error") or value_at(answer, "choices.0.error"):
             return self._failure_inside(error_inside, reply)
@@ -169,18 +182,7 @@ class LlmTool(Tool):
         except ValidationError as error:
             why = f"The answer is no chat completion: {problems(error)}"
             return self._unusable(Receipt(Outcome.RETRYABLE, "schema", why, reply.body.excerpt))
-        receipt = self._receipt(completion.choices[0], masker, call)
-        return replace(receipt, detail=self._detail(completion))
-
-    def _detail(self, completion: Completion) -> dict[str, Any]:
-        usage = completion.usage or {}
-        facts = {
-            "model": completion.model or self.model,
-            "prompt_version": self.prompt_version,
-            "input_tokens": usage.get("prompt_tokens"),
-            "output_tokens": usage.get("completion_tokens"),
-        }
-        return {name: fact for name, fact in facts.items() if fact not in (None, "")}
+        return self._receipt(completion.choices[0], masker, call)
 
     def _receipt(self, choice: Choice, masker: PromptMasker, call: Call) -> Receipt:
         message = choice.message

@@ -33,6 +33,7 @@ PAGES = """
 /audit/?since={day}&until={day} /audit/?run_id=order-5000
 /measures/?range=1h /measures/?range=24h /measures/?range=30d&workflow=flow-1
 /measures/backlog/?range=7d /measures/retry_rate/rows/ /measures/backlog/rows/
+/models/ /models/?range=30d /models/spend/calls/
 /alerts/ /rules/ /reports/ /reports/last-day/
 /admin/deadletters/letter/ /admin/evidence/step/
 """

@@ -2,9 +2,10 @@
 
 from functools import partial
 
+from deadletters.spending import runs
 from tests.frameworks import trials
 from tests.frameworks.ledger import MOST_CENTS
-from tests.frameworks.model import NAME, USAGE
+from tests.frameworks.model import NAME
 from tests.frameworks.tools import NEEDS_A_YES
 from tests.support import resolve, until
 
@@ -84,6 +85,9 @@ def is_resumed_and_delivered_again(case, framework, way):
     assert run() == resumed
     assert case.applied == [1, 1]
     assert [case.asked(turn) for turn in range(3)] == [1, 1, 2]
+    has_the_usage_of_each_answer(case)
+    spent = runs.of(case.steps().first().run).total  # the turn that was cut off counts too
+    assert (spent.calls, spent.no_usage, spent.input_tokens) == (4, 1, 120)
 
 
 def a_second_delivery_gets_the_record(case, framework):
@@ -96,13 +100,24 @@ def a_second_delivery_gets_the_record(case, framework):
     assert case.steps(tool="charge").get().rationale.startswith("The ticket calls for this.")
     turns = case.steps(tool="model")
     assert [list(turn.payload) for turn in turns] == [["question"]] * 3
+    has_the_usage_of_each_answer(case)
+
+
+def has_the_usage_of_each_answer(case):
+    turns = case.steps(tool="model")
     (version,) = {turn.prompt_version for turn in turns}
-    assert turns[0].evidence.get().detail == {
-        "model": NAME,
-        "prompt_version": version,
-        "input_tokens": USAGE["prompt_tokens"],
-        "output_tokens": USAGE["completion_tokens"],
-    }
+    for turn in turns:
+        detail = turn.evidence.get(outcome="accepted").detail
+        assert detail.pop("endpoint").rstrip("/") == case.model.base_url
+        assert detail == {
+            "model": NAME,
+            "prompt_version": version,
+            "input_tokens": 40,
+            "output_tokens": 12,
+            "cache_read_tokens": 16,
+            "cache_write_tokens": 8,
+            "reasoning_tokens": 5,
+        }
 
 
 def reused_ids_are_told_apart(case, framework):

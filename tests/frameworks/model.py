@@ -12,7 +12,13 @@ from collections import Counter
 from tests.frameworks import responses_api
 from tests.servers import Reply, WebServer
 
-USAGE = {"prompt_tokens": 40, "completion_tokens": 12, "total_tokens": 52}
+USAGE = {
+    "prompt_tokens": 40,
+    "prompt_tokens_details": {"cached_tokens": 16, "cache_write_tokens": 8},
+    "completion_tokens": 12,
+    "completion_tokens_details": {"reasoning_tokens": 5},
+    "total_tokens": 52,
+}
 NAME = "stand-in"
 
 

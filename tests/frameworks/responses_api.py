@@ -23,6 +23,8 @@ def reply(question, message, usage):
         "usage": {
             "input_tokens": usage["prompt_tokens"],
             "output_tokens": usage["completion_tokens"],
+            "input_tokens_details": usage["prompt_tokens_details"],
+            "output_tokens_details": usage["completion_tokens_details"],
             "total_tokens": usage["total_tokens"],
         },
     }

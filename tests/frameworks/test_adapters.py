@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from deadletters.spending import runs
 from tests.docs.blocks import ROOT, blocks
 from tests.frameworks import cases
 from tests.frameworks.cases import CHARGE, MAIL, agent
@@ -72,12 +73,21 @@ def langchain_and_langgraph_cases():
         commands_and_messages_come_back,
         a_breakpoint_leaves_the_run_open,
         a_structured_response_comes_back,
+        refused_output_is_paid_for,
     )
     own["retried-inside-the-guard"] = partial(a_retried_tool_repeats_no_effect, guard_at=0)
     own["retried-outside-the-guard"] = partial(a_retried_tool_repeats_no_effect, guard_at=1)
     shared = cases.shared("langchain", "streamed_async")
     shared |= cases.shared("langgraph", "streamed_async")
     return shared | own
+
+
+def refused_output_is_paid_for(case):
+    case.plan()
+    failure = agent(case, "langchain", "structured_by_the_provider")()
+    assert "StructuredOutputValidationError" in failure["error"]
+    spent = runs.of(case.steps().get().run)
+    assert (spent.failed_calls.calls, spent.failed_calls.input_tokens) == (1, 40)
 
 
 def a_checkpoint_resumes_amid_its_tools(case):

@@ -2,7 +2,7 @@
 
 from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware, ToolRetryMiddleware
-from langchain.agents.structured_output import ToolStrategy
+from langchain.agents.structured_output import ProviderStrategy, ToolStrategy
 from langgraph.types import Command
 from nixie_client.langchain import Guard
 from pydantic import BaseModel
@@ -85,3 +85,8 @@ def with_a_tool_that_fails_once(customer, guard_at):
 def structured(customer):
     state = agent(response_format=ToolStrategy(Summary)).invoke(start(customer))
     return repr(state["structured_response"])
+
+
+def structured_by_the_provider(customer):
+    """The model ends with words, where JSON is wanted."""
+    agent(response_format=ProviderStrategy(Summary)).invoke(start(customer))

@@ -18,6 +18,7 @@ from langchain_core.messages import (
 from langgraph.errors import GraphBubbleUp, GraphDrained, GraphInterrupt
 from langgraph.types import Command, Send
 
+from nixie_client import usage
 from nixie_client.adapting import Framework
 from nixie_client.conversations import Conversation, ToolCall, meet
 from nixie_client.errors import Stopped
@@ -63,12 +64,27 @@ def restore_answer(answer: dict[str, Any]) -> list[BaseMessage]:
 
 def detail_of(message: BaseMessage) -> dict[str, Any]:
     """Which model answered, and for how many tokens."""
-    usage = getattr(message, "usage_metadata", None) or {}
-    return {
-        "model": message.response_metadata.get("model_name"),
-        "input_tokens": usage.get("input_tokens"),
-        "output_tokens": usage.get("output_tokens"),
-    }
+    used = getattr(message, "usage_metadata", None) or {}
+    tokens = usage.tokens(
+        input_tokens=used.get("input_tokens"),
+        output_tokens=used.get("output_tokens"),
+        cache_read_tokens=_part(used.get("input_token_details"), "cache_read"),
+        cache_write_tokens=_part(used.get("input_token_details"), "cache_creation"),
+        reasoning_tokens=_part(used.get("output_token_details"), "reasoning"),
+    )
+    return {"model": message.response_metadata.get("model_name")} | tokens
+
+
+def _part(details: dict[str, int] | None, name: str) -> int:
+    """A service tier puts its own name first, as in `flex_cache_read`."""
+    return sum(count or 0 for key, count in (details or {}).items() if key.endswith(name))
+
+
+def endpoint_of(model: Any) -> str | None:
+    """A chat model's address, if its class shows one."""
+    client = getattr(model, "root_client", model)
+    address = getattr(client, "base_url", None) or getattr(model, "anthropic_api_url", None)
+    return usage.endpoint(address)
 
 
 def name_of(model: Any) -> str | None:

@@ -91,12 +91,14 @@ class GuardedModel(Runnable[LanguageModelInput, BaseMessage]):
         if isinstance(input, dict):
             raise TypeError("GuardedModel takes messages. Put a prompt template before it.")
         bound = getattr(self.model, "kwargs", {})
-        return messages.conversation_of(convert_to_messages(input)).next_turn(
+        turn = messages.conversation_of(convert_to_messages(input)).next_turn(
             messages.LANGGRAPH,
             tools=messages.tool_names(bound.get("tools", ())),
             model=messages.name_of(self.model),
             prompt_version=self.prompt_version,
         )
+        turn.note(endpoint=messages.endpoint_of(self.model))
+        return turn
 
 
 def _stored(answer: Any) -> dict[str, Any]:

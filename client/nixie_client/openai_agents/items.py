@@ -10,6 +10,7 @@ from openai._models import construct_type
 from nixie_client.adapting import LONGEST_RATIONALE, Framework
 from nixie_client.conversations import Conversation, ToolCall, meet
 from nixie_client.errors import Stopped
+from nixie_client.usage import tokens
 
 MARK = "nixie"  # in a call's `provider_data`, which the SDK keeps in histories and never sends
 
@@ -68,6 +69,18 @@ def store_answer(
 def tokens_of(usage: Any) -> dict[str, int]:
     """The counts of the SDK's `Usage` or OpenAI's, which a stream may lack."""
     return {name: getattr(usage, name, 0) for name in ("input_tokens", "output_tokens")}
+
+
+def detail_of(response: Any) -> dict[str, Any]:
+    """What the SDK's response, or OpenAI's, used."""
+    of_input = getattr(response.usage, "input_tokens_details", None)
+    of_output = getattr(response.usage, "output_tokens_details", None)
+    return tokens(
+        **tokens_of(response.usage),
+        cache_read_tokens=getattr(of_input, "cached_tokens", None),
+        cache_write_tokens=getattr(of_input, "cache_write_tokens", None),
+        reasoning_tokens=getattr(of_output, "reasoning_tokens", None),
+    )
 
 
 def restore_answer(answer: dict[str, Any]) -> ModelResponse:

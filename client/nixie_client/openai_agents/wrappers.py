@@ -9,7 +9,7 @@ from typing import Any
 from agents import Agent, FunctionTool, Handoff, Model, ModelProvider, ModelResponse
 from agents.tool_context import ToolContext
 
-from nixie_client import adapting
+from nixie_client import adapting, usage
 from nixie_client.adapting import Turn
 from nixie_client.openai_agents import items
 from nixie_client.openai_agents.items import OPENAI_AGENTS
@@ -72,6 +72,8 @@ class GuardedModel(StandIn):
                     elif event.type == "response.completed":  # some servers leave its output empty
                         event.response.output = event.response.output or finished_items
                         await _finish(turn, event.response, event.response.id)
+                    elif event.type in ("response.incomplete", "response.failed"):
+                        turn.note(**items.detail_of(event.response))
                     yield event
 
     def _turn(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Turn:
@@ -83,12 +85,15 @@ class GuardedModel(StandIn):
         conversation = items.conversation_of(request["input"])
         instructions = (request["system_instructions"], request.get("prompt"))
         conversation.instructions += filter(None, instructions)
-        return conversation.next_turn(
+        turn = conversation.next_turn(
             OPENAI_AGENTS,
             tools=[tool.name for tool in request["tools"]],
             model=str(getattr(self.wrapped, "model", "")),
             prompt_version=prompt_version.get(),
         )
+        client = getattr(self.wrapped, "_client", self.wrapped)  # LiteLLM's model has no client
+        turn.note(endpoint=usage.endpoint(getattr(client, "base_url", None)))
+        return turn
 
 
 class GuardedProvider(StandIn):
@@ -144,4 +149,4 @@ def _target_of(handoff: Any) -> Any:
 
 async def _finish(turn: Turn, response: Any, response_id: str | None) -> None:
     answer = items.store_answer(turn.step_id, response.output, response.usage, response_id)
-    await turn.afinish(answer, **answer["usage"])
+    await turn.afinish(answer, **items.detail_of(response))

@@ -17,6 +17,7 @@ Rows = Callable[[str, Reach], str]  # given the name of a row in the statement
 APPS = ("evidence_", "deadletters_", "dashboard_")
 # These hold no team's work. The admin narrows accounts and tokens, which signing in must read.
 SHARED = {
+    "dashboard_costwatermark",
     "dashboard_sentform",
     "dashboard_token",
     "dashboard_user",
@@ -154,6 +155,10 @@ ROWS: dict[str, Rows] = {
     "deadletters_rule": _owned,
     "deadletters_auditentry": _audit_entry,
     "dashboard_rollup": _rollup,
+    # A task of a source ran elsewhere, so none of its model calls is known.
+    "deadletters_modelcall": _workflow,
+    "dashboard_promptrollup": _workflow,
+    "dashboard_causerollup": _workflow,
     "dashboard_schedule": _owned,
     "dashboard_report": _owned,
     "dashboard_alert": _addressed,

@@ -1,0 +1,1 @@
+"""What models cost: the calls in the evidence, their prices, and what a replay would spend."""
