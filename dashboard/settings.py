@@ -1,4 +1,4 @@
-"""Deployment settings come from environment variables; docs/running.md lists them."""
+"""Deployment settings come from environment variables; docs/reference/ lists them."""
 
 import logging
 import os

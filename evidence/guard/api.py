@@ -1,4 +1,4 @@
-"""The HTTP API for guarded agents. docs/guard-api.md says how its routes fit together."""
+"""The HTTP API for guarded agents. docs/reference/guard-api.md says how its routes fit together."""
 
 import time
 from functools import partial

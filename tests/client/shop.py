@@ -38,7 +38,9 @@ def send_receipt(order):
     effect("mail", order)
 
 
-exec(blocks("docs/celery.md", "python")[0])  # the hook, and the task shop.renew
+exec(
+    blocks("docs/guides/existing-systems/celery.md", "python")[0]
+)  # the hook, and the task shop.renew
 
 
 @app.task(name="shop.patient", autoretry_for=[Declined], max_retries=2, default_retry_delay=0)

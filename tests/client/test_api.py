@@ -19,7 +19,7 @@ def test_a_langgraph_node_that_runs_again_gets_the_first_receipt(
     stack.start(tool, parts=["web", "worker"])
     monkeypatch.setenv("NIXIE_URL", stack.url)
     monkeypatch.setenv("NIXIE_TOKEN", api().token)
-    exec(blocks("docs/adopting.md", "python")[0], example := {})
+    exec(blocks("docs/guides/existing-systems/adopting.md", "python")[0], example := {})
     tools, receipts = ToolNode([example["send_mail"]]), []
 
     def crashes_once(state, config):

@@ -17,7 +17,7 @@ from tests.support import act, blocked, drain, letter_of, resolve, until
 def shop(redis_server, stack, api, configure, tmp_path, monkeypatch):
     """The app's worker, running; and a producer for it."""
     monkeypatch.setenv("SHOP_BROKER", redis_server.url)
-    configure(blocks("docs/celery.md", "toml")[0])
+    configure(blocks("docs/guides/existing-systems/celery.md", "toml")[0])
     env = clean_environment() | {
         "NIXIE_URL": stack.url,
         "NIXIE_TOKEN": api("agent").token,
@@ -91,14 +91,14 @@ def test_each_final_failure_is_reported_once_and_replayed_to_its_queue(shop, sta
     ],
 )
 def test_a_record_chooses_no_broker_and_no_other_code(api, configure, payload, bar):
-    configure(blocks("docs/celery.md", "toml")[0])
+    configure(blocks("docs/guides/existing-systems/celery.md", "toml")[0])
     api().post("/dead-letters", taskId="t", source="shop", originalPayload=payload)
     assert bar in blocked("t")
 
 
 def test_a_broker_that_is_down_leaves_no_doubt(api, configure, monkeypatch):
     monkeypatch.setenv("SHOP_BROKER", f"redis://{closed_port()}")
-    configure(blocks("docs/celery.md", "toml")[0] + "safe_to_repeat = true")
+    configure(blocks("docs/guides/existing-systems/celery.md", "toml")[0] + "safe_to_repeat = true")
     api().post("/dead-letters", taskId="t", source="shop", originalPayload={"task": "shop.renew"})
     act("replay", "t"), drain()
     assert (letter_of("t").reason, letter_of("t").doubt) == ("exhausted", False)

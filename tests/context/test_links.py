@@ -14,7 +14,7 @@ from tests.docs.blocks import blocks
 
 
 def test_the_manuals_links_appear_where_their_values_are(world, signed_in, api):
-    world.setup(blocks("docs/context.md", "toml")[0])
+    world.setup(blocks("docs/guides/operators/context.md", "toml")[0])
     letter = world.fail("r", "mail", how=Rejected("no"), metadata={"trace_id": "4bf9"})
     expected = {
         "Langfuse": "https://cloud.langfuse.com/project/YOUR_PROJECT_ID/traces/4bf9",

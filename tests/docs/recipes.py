@@ -17,7 +17,11 @@ PAYLOADS = {
 
 def recipe(tool):
     """The block of TOML that declares this tool."""
-    (text,) = [b for b in blocks("docs/recipes.md", "toml") if tool in tomllib.loads(b)["tools"]]
+    (text,) = [
+        b
+        for b in blocks("docs/guides/agents/recipes.md", "toml")
+        if tool in tomllib.loads(b)["tools"]
+    ]
     return text
 
 

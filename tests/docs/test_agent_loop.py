@@ -15,7 +15,9 @@ def picks(tool, **payload):
 def test_a_crash_in_the_middle_repeats_no_tool(
     stack, configure, web_server, mail_server, tmp_path, monkeypatch
 ):
-    (toml,), (code,) = (blocks("docs/agent-loop.md", language) for language in ("toml", "python"))
+    (toml,), (code,) = (
+        blocks("docs/guides/agents/agent-loop.md", language) for language in ("toml", "python")
+    )
     toml = toml.replace("https://api.openai.com", web_server.url)
     configure(toml.replace("smtp://127.0.0.1:2525", mail_server.url) + "[engine]\nlease = 2")
     (tmp_path / "helpdesk.py").write_text(code)

@@ -8,7 +8,7 @@ from evidence.tools.smtp import SmtpTool
 from tests.docs.blocks import ROOT, blocks
 from tests.support import drain, status_of, step_of
 
-PAGES = ["README.md", *(f"docs/{page.name}" for page in sorted(ROOT.glob("docs/*.md")))]
+PAGES = ["README.md", *(str(page.relative_to(ROOT)) for page in sorted(ROOT.glob("docs/**/*.md")))]
 
 
 @pytest.mark.parametrize(
@@ -21,7 +21,7 @@ def test_every_configuration_is_valid(configure, monkeypatch, text):
     assert catalog().tools.keys() >= set(re.findall(r"\[tools\.(\w+)\]", text))
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/agents.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/guides/agents/agents.md"])
 def test_the_shortest_use_sends_a_mail(api, configure, mail_server, page):
     configure(blocks("README.md", "toml")[0].replace("smtp://127.0.0.1:2525", mail_server.url))
     (body,) = re.findall(r"-d '(.*?)'", "".join(blocks(page, "sh")), re.S)
@@ -31,7 +31,7 @@ def test_the_shortest_use_sends_a_mail(api, configure, mail_server, page):
 
 
 def test_the_python_workflow_runs(db):
-    exec("\n".join(blocks("docs/agents.md", "python")), {"__name__": "shop"})
+    exec("\n".join(blocks("docs/guides/agents/agents.md", "python")), {"__name__": "shop"})
     drain()
     assert status_of("booking-1") == "succeeded"
     assert step_of("booking-1", "seat").result == {"id": "booking-1:seat/14"}

@@ -17,7 +17,7 @@ def test_the_adapters(trials):
 
 def test_the_manual_quotes_the_examples():
     examples = [set(path.read_text().splitlines()) for path in ROOT.glob("examples/with_*.py")]
-    quotes = blocks("docs/frameworks.md", "python")
+    quotes = blocks("docs/guides/agents/frameworks.md", "python")
     assert len(quotes) == 4
     for quote in quotes:
         assert any(lines.issuperset(quote.splitlines()) for lines in examples), quote

@@ -83,7 +83,9 @@ def test_time_and_signals_are_the_tests_to_give():
 
 
 def test_the_manuals_example_passes_in_a_bare_folder(tmp_path):
-    (tmp_path / "test_it.py").write_text("\n".join(blocks("docs/testing.md", "python")))
+    (tmp_path / "test_it.py").write_text(
+        "\n".join(blocks("docs/guides/agents/testing.md", "python"))
+    )
     kept = {name: os.environ[name] for name in ("PATH", "PYTHONPATH") if name in os.environ}
     environment = kept | {"HOME": str(tmp_path), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]

@@ -201,7 +201,7 @@ def test_the_return_value_is_kept_if_it_can_be(world, api, value, stored):
 
 
 def test_the_manuals_workflows_run(world, api):
-    for page in ("docs/waiting.md", "docs/deploys.md"):
+    for page in ("docs/guides/agents/waiting.md", "docs/guides/agents/deploys.md"):
         exec("\n".join(blocks(page, "python")), {"__name__": "shop"})
     world.script("charge", DECLINED)
     for name in ("upgrade", "offer", "welcome"):

@@ -9,4 +9,7 @@ from tests.client.guard.shop import support
 from tests.docs.blocks import blocks
 
 app = Celery("helpdesk", broker=os.environ["HELPDESK_BROKER"], fixups=[])
-exec(blocks("docs/guard.md", "python")[4], {"app": app, "nixie": Client(), "support": support})
+exec(
+    blocks("docs/guides/agents/guard.md", "python")[4],
+    {"app": app, "nixie": Client(), "support": support},
+)

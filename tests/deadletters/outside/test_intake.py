@@ -13,7 +13,7 @@ from tests.docs.blocks import blocks
 from tests.support import act, drain, text
 from tests.world import LOST
 
-RECORD = json.loads(blocks("docs/adopting.md", "json")[0])
+RECORD = json.loads(blocks("docs/guides/existing-systems/adopting.md", "json")[0])
 LATER = RECORD | {"enqueuedAt": "2026-10-30T17:00:00Z"}
 
 
