@@ -21,7 +21,7 @@ class _Tokens(PasswordResetTokenGenerator):
 
     key_salt = "nixie.signin_links"
 
-    def _make_hash_value(self, user: User, timestamp: int) -> str:  # type: ignore[override]
+    def _make_hash_value(self, user: User, timestamp: int) -> str:
         # Django's own drops the fraction of a second, in which a link could then be used twice.
         last_sign_in = user.last_login and user.last_login.timestamp()
         return f"{user.pk} {user.password} {last_sign_in} {timestamp}"

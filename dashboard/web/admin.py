@@ -37,7 +37,7 @@ class Site(admin.AdminSite):
     """The admin site. It leaves signing in and passwords to Nixie's own pages."""
 
     site_header = site_title = "Nixie admin"
-    site_url = reverse_lazy("overview")
+    site_url: Any = reverse_lazy("overview")
     index_title = "Records, accounts and tokens"
 
     def login(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
