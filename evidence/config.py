@@ -82,15 +82,16 @@ class Alerts(Section):
     approval_wait: Seconds = 900
 
 
+Exact = Annotated[str, Field(min_length=1, max_length=128, pattern=r"^[^\x00]*$")]
+
+
 class Team(Section):
     """The work that a team's accounts and tokens reach, and where its alerts go."""
 
-    workflows: list[Annotated[str, Field(min_length=1, max_length=128)]] = Field(
+    workflows: list[Exact] = Field(
         [], description="The workflows whose runs are the team's, by their exact names."
     )
-    sources: list[Annotated[str, Field(min_length=1, max_length=128)]] = Field(
-        [], description="The sources whose reported tasks are the team's."
-    )
+    sources: list[Exact] = Field([], description="The sources whose reported tasks are the team's.")
     mail_to: list[Mailbox] = Field(
         [], max_length=MAX_RECIPIENTS, description="Addresses that get the team's alerts."
     )

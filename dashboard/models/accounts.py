@@ -11,6 +11,7 @@ from django.db.models import CheckConstraint, Q, UniqueConstraint
 from django.utils import timezone
 
 from evidence.access import Actor, Role
+from evidence.config import config
 from evidence.fields import ExactJSONField
 from evidence.teams.owned import teams_field
 
@@ -58,6 +59,11 @@ class User(AbstractBaseUser):
     def uses_sso(self) -> bool:
         """Whether the account belongs to someone at a provider. If not, it is a local one."""
         return bool(self.sso_issuer)
+
+    @property
+    def former_teams(self) -> list[str]:
+        """Those of their teams that nixie.toml no longer has."""
+        return [team for team in self.teams if team not in config().teams]
 
     @property
     def is_operator(self) -> bool:

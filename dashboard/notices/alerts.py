@@ -57,7 +57,7 @@ def send_test(*, actor: Actor) -> None:
     """Queue a test message for every channel within reach."""
     actor.require("settle letters")
     if not channels.within_reach():
-        raise Conflict("No channel is set up. Add an [alerts] table to nixie.toml.")
+        raise Conflict("No channel is set up. Name one in nixie.toml, under [alerts] or a team.")
     text = f"{actor.name} sent this. Nothing is wrong."
     for team in channels.teams_within_reach():
         _tell(Delivery.Kind.TEST, title="A test", text=text, path="/alerts/", team=team)

@@ -24,6 +24,7 @@ from deadletters.models import (
     Rule,
 )
 from deadletters.plans import Options
+from evidence import teams
 from evidence.access import Actor
 from evidence.errors import Conflict, Forbidden, Invalid, NotFound
 
@@ -176,6 +177,8 @@ def _locked(batch_id: int, actor: Actor, *statuses: BatchStatus) -> Iterator[Bat
     actor.require("settle letters")
     with audit.together():
         batch = find(batch_id, lock=True)
+        if batch.rule_id and not Rule.objects.filter(pk=batch.rule_id).exists():
+            teams.require_everything("steer the batch of a rule that is not the team's own")
         if batch.status not in statuses:
             raise Conflict(_who_came_first(batch))
         yield batch

@@ -136,6 +136,7 @@ def _letters():
         owner="'ana'",
         rate="250",
         totals=totals,
+        work="""(SELECT json_agg(w) FROM (SELECT DISTINCT workflow, source FROM deadletters_cause) w)""",
     )
     insert(
         BatchItem, "made WHERE failed LIMIT 10000", batch_id="1", letter_id="n", state="'succeeded'"

@@ -74,9 +74,9 @@ class Company:
         token = Token(name=name, role=role, teams=list(teams))
         return Api(accounts.add_token(actor=accounts.COMMAND_LINE, token=token))
 
-    def fail(self, team, run_id, how="for good"):
+    def fail(self, team, run_id, how="for good", before=("charge",)):
         """The letter of a run that charged, and then failed to mail."""
-        steps = [step(team, "charge"), step(team, "mail", fails=how)]
+        steps = [*(step(team, name) for name in before), step(team, "mail", fails=how)]
         body = {"run_id": run_id, "workflow": f"{team}-flow", "subject": "ann@example.com"}
         assert self.api(team).post("/runs", body | {"steps": steps}).status_code == 201
         drain()

@@ -3,11 +3,13 @@
 from typing import Any
 
 from django.conf import settings
+from django.core import checks
 from django.core.management.base import CommandError, CommandParser
 from django.core.management.commands import check
 
 from dashboard import diagnosis
-from dashboard.notices import outbox
+from dashboard.access.scoping.checks import check_teams
+from dashboard.notices import channels
 from dashboard.views import signin
 from deadletters import deploys
 from evidence.catalog import catalog
@@ -32,12 +34,13 @@ class Command(check.Command):
         """Name every problem, or else sum up the configuration."""
         diagnosis.check_everything()
         known = catalog()
+        checks.register(check_teams, checks.Tags.security, deploy=True)
         super().handle(*args, **options)
         self.stdout.write(f"Configuration: {config_path() if config_path().exists() else 'none'}")
         self.stdout.write(f"Address: {settings.LINK_URL}/")
         self.stdout.write(f"Tools: {_listed(sorted(known.tools))}")
         self.stdout.write(f"Python workflows: {_listed(sorted(known.workflows))}")
-        self.stdout.write(f"Alert channels: {_listed(outbox.channels())}")
+        self.stdout.write(f"Alert channels: {_listed(list(channels.within_reach()))}")
         if sso := config().sso:
             self.stdout.write(f"Single sign-on: {sso.issuer}, back to {signin.public_callback()}")
             self.stdout.write(f"Passwords: {'on' if sso.passwords else 'off'}")

@@ -1,0 +1,139 @@
+"""What acts later for a team, and the controls that all teams share."""
+
+import json
+
+import pytest
+from django.core.exceptions import ImproperlyConfigured
+from django.core.files.uploadedfile import SimpleUploadedFile
+from django.db.models import Count
+
+from dashboard.access.scoping import tables
+from dashboard.models import Alert, Report, Schedule
+from dashboard.notices import alerts, outbox, schedules
+from deadletters import audit
+from deadletters.models import Batch, Cause, Letter, Rule
+from deadletters.rules import running
+from evidence import teams
+from evidence.models import Provider, Run, Step
+from tests.deadletters.test_rules import let_them_work, pending
+from tests.support import act, text
+from tests.teams.company import OURS, THEIRS, record, rule_form, schedule_form
+
+WHY = {"reason": "checked"}
+
+
+@pytest.fixture
+def letters(company):
+    return [company.fail(team, f"{team}-run", before=()) for team in (OURS, THEIRS)]
+
+
+def rule_of(browser, name):
+    address = browser.post("/rules/new/", rule_form(name)).url
+    browser.post(f"{address}control/", WHY | {"do": "on", "version": 1})
+    return Rule.objects.get(name=name, enabled=True)
+
+
+def test_every_form_of_statement_stays_within_reach(letters, monkeypatch):
+    with teams.reaching([OURS]):
+        assert Run._base_manager.count() == Letter.objects.all()[:5].count() == 1
+        assert len(Run.objects.values("pk").union(Letter.objects.values("run"))) == 1
+        assert len(Step.objects.values("run").annotate(n=Count("pk")).filter(n__gt=0)) == 1
+        assert Run.objects.update(subject="changed") == 1
+        assert Letter.objects.filter(run__test=False).update(version=9) == 1
+        assert Cause.objects.filter(workflow=f"{THEIRS}-flow")._raw_delete("default") == 0
+        monkeypatch.delitem(tables.ROWS, "evidence_provider")
+        tables.condition.cache_clear()
+        with pytest.raises(ImproperlyConfigured, match="evidence_provider"):
+            Provider.objects.count()
+
+
+def test_names_stay_text_in_the_condition(company, configure):
+    name = "50% o'clock \\ {its} %s"
+    configure(f"teams.odd.workflows = [{json.dumps(name)}]")
+    steps = [{"step_id": "s", "tool": "t", "payload": {}}]
+    agent = company.api("odd")
+    assert agent.post("/runs", run_id="r", workflow=name, steps=steps).status_code == 201
+    assert len(agent.get("/runs/r").json()["steps"]) == 1
+
+
+def test_a_teams_rule_takes_only_its_letters_whoever_changes_it(company, letters, clock):
+    rule = rule_of(company.browser(OURS), "tidy")
+    admin = company.browser()
+    admin.post(rule.get_absolute_url(), rule_form("tidy") | {"cap": 3})
+    admin.post(f"{rule.get_absolute_url()}control/", WHY | {"do": "on", "version": 2})
+    clock(minutes=2)
+    assert running.forecast(Rule.objects.get()).totals.letters == 1
+    let_them_work()
+    assert pending() == {f"{THEIRS}-run"} and not audit.verify().problem
+    assert "batch.done" in company.browser(OURS).get("/audit/export.csv").getvalue().decode()
+    taken = company.browser(THEIRS).post("/rules/new/", rule_form("tidy"))
+    assert taken.status_code == 422 and "already exists" in taken.text
+
+
+def test_a_batch_is_a_teams_only_if_all_its_letters_are(company, letters):
+    everyone = company.api(role="operator")
+    ours = company.api(OURS, role="operator")
+    for chosen, status in [(letters, 404), (letters[:1], 200)]:
+        ids = [letter.pk for letter in chosen]
+        batch = everyone.post("/batches", action="discard", ids=ids).json()["id"]
+        assert ours.get(f"/batches/{batch}").status_code == status
+
+
+def test_a_team_holds_up_nothing_that_serves_all(company, clock):
+    company.fail(OURS, "r", before=())
+    rule_of(company.browser(), "for all")
+    clock(minutes=2)
+    running.apply()
+    ours = company.browser(OURS)
+    batch = Batch.objects.get().get_absolute_url()
+    assert ours.post(f"{batch}control/", WHY | {"do": "pause"}).status_code == 403
+    assert ours.post(f"/providers/{OURS}-mail/pause/", WHY).status_code == 403
+    assert not Provider.objects.filter(paused=True).exists()
+
+
+def test_each_teams_channels_get_its_alerts_and_reports(company, letters, mail_server):
+    company.setup("alerts.mail_to = ['all@example.com']", mail=mail_server.url)
+
+    def sent():
+        alerts.watch()
+        mail_server.envelopes.clear()
+        outbox.send_due()
+        mails = {}
+        for mail in mail_server.messages:
+            parts = [part.get_content() for part in mail.walk() if not part.is_multipart()]
+            mails[mail["To"]] = mails.get(mail["To"], "") + mail["Subject"] + "".join(parts)
+        return {to: [t for t in (OURS, THEIRS) if f"{t}-flow" in mails[to]] for to in mails}
+
+    ours, theirs = f"{OURS}@example.com", f"{THEIRS}@example.com"
+    assert sent() == {"all@example.com": [OURS, THEIRS], ours: [OURS], theirs: [THEIRS]}
+    company.browser(OURS).post("/reports/schedules/new/", schedule_form(OURS))
+    schedules.send_now(Schedule.objects.get(), actor=company.user().actor("page"))
+    assert sent() == {f"{OURS}-lead@example.com": [OURS]}
+    assert Report.objects.get().facts["open"] == 1
+    company.browser(THEIRS).post("/alerts/test/")
+    assert sent() == {theirs: []}
+    act("discard", f"{OURS}-run")
+    assert sent() == {"all@example.com": [OURS], ours: [OURS]}
+    assert f"mail ({THEIRS})" in company.browser().get("/alerts/").text
+    company.setup(teams=[OURS], mail=mail_server.url)
+    assert sent() == {} and not Alert.objects.filter(team=THEIRS, closed_at=None).exists()
+
+
+def test_an_upload_takes_only_the_teams_own_records(company):
+    lines = "\n".join(json.dumps(record(team)) for team in (OURS, THEIRS))
+    file = SimpleUploadedFile("failures.jsonl", lines.encode())
+    page = company.browser(OURS).post("/dead-letters/import/", {"file": file}).getvalue().decode()
+    assert "1 added" in page and "is not a source of your team" in page
+    assert Run.objects.get().source == f"{OURS}-queue"
+
+
+@pytest.mark.parametrize("left", [[THEIRS], []])
+def test_whoever_was_in_a_removed_team_reaches_nothing(company, letters, left):
+    browser, token = company.browser(OURS), company.api(OURS, role="operator")
+    company.setup(teams=left)
+    page = text(browser.get("/dead-letters/"))
+    assert "-run" not in page and f"nixie.toml no longer has your team {OURS}" in page
+    assert token.get("/dead-letters").json()["items"] == []
+    assert browser.post("/rules/new/", rule_form("mine")).status_code == 403
+    assert browser.post("/reports/schedules/new/", schedule_form(OURS)).status_code == 403
+    assert len(company.api(role="operator").get("/dead-letters").json()["items"]) == 2
