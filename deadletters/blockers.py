@@ -26,6 +26,7 @@ class Code(StrEnum):
     ERASED = "erased"
     NO_SOURCE = "no_source"
     UNFIT_PAYLOAD = "unfit_payload"  # problem
+    NOT_WHOLE = "not_whole"  # problem
     NOT_EDITABLE = "not_editable"
     PARTLY_UNDONE = "partly_undone"  # step
     UNDONE_AT_SOURCE = "undone_at_source"

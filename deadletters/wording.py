@@ -22,6 +22,7 @@ SENTENCES = {
     Code.EMPTIED: "Retention has dropped this run's payloads, so no step can be sent.",
     Code.NO_SOURCE: "nixie.toml has no source for this letter, so there is nowhere to send it.",
     Code.UNFIT_PAYLOAD: "Its payload cannot be sent as it stands. {problem}",
+    Code.NOT_WHOLE: "It cannot be replayed whole, with or without an edit. {problem}",
     Code.NOT_EDITABLE: (
         "Only a step that certainly did not happen can be edited, from the checkpoint."
     ),
@@ -32,7 +33,9 @@ SENTENCES = {
     Code.UNDONE_AT_SOURCE: "Its steps were undone. Finish the compensation.",
     Code.NOTHING_TO_UNDO: "Nothing is there to undo.",
     Code.CANNOT_BE_UNDONE: "Nothing that this run did can be undone.",
-    Code.SOURCE_CANNOT_UNDO: "Only a webhook source can be asked to undo its work.",
+    Code.SOURCE_CANNOT_UNDO: (
+        "Only a webhook source, or a Celery source with an undo_task, can undo its work."
+    ),
     Code.WOULD_REPEAT: "This may repeat the effect of {steps}. Confirm it with its plan_hash.",
     Code.DIVERGED: "Say first whether the call that the agent asks for is the same or a new one.",
     Code.RESULT_LOST: (
@@ -77,6 +80,7 @@ HELD_BACK = {
     Code.EMPTIED: "without payloads",
     Code.NO_SOURCE: "without a source",
     Code.UNFIT_PAYLOAD: "by an unfit payload",
+    Code.NOT_WHOLE: "as it cannot be replayed whole",
     Code.PARTLY_UNDONE: "partly undone",
     Code.UNDONE_AT_SOURCE: "partly undone",
     Code.NOTHING_TO_UNDO: "with nothing to undo",

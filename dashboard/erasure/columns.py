@@ -31,6 +31,7 @@ from deadletters.models import (
     Note,
     QueueMessage,
     Rule,
+    TaskProgress,
 )
 from evidence.models import (
     Approval,
@@ -187,6 +188,7 @@ SHARED = [
     Table(PromptRollup, settings="workflow provider model prompt_version", codes="outcome"),
     Table(CauseRollup, settings="workflow provider"),
     Table(Drain, searched="errors", settings="source"),
+    Table(TaskProgress, ids="trace", searched="record", codes="id status holder message_id key"),
     Table(SentForm, searched="location messages", codes="fingerprint"),
     Table(LogEntry, searched="object_id object_repr change_message"),
     Table(

@@ -25,7 +25,7 @@ DOUBTS_OFFERED = 20  # at a time
 EDITABLE_CHARACTERS = 1_000_000  # a browser's text box crawls beyond this
 
 # No choice in the replay form gets past these.
-_FINAL = (Code.DOUBT, Code.DIVERGED, Code.EMPTIED, Code.NO_SOURCE, Code.NO_WORKFLOW)
+_FINAL = (Code.DOUBT, Code.DIVERGED, Code.EMPTIED, Code.NO_SOURCE, Code.NOT_WHOLE, Code.NO_WORKFLOW)
 
 
 def offered(stopped: StoppedRun, typed: QueryDict, *, tried: str) -> dict[str, Any]:
@@ -106,7 +106,7 @@ def _suggestion(stopped: StoppedRun, replay_blocker: Blocker | None) -> tuple[st
         if stopped.plan(BatchAction.COMPENSATE).blocker:
             return "discard", causes.NOTHING_TO_UNDO
         return "compensate", causes.ADVICE[StopReason(letter.reason)]
-    if replay_blocker and replay_blocker.code == Code.NO_SOURCE:
+    if replay_blocker and replay_blocker.code in (Code.NO_SOURCE, Code.NOT_WHOLE):
         return "replay", "Deal with it in the system that it came from, then discard it here."
     if replay_blocker and replay_blocker.code == Code.OUT_OF_ORDER:
         return "replay", "Replay the letters of its group as a batch, which keeps their order."
@@ -159,6 +159,7 @@ def _verdict_form(stopped: StoppedRun, step: Step, typed: QueryDict) -> dict[str
         "tried_again": stopped.left_behind_by(step),
         "terms": _search_terms(step, tool) | stopped.search_terms(),
         "goes_on": stopped.verdict_can_resume(step),
+        "takes_result": stopped.verdict_takes_result(step),
         "may_be_cut_off": live_calls.may_be_cut_off(step),
         "can_ask": lookups.can_ask(step),
         "safe_until": plans.resend_safe_until(step),

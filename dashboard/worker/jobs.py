@@ -16,6 +16,7 @@ from deadletters import retention
 from deadletters.batches import waves
 from deadletters.models import Rule
 from deadletters.outside import handback
+from deadletters.outside.progress import losses
 from deadletters.rules import running
 from evidence import lanes
 from evidence.guard import waking
@@ -41,6 +42,7 @@ FOR_WORKERS = {
     "wakes": PeriodicJob(lambda: waking.sweep(own_tools()), every=2, wanted=waking.has_work),
     "deadlines": PeriodicJob(lanes.release_expired, every=5, wanted=lanes.occupied),
     "sources": PeriodicJob(handback.sweep, every=10, wanted=lambda: handback.overdue().exists()),
+    "tasks": PeriodicJob(losses.sweep, every=2, wanted=losses.has_work),
     "rules": PeriodicJob(running.apply, every=5, wanted=Rule.objects.filter(enabled=True).exists),
     "retention": PeriodicJob(retention.sweep, every=60, wanted=retention.jobs),
     "leftovers": PeriodicJob(housekeeping.tidy, every=3600),

@@ -1,12 +1,13 @@
 """What systems outside report."""
 
-from typing import Any
+from typing import Annotated, Any
 
-from ninja import Schema, Status
+from ninja import Field, Schema, Status
 
 from deadletters.api.letters import router  # `/dead-letters` is a path of both
 from deadletters.models import Letter
 from deadletters.outside import handback, intake, records
+from deadletters.outside.progress import updates
 from evidence.errors import Invalid
 from evidence.routes import ApiRequest
 from evidence.values import loads
@@ -25,6 +26,20 @@ class AllTaken(Schema):
     """What became of each record of a list."""
 
     items: list[Taken]
+
+
+class Turn(Schema):
+    """What a try is to do. With `go` come the steps that earlier ones have taken."""
+
+    next: updates.Next
+    revision: int = 0
+    execution_trace: dict[str, Any] = Field({}, alias="executionTrace")
+
+
+class Alive(Schema):
+    """The tries that a worker is running."""
+
+    holders: list[Annotated[str, Field(pattern=updates.ID)]] = Field(max_length=100_000)
 
 
 MAX_RECORDS = 1000
@@ -62,9 +77,27 @@ def report(request: ApiRequest) -> Status:
 
 @router.post("/replays/{key}/succeeded")
 def replay_succeeded(request: ApiRequest, key: str) -> dict[str, str]:
-    """The replay with this key ran to its end. A failure is reported as a new record."""
+    """The replay or undo with this key ran to its end. A failure is reported as a new record."""
     run = handback.succeeded(key, actor=request.auth)
     return {"run_id": run.name, "status": run.status}
+
+
+@router.post("/task-progress", response=Turn, by_alias=True)
+def task_progress(request: ApiRequest, update: updates.Update) -> dict[str, Any]:
+    """Say how far a running task has come, before and after each step, and learn whether this
+    delivery of it may go on. A task that then goes silent gets a letter."""
+    turn, progress = updates.hear(update, actor=request.auth)
+    answer: dict[str, Any] = {"next": turn}
+    if turn == updates.Next.GO:
+        answer |= {"revision": progress.revision, "executionTrace": progress.trace}
+    return answer
+
+
+@router.post("/task-progress/heartbeat")
+def task_heartbeat(request: ApiRequest, alive: Alive) -> dict[str, str]:
+    """These tries are still running. Send it every second."""
+    updates.heartbeat(alive.holders, actor=request.auth)
+    return {}
 
 
 def _parsed_body(request: ApiRequest) -> Any:

@@ -14,6 +14,7 @@ from evidence import bulk, recovery
 from evidence.catalog import catalog
 from evidence.models import Attempt, Event, EventKind, Run, Step, StepStatus
 from evidence.receipts import Outcome
+from evidence.tools.sources.base import UNDO_REQUEST
 
 HEAVY_FIELDS = ["payload", "result", "rationale", "intent"]
 
@@ -126,7 +127,7 @@ def _outcome(run: Run, evidence: Evidence) -> State:
     step = evidence.step
     if step.doubt:
         return State.IN_DOUBT
-    if step.accepted and step.step_id == REPLAY:
+    if step.accepted and step.step_id in (REPLAY, UNDO_REQUEST):
         return State.HANDED_BACK
     # A mail may have gone to some of its recipients; and proof may come after a verdict of "no".
     if step.accepted or evidence.receipt or (evidence.verdict and evidence.proof):

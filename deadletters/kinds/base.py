@@ -195,6 +195,10 @@ class StoppedRun(ABC):
         """The other steps that did not happen, and that going on after `step` would try again."""
         return []
 
+    def verdict_takes_result(self, step: Step) -> bool:
+        """Whether a verdict that lets nothing go on can still give the step its result."""
+        return False
+
     def verdict_can_resume(self, step: Step) -> bool:
         """Whether a verdict on this step can let anything go on."""
         return step.is_undo or not self.letter.said_no

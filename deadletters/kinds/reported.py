@@ -14,15 +14,15 @@ from evidence.masking import MASK
 from evidence.models import LIVE, Run, Step, StepStatus
 from evidence.redaction import holds_mask
 from evidence.steps import own_step
-from evidence.tools.sources.base import PREFIX, Source
+from evidence.tools.sources.base import PREFIX, UNDO_REQUEST, Source
 from evidence.transitions import steps
 from evidence.values import digest
 
 # Nixie's own steps in a reported run
 REPLAY = "(replay)"  # the call that hands the task back
-UNDO = "(compensation)"  # the call that asks for its effects to be undone
+UNDO = "(compensation)"  # the call that undoes its effects; after UNDO_REQUEST, its outcome
 OUTCOME = "(outcome)"  # what became of a replay at the source
-OWN_STEPS = (REPLAY, UNDO, OUTCOME)
+OWN_STEPS = (REPLAY, UNDO_REQUEST, UNDO, OUTCOME)
 
 THE_TASK = "the task"
 
@@ -64,9 +64,7 @@ class ReportedTask(StoppedRun):
     @property
     def undoing(self) -> list[Step]:
         """The call that asks the source to undo its work."""
-        if undo := self._row(UNDO):
-            return [undo]
-        return []
+        return list(filter(None, [self._row(UNDO_REQUEST), self._row(UNDO)]))
 
     @property
     def standing(self) -> list[Step]:
@@ -86,7 +84,7 @@ class ReportedTask(StoppedRun):
 
     def editable_step(self) -> Step | None:
         """A stand-in for the whole task."""
-        if self.source is None or self.doubts:
+        if self.source is None or self.doubts or self._lasting_problem(self.source):
             return None
         return Step(step_id=THE_TASK, tool=PREFIX + self.run.source, payload=self.payload)
 
@@ -112,6 +110,10 @@ class ReportedTask(StoppedRun):
         """None, since going on sends nothing."""
         return None
 
+    def verdict_takes_result(self, step: Step) -> bool:
+        """A replay hands it to the task in place of what the step would have returned."""
+        return step.step_id not in OWN_STEPS and bool(self.source and self.source.keeps_results)
+
     def verdict_can_resume(self, step: Step) -> bool:
         """On the task's own steps a verdict only corrects the trace: handing back is a replay."""
         return step.step_id in OWN_STEPS
@@ -120,7 +122,7 @@ class ReportedTask(StoppedRun):
         """It depends on which of Nixie's own steps was in doubt."""
         if not self.verdict_can_resume(step) or self.doubts:
             return AfterVerdict.STAY
-        if step.step_id == UNDO:
+        if step.step_id in (UNDO, UNDO_REQUEST):
             return AfterVerdict.RESUME_COMPENSATION
         if step.step_id == OUTCOME:
             return AfterVerdict.SUCCEED
@@ -159,11 +161,30 @@ class ReportedTask(StoppedRun):
             return Blocker(Code.NO_SOURCE)
         if any(line.treatment == Treatment.BLOCKED for line in lines):
             return Blocker(Code.DOUBT)
-        if self._accepted(UNDO) or self.letter.traced("undone_steps"):
+        if self._is_being_undone():
             return Blocker(Code.UNDONE_AT_SOURCE)
+        if problem := self._lasting_problem(self.source):
+            return Blocker(Code.NOT_WHOLE, {"problem": problem})
         if problem := self._payload_problem(self.source, options):
             return Blocker(Code.UNFIT_PAYLOAD, {"problem": problem})
         return None
+
+    def _is_being_undone(self) -> bool:
+        """In whole or in part; or an undo is queued, and nobody has said that it did nothing."""
+        if self._accepted(UNDO) or self.letter.traced("undone_steps") or self._undo_so_far():
+            return True
+        return self._accepted(UNDO_REQUEST) and not self._row(UNDO)
+
+    def _undo_so_far(self) -> dict[str, Any]:
+        """The trace of the latest undo task that completed steps of its own and then failed."""
+        requests = [step for step in self.steps if step.step_id == UNDO_REQUEST]
+        for request in sorted(requests, key=attrgetter("generation"), reverse=True):
+            if request.result:
+                return request.result
+        return {}
+
+    def _lasting_problem(self, source: Source) -> str:
+        return source.lasting_problem(self.run.input, self.letter.payload_problem)
 
     def _payload_problem(self, source: Source, options: Options) -> str:
         if self.letter.payload_problem and not self._is_edited(options):
@@ -177,7 +198,8 @@ class ReportedTask(StoppedRun):
 
     def _plan_compensation(self) -> tuple[list[Line], Blocker | None]:
         lines = [Line(step, Treatment.UNDOES) for step in reversed(self.standing)]
-        lines.append(self._call_line(UNDO, Treatment.RUNS))
+        is_queued = self.source and self.source.reports_undo and not self._accepted(UNDO)
+        lines.append(self._call_line(UNDO_REQUEST if is_queued else UNDO, Treatment.RUNS))
         return lines, self._compensation_blocker()
 
     def _compensation_blocker(self) -> Blocker | None:
@@ -189,6 +211,8 @@ class ReportedTask(StoppedRun):
             return Blocker(Code.NOTHING_TO_UNDO)
         if self.doubts:
             return Blocker(Code.DOUBT)
+        if problem := self.source.undo_problem(self.payload):
+            return Blocker(Code.UNFIT_PAYLOAD, {"problem": problem})
         return None
 
     def _call_line(self, name: str, treatment: Treatment, *, label: str = "") -> Line:
@@ -231,7 +255,8 @@ class ReportedTask(StoppedRun):
         if earlier is None or call.treatment == Treatment.RESENDS:
             return earlier
         if earlier.accepted:  # a replay may be repeated, but nothing is undone twice
-            keep = earlier.step_id == UNDO
+            awaits_report = earlier.step_id == UNDO_REQUEST and not self._row(UNDO)
+            keep = earlier.step_id == UNDO or awaits_report
         else:
             keep = earlier.fingerprint == digest(envelope)
         if keep:
@@ -255,12 +280,29 @@ class ReportedTask(StoppedRun):
         if completed or self.letter.trace_known:
             trace["completedSteps"] = completed
         trace["lastCheckpoint"] = checkpoint
-        return {
+        if results := self._results_of(completed):
+            trace["stepResults"] = results
+        envelope = {
             "type": plan.action.value,
             "taskId": self.run.task_id,
             "workflow": self.run.workflow,
             "originalPayload": self._payload_for(plan.options),
             "executionTrace": trace,
+        }
+        if undone := self._undo_so_far():
+            envelope["undoTrace"] = undone
+        return envelope
+
+    def _results_of(self, completed: list[str]) -> dict[str, Any]:
+        """As reported, or as a verdict gave them. One that an export has masked is none."""
+        results = dict(self.run.result or {})
+        for step in self.steps:
+            if step.accepted and step.step_id in completed and step.result is not None:
+                results[step.step_id] = step.result
+        return {
+            name: results[name]
+            for name in completed
+            if name in results and not holds_mask(results[name])
         }
 
     # Its rows

@@ -13,6 +13,7 @@ from deadletters.models.batches import (
     Rule,
 )
 from deadletters.models.letters import OPEN, Cause, Letter, LetterStatus, Note, Stage
+from deadletters.models.progress import ProgressStatus, TaskProgress
 from deadletters.models.queues import Drain, QueueMessage
 from deadletters.models.spending import CallOutcome, ModelCall, Spent
 
@@ -34,8 +35,10 @@ __all__ = [
     "LetterStatus",
     "ModelCall",
     "Note",
+    "ProgressStatus",
     "QueueMessage",
     "Rule",
     "Spent",
     "Stage",
+    "TaskProgress",
 ]

@@ -93,8 +93,10 @@ def _failure_reason(letter: Letter) -> dict[str, Any]:
 
 def _trace(letter: Letter, steps: list[Step]) -> dict[str, Any]:
     trace: dict[str, Any] = {}
-    if letter.trace_known:
+    if letter.trace_known or letter.completed_steps:
         trace["completedSteps"] = letter.completed_steps
+    if letter.completed_steps and not letter.trace_known:
+        trace["incomplete"] = True
     trace["lastCheckpoint"] = letter.last_checkpoint or None
     trace["unknownSteps"] = []
     if letter.doubt:
@@ -102,6 +104,8 @@ def _trace(letter: Letter, steps: list[Step]) -> dict[str, Any]:
     names = letter.effect_trace or {}
     if KINDS[letter.run.kind].steps_have_rows:
         names = _effect_trace(letter, steps)
+    else:
+        trace |= _those_given(stepResults=mask(letter.run.result))
     trace |= _those_given(
         readSteps=names.get("read_steps"),
         undoneSteps=names.get("undone_steps"),

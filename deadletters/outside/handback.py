@@ -1,5 +1,7 @@
 """How work ends that was handed back to its source: by the source's word, or without one."""
 
+from typing import Any
+
 from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
@@ -7,6 +9,7 @@ from django.utils import timezone
 from deadletters import actions, stopped_runs, transitions
 from deadletters.kinds.reported import OUTCOME, REPLAY, UNDO
 from deadletters.models import LetterStatus
+from deadletters.outside import undos
 from evidence.access import Actor, nixie
 from evidence.errors import NotFound
 from evidence.letters import Failure
@@ -29,8 +32,10 @@ class UnknownReplayKey(NotFound):
 
 
 def succeeded(key: str, *, actor: Actor) -> Run:
-    """The source says that the replay under this key ran to its end. It may say so twice."""
+    """The source says that the replay or undo under this key ran to its end, maybe twice."""
     actor.require("submit runs")
+    if request := undos.request_with(key):
+        return undos.succeeded(request, key, actor=actor)
     replay = deliveries.referred_to(key, step_id=REPLAY)
     if replay is None:
         raise UnknownReplayKey
@@ -41,6 +46,20 @@ def succeeded(key: str, *, actor: Actor) -> Run:
             _store_report(replay, key)
             _succeed(run, actor)
     return run
+
+
+def succeeded_after_all(run: Run, actor: Actor) -> None:
+    """A task that was given up for lost has run to its end. Needs the run's lock."""
+    if not run.steps.filter(doubt=True, superseded=False).exists():
+        _succeed(run, actor)
+
+
+def results_sent(key: str) -> dict[str, Any]:
+    """What the completed steps had returned, for the replay under this key."""
+    replay = deliveries.referred_to(key, step_id=REPLAY)
+    if replay is None or not replay.payload:
+        return {}
+    return replay.payload["executionTrace"].get("stepResults", {})
 
 
 def failed_again(run: Run) -> None:
@@ -95,6 +114,8 @@ def _succeed(run: Run, actor: Actor) -> None:
     letter = run.letters.latest("pk")
     reported_again = hasattr(letter, "next")
     if run.status not in runs.SUCCEED_ELSEWHERE.sources or reported_again:
+        return
+    if letter.status == LetterStatus.COMPENSATING:  # it is the undo that was handed back
         return
     _conclude_calls(run)
     runs.succeed_elsewhere(run)

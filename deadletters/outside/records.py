@@ -57,6 +57,10 @@ def _payload(value: Any) -> Any:
     return value
 
 
+def _results(value: dict[str, Any]) -> dict[str, Any]:
+    return storable_json(value, MAX_PAYLOAD_BYTES)
+
+
 def _is_step_list(value: Any) -> bool:
     match value:
         case {"steps": list(steps), **rest} if not rest and len(steps) <= MAX_STEPS:
@@ -114,6 +118,15 @@ class Trace(Part):
     read_steps: StepNames = Field(default_factory=list)  # completed, and without effect
     undone_steps: StepNames | None = None  # None in a compensated letter is "all"
     earlier_effects: StepNames = Field(default_factory=list)  # they stand, from before a repeat
+    step_results: Annotated[dict[StepName, Any], AfterValidator(_results)] = Field(
+        default_factory=dict
+    )
+    incomplete: bool = False  # it may have taken further steps than those that are named
+
+    @property
+    def is_known(self) -> bool:
+        """Whether it names every step that the task took."""
+        return self.completed_steps is not None and not self.incomplete
 
 
 class EffectDetails(Part):

@@ -60,7 +60,10 @@ def join(record: Record, letter_id: int, *, actor: Actor) -> None:
     completed = _not_among(trace.completed_steps or [], stopped.completed_elsewhere)
     doubted = [step.step_id for step in stopped.steps if step.doubt]
     unknown = _not_among(trace.unknown_steps, stopped.completed_elsewhere + completed + doubted)
-    loses_trace = letter.trace_known and trace.completed_steps is None
+    loses_trace = letter.trace_known and not trace.is_known
+    if trace.step_results and not stopped.run.emptied:
+        stopped.run.result = trace.step_results | (stopped.run.result or {})
+        stopped.run.save(update_fields=["result"])
     says_more = bool(completed or unknown or loses_trace)
     if says_more:
         _add_completed(stopped, completed, trace.last_checkpoint)
@@ -85,6 +88,7 @@ def _run(record: Record, run_id: str) -> Run:
         subject=record.subject,
         test=record.test,
         input=record.original_payload,
+        result=record.execution_trace.step_results or None,
         addresses=addresses_in(record.original_payload),
         created_at=_not_after_now(record.enqueued_at),
     )
@@ -103,7 +107,7 @@ def _not_after_now(moment: datetime | None) -> datetime:
 
 def _failure(record: Record) -> Failure:
     reported = record.failure_reason
-    secrets = secrets_in(record.original_payload)
+    secrets = secrets_in([record.original_payload, record.execution_trace.step_results])
     return Failure(
         reported.reason,
         step=_stand_in(reported.tool, reported.provider),
@@ -135,7 +139,7 @@ def _letter(new: NewLetter, run: Run, failure: Failure, cause: Cause) -> Letter:
         retry_count=record.failure_reason.retry_count,
         payload_problem=safe_text(record.payload_problem, 500),
         completed_steps=trace.completed_steps or [],
-        trace_known=trace.completed_steps is not None,
+        trace_known=trace.is_known,
         last_checkpoint=trace.last_checkpoint,
         effect_trace=_effect_trace(record),
         doubt=bool(trace.unknown_steps),

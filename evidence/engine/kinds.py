@@ -9,13 +9,17 @@ from django.utils import timezone
 from evidence import lanes, leases
 from evidence.catalog import catalog
 from evidence.config import config
+from evidence.database import persistently
 from evidence.engine import step_values
 from evidence.engine.executor import Executor, Halt
 from evidence.engine.workflows import WorkflowRun
 from evidence.guard import holds
 from evidence.letters import Failure, expiry
 from evidence.models import Run, RunKind, RunStatus, Step, StopReason
+from evidence.tools.sources.base import UNDO_REQUEST
 from evidence.transitions import runs
+
+UNDO_REPORTED_WITHIN = 3600  # seconds, for a source without `report_within`
 
 
 class StepList:
@@ -38,6 +42,10 @@ class StepList:
     def finish(self, executor: Executor) -> None:
         """End the run, whose steps are all accepted."""
         executor.finish()
+
+    def finish_compensation(self, executor: Executor) -> None:
+        """End the run, whose undo steps are all accepted."""
+        executor.commit(partial(runs.finish_compensation, executor.run))
 
 
 class PythonWorkflow(StepList):
@@ -121,6 +129,17 @@ class ReportedTask(StepList):
             report_due_at = timezone.now() + timedelta(seconds=source.report_within)
         executor.commit(partial(runs.hand_back, executor.run, report_due_at=report_due_at))
 
+    def finish_compensation(self, executor: Executor) -> None:
+        """An undo that is only queued is not done: its source owes a report."""
+        names = executor.run.steps.current().order_by("position").values_list("step_id", flat=True)
+        if persistently(names.last) != UNDO_REQUEST:
+            super().finish_compensation(executor)
+            return
+        source = catalog().source(executor.run.source)
+        seconds = (source and source.report_within) or UNDO_REPORTED_WITHIN
+        due_at = timezone.now() + timedelta(seconds=seconds)
+        executor.commit(partial(runs.hand_back, executor.run, report_due_at=due_at))
+
 
 KINDS = {
     RunKind.STEP_LIST: StepList(),
@@ -138,7 +157,7 @@ def carry(executor: Executor) -> None:
         executor.recover()
         if run.status == RunStatus.COMPENSATING:
             _take_stored_steps(executor)
-            executor.commit(partial(runs.finish_compensation, run))
+            KINDS[run.kind].finish_compensation(executor)
         else:
             KINDS[run.kind].take_steps(executor)
             KINDS[run.kind].finish(executor)

@@ -52,10 +52,9 @@ def status_writes(tree):
     writers = {"update", "create", "get_or_create", "Run", "Step", "Attempt", "Letter", "own_step"}
     for node in ast.walk(tree):
         if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
-            if (
-                node.attr in ("status", "superseded", "undone_at")
-                and ast.unparse(node.value) != "batch"
-            ):
+            if node.attr in ("status", "superseded", "undone_at") and ast.unparse(
+                node.value
+            ) not in ("batch", "progress"):
                 yield ast.unparse(node)
         elif isinstance(node, ast.Call) and ast.unparse(node.func).split(".")[-1] in writers:
             for keyword in node.keywords:

@@ -10,6 +10,7 @@ from tests.teams.company import record, rule_form, schedule_form, step
 
 UUID = "00000000-0000-4000-8000-000000000000"
 PROCESS = {"id": UUID, "name": "shop:1"}
+RUNNING = {"id": "p", "holder": "h", "status": "running"}
 WHY = {"reason": "checked"}
 
 
@@ -159,6 +160,8 @@ TRIES = [
     *post(f"{API}{LETTER}/restore"),
     *post(f"{API}/dead-letters/{{doubt}}/resolve", WHY | {"outcome": "accepted"}),
     *as_agent("/replays/{replay_key}/succeeded"),
+    Try("POST", f"{API}/task-progress", RUNNING | {"record": record("{team}")}, 403, "agent"),
+    *as_agent("/task-progress/heartbeat", 200, holders=["{team}"]),
     *post(f"{API}/batches", {"action": "replay", "filter": {"cause": "{cause}"}}, status=422),
     *get(f"{API}/batches/{{batch}}", f"{API}/batches/{{batch}}/letters"),
     *post(f"{API}/batches/{{batch}}/confirm"),

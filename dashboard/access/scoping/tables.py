@@ -22,6 +22,7 @@ SHARED = {
     "dashboard_token",
     "dashboard_user",
     "dashboard_watermark",
+    "deadletters_taskprogress",  # reached only by an id that is made from the source
     "evidence_heartbeat",
     "evidence_removedrun",
 }

@@ -7,12 +7,14 @@ from evidence.tools.base import Call, Seconds, Tool
 
 PREFIX = "source:"  # before a source's name among the tools; no tool's own name has a colon
 REPLAY_MARK = "nixie-replay"  # the header or attribute of a queue message with its replay's key
+UNDO_REQUEST = "(undo request)"  # the step that queues an undo, at a source that `reports_undo`
 
 
 class Source(Tool):
     """Its payload is an envelope: `type`, `taskId`, `originalPayload` and `executionTrace`."""
 
-    can_compensate: ClassVar[bool] = False
+    reports_undo: ClassVar[bool] = False  # it only queues an undo, and says later how that ended
+    keeps_results: ClassVar[bool] = False  # a replay is given what the completed steps returned
 
     effect: Literal["idempotent", "once"] = "once"
     compensate_with: None = None
@@ -21,6 +23,11 @@ class Source(Tool):
     report_within: Seconds | None = None  # it promises to report how a replay ended
     safe_to_repeat: bool = False
     wakes: list[str] = []  # the workflows whose agent it is told to wake
+
+    @property
+    def can_compensate(self) -> bool:
+        """Whether it can be asked to undo a task's steps."""
+        return False
 
     def normalise(self, payload: Any) -> Any:
         """The envelope unchanged, or a ValueError if this source cannot take what is in it."""
@@ -34,6 +41,14 @@ class Source(Tool):
 
     def edit_problem(self, original: Any, edited: Any) -> str:
         """Why a person may not change the one payload into the other, if they may not."""
+        return ""
+
+    def lasting_problem(self, original: Any, reported: str) -> str:
+        """Why no edit can make this payload whole, given the problem that was `reported`."""
+        return ""
+
+    def undo_problem(self, original: Any) -> str:
+        """Why it cannot be asked to undo the task with this payload, if it cannot."""
         return ""
 
     def wake(self, workflow: str, call: Call) -> Receipt:

@@ -17,8 +17,6 @@ from evidence.values import dumps
 class WebhookSource(Source, HttpTool):
     """A system that takes its work back by a signed POST."""
 
-    can_compensate = True
-
     secret_env: Variable
     # The request is laid down, so these settings of an `http` tool do not apply.
     method: Literal["POST"] = "POST"
@@ -27,6 +25,11 @@ class WebhookSource(Source, HttpTool):
     key_header: Literal["Idempotency-Key"] = "Idempotency-Key"
     key_field: None = None
     lookup_url: None = None
+
+    @property
+    def can_compensate(self) -> bool:
+        """A compensation is a POST like a replay."""
+        return True
 
     def call(self, payload: Any, call: Call) -> Receipt:
         """POST the envelope with its replay key, signed as Standard Webhooks lays down."""

@@ -11,6 +11,10 @@ import pytest
 class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         content = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if "task-progress" in self.path:  # which the first release of Nixie does not have
+            self.send_response(404)
+            self.end_headers()
+            return
         self.server.requests.put((self.path, json.loads(content or "null")))
         status, body = self.server.replies.pop(0) if self.server.replies else (200, {})
         if not isinstance(body, str):

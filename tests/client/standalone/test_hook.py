@@ -1,13 +1,19 @@
 """The Celery hook in a real worker, against a stand-in for Nixie."""
 
+import asyncio
 import json
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from datetime import date
+from decimal import Decimal
 from pathlib import Path
 
 import nixie_client
 import pytest
+from celery import Celery
+from nixie_client.celery import ResultNotKept, astep, carry, report_failures, results, step
 
 
 @pytest.fixture
@@ -64,3 +70,46 @@ def test_a_replay_skips_what_was_done_and_reports_its_success(nixie, start_worke
     header = json.dumps({"key": "1-abc", "done": ["charge"]})
     start_worker(renew("t", charge=["lost", "lost"], headers={"nixie": header}))
     assert nixie.next_request() == ("/api/v1/replays/1-abc/succeeded", None)
+
+
+def test_outside_a_worker_a_step_is_a_plain_call(tmp_path):
+    app = Celery(set_as_current=False, fixups=[])
+    app.conf.task_always_eager = True
+    report_failures(app, "shop", spool=tmp_path / "spool")
+
+    @app.task
+    def twice(number):
+        with ThreadPoolExecutor() as pool:
+            plain = pool.submit(step, "add", sum, [number, number]).result()
+            return plain + pool.submit(carry(step), "add", sum, [0]).result()
+
+    assert twice(2) == twice.delay(2).get() == 4
+    assert asyncio.run(astep("wait", asyncio.sleep, 0, "slept")) == "slept"
+    assert not (tmp_path / "spool").exists()
+
+
+def test_a_step_that_would_do_nothing_raises():
+    def lazy():
+        yield
+
+    for function in (asyncio.sleep, lambda: asyncio.sleep(0), lazy, "its result"):
+        with pytest.raises(TypeError, match="The step 'charge'"):
+            step("charge", function)
+
+
+def test_a_result_comes_back_equal_or_not_at_all():
+    def pair() -> tuple[int, date]: ...
+
+    def plain(): ...
+
+    day = date(2026, 10, 30)
+    for function, result in [(pair, (1, day)), (plain, {"fee": Decimal("0.30")}), (plain, None)]:
+        assert results.read(results.store(result, function), function) == result
+    for result in (object(), (1, 2), {1: 2}, float("nan")):
+        with pytest.raises(ValueError, match="JSON"):
+            results.store(result, plain)
+
+    missing = results.NotKept("charge")
+    for use in (bool, str, "{}".format, lambda x: x["id"], lambda x: step("mail", print, x)):
+        with pytest.raises(ResultNotKept, match="charge"):
+            use(missing)

@@ -1,0 +1,1 @@
+"""Tasks that are running elsewhere: which delivery may take steps, and a letter if one is lost."""
