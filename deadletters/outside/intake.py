@@ -168,7 +168,8 @@ def _twins(arrivals: list[Arrival]) -> list[tuple[Arrival, Arrival]]:
 
 def _attach(arrivals: list[Arrival], source: str, actor: Actor) -> None:
     """A message's task may have another id than the message, so its letter is asked."""
-    letters = Letter.objects.filter(pk__in=[arrival.letter_id for arrival in arrivals])
+    letter_ids = [arrival.letter_id for arrival in arrivals if arrival.letter_id]
+    letters = Letter.objects.filter(pk__in=letter_ids)
     of_letter: dict[int | None, str] = dict(letters.values_list("pk", "run__task_id"))
     task_ids = [of_letter.get(arrival.letter_id, arrival.record.task_id) for arrival in arrivals]
     attachments = attaching.attach(task_ids, source, actor=actor)

@@ -27,8 +27,6 @@ class _Task(BaseModel):
     uuid: str | None = None
     name: str | None = None  # not known if Flower started after the task was received
     state: str = Field(pattern="^[A-Z_-]+$")
-    args: Any = None
-    kwargs: Any = None
     routing_key: str | None = None
     exchange: str | None = None
     exception: str | None = None
@@ -59,7 +57,7 @@ def record(shown: Any, source: str = "", *, task_id: str = "") -> Record | None:
         "taskId": task_id or task.uuid,
         "source": source,
         "workflow": (task.name or "")[-128:],
-        "originalPayload": _payload(task),
+        "originalPayload": _payload(task, shown.get("args"), shown.get("kwargs")),
         "payloadProblem": problem,
         "failureReason": {
             "errorCode": code,
@@ -72,12 +70,12 @@ def record(shown: Any, source: str = "", *, task_id: str = "") -> Record | None:
     return records.read(fields)
 
 
-def _payload(task: _Task) -> dict[str, Any]:
+def _payload(task: _Task, args: Any, kwargs: Any) -> dict[str, Any]:
     """In the form that a Celery source takes. Only arguments that are empty are surely whole."""
-    payload = {"task": task.name, "args": task.args, "kwargs": task.kwargs}
-    if task.args in ("()", "[]"):
+    payload = {"task": task.name, "args": args, "kwargs": kwargs}
+    if args in ("()", "[]"):
         payload["args"] = []
-    if task.kwargs == "{}":
+    if kwargs == "{}":
         payload["kwargs"] = {}
     if task.routing_key:
         payload["queue"] = task.routing_key
