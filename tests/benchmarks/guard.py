@@ -9,8 +9,7 @@ import re
 import subprocess
 import sys
 import time
-import uuid
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from statistics import median, quantiles
@@ -24,10 +23,11 @@ from dashboard.models import User
 from dashboard.runtime import parts
 from evidence.models import Run
 from tests.benchmarks import crowd
+from tests.benchmarks.contenders import CONFIG, Dbos, new_id
 from tests.support import until
 
-CONFIG = 'modules = ["tests.benchmarks.work.on_nixie"]'
 STEPS_IN_A_RUN = 20
+DBOS_STEP = "A step of DBOS, in its own process"
 PAGES = {"Overview": "/", "Letters": "/dead-letters/"}
 numbers = count()
 
@@ -47,10 +47,6 @@ def timed(samples):
     started = time.perf_counter()
     yield
     samples.append(1000 * (time.perf_counter() - started))
-
-
-def new_id():
-    return f"run-{uuid.uuid4().hex}"
 
 
 def effects(nixie, samples):
@@ -102,18 +98,21 @@ WAYS = {
 }
 
 
-def one_at_a_time(nixie, steps):
+def one_at_a_time(nixie, dbos, steps):
     """The ways take turns, so that a slow spell of the machine falls on all of them."""
     for way in WAYS.values():
         for _ in range(5):  # each of the server's connections has to prepare its statements
             way(nixie, [])
-    samples = {name: [] for name in WAYS}
+    samples = {name: [] for name in [*WAYS, DBOS_STEP]}
     for _ in range(max(steps // STEPS_IN_A_RUN, 1)):
         for name, way in WAYS.items():
             way(nixie, samples[name])
-    print("| Milliseconds | Median | p95 |\n|---|---|---|")
+        with dbos.awake():
+            samples[DBOS_STEP] += dbos.timed_steps(STEPS_IN_A_RUN)
+    print("| Milliseconds | Median | p95 | Against DBOS |\n|---|---|---|---|")
     for name, taken in samples.items():
-        print(f"| {name} | {median(taken):.1f} | {quantiles(taken, n=20)[-1]:.1f} |")
+        ratio = median(taken) / median(samples[DBOS_STEP])
+        print(f"| {name} | {median(taken):.1f} | {quantiles(taken, n=20)[-1]:.1f} | {ratio:.1f} |")
 
 
 class WebProcess:
@@ -221,7 +220,8 @@ def main(steps, agents, seconds):
     with deployed() as (_, stack):
         stack.start(CONFIG)
         with Client(stack.url, token("bench", "agent"), spool=HOME / "spool") as nixie:
-            one_at_a_time(nixie, steps)
+            with closing(Dbos(workers=1)) as dbos:
+                one_at_a_time(nixie, dbos, steps)
             if agents:
                 crowds(stack, nixie, agents, seconds)
 
