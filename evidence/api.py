@@ -7,20 +7,24 @@ from typing import Any
 
 from django.db import transaction
 from ninja import Router, Schema, Status
+from pydantic import BaseModel, ConfigDict
 
-from evidence import submissions
+from evidence import finding, submissions
 from evidence.access import Actor, Role
 from evidence.masking import mask, mask_metadata
 from evidence.models import WAITING, Attempt, Run, RunStatus, Step
-from evidence.requests import RunRequest, SignalRequest, StepRequest
+from evidence.requests import ManyRunsRequest, RunRequest, SignalRequest, StepRequest
 from evidence.routes import ApiRequest, Reply, Wait, light
 from evidence.waiting import signals
 
 router = Router(tags=["runs"])
 
 
-class AttemptOut(Schema):
+# Not ninja's Schema, which takes several times as long to read a row.
+class AttemptOut(BaseModel):
     """One call of a step."""
+
+    model_config = ConfigDict(from_attributes=True)
 
     number: int
     started_at: datetime
@@ -31,7 +35,7 @@ class AttemptOut(Schema):
     detail: Any
 
 
-class StepOut(Schema):
+class StepOut(BaseModel):
     """A step, with its evidence."""
 
     run_id: str
@@ -56,7 +60,7 @@ class AddedStepOut(StepOut):
     run_status: str
 
 
-class RunOut(Schema):
+class RunOut(BaseModel):
     """A run, with its steps."""
 
     run_id: str
@@ -79,6 +83,19 @@ class RunOut(Schema):
     superseded_steps: list[StepOut]
 
 
+class SubmittedOut(BaseModel):
+    """One of many runs. It is not `created` if an earlier request has started it."""
+
+    run_id: str
+    created: bool
+
+
+class ManyRunsOut(BaseModel):
+    """The runs of a request, in its order."""
+
+    runs: list[SubmittedOut]
+
+
 class SignalOut(Schema):
     """A signal that a run has received."""
 
@@ -87,12 +104,23 @@ class SignalOut(Schema):
     at: datetime
 
 
-@router.post("/runs", response={200: RunOut, 201: RunOut})
-def start_run(request: ApiRequest, body: RunRequest) -> Status:
+@light(router, "/runs", response={200: RunOut, 201: RunOut})
+def start_run(request: ApiRequest, body: RunRequest) -> Reply:
     """Start a run. The same body again gets 200; another body under that id gets 409."""
     request.auth.require("submit runs")
-    run, created = submissions.submit(body)
-    return Status(_status(created=created), describe_run(run, request.auth))
+    run, created, new_steps = submissions.submit(body)
+    if created:
+        return Reply(_run(run, new_steps, [], request.auth), 201)
+    return Reply(describe_run(run, request.auth))
+
+
+@router.post("/bulk/runs", response=ManyRunsOut)
+def start_runs(request: ApiRequest, body: ManyRunsRequest) -> dict[str, Any]:
+    """Start up to 1,000 runs in one commit. If one is refused, none is started."""
+    request.auth.require("submit runs")
+    submitted = submissions.submit_all(body.runs)
+    runs = [{"run_id": each.run.run_id, "created": each.created} for each in submitted]
+    return {"runs": runs}
 
 
 @router.get("/runs/{run_id}", response=RunOut)
@@ -107,7 +135,9 @@ def add_step(request: ApiRequest, run_id: str, body: StepRequest, wait: Wait = 0
     """Add a step to an open run, and wait up to `wait` seconds (60 at most) for its receipt."""
     request.auth.require("submit runs")
     step, created = submissions.add_step(run_id, body)
-    return _added(step, run_id, request.auth, status=_status(created=created))
+    if created:
+        return _added(step, [], request.auth, status=201)
+    return _added(step, finding.attempts_of(step), request.auth, status=200)
 
 
 @router.post("/runs/{run_id}/close", response=RunOut)
@@ -127,15 +157,21 @@ def send_signal(request: ApiRequest, run_id: str, body: SignalRequest) -> Status
     return Status(_status(created=created), signal)
 
 
-def _added(added: Step, run_id: str, actor: Actor, *, status: int) -> Reply:
-    """The step as it is now. A replay may have given it a new row."""
-    its_rows = Step.objects.filter(run=added.run_id, step_id=added.step_id).select_related("run")
-    step = its_rows.defer("payload", "run__input").latest("generation")
-    answer = _step(step, run_id, list(step.evidence.all()), actor)
-    body = AddedStepOut.model_validate(answer | {"run_status": step.run.status}).model_dump()
+def _added(step: Step, attempts: list[Attempt], actor: Actor, *, status: int) -> Reply:
+    answer = _step(step, step.run.name, attempts, actor) | {"run_status": step.run.status}
+    body = AddedStepOut.model_validate(answer).model_dump()
     if step.accepted or step.run.status != RunStatus.RUNNING:
         return Reply(body, status)
-    return Reply(body, status, again=partial(_added, added, run_id, actor, status=status))
+    return Reply(body, status, again=partial(_added_now, step, actor, status=status))
+
+
+def _added_now(added: Step, actor: Actor, *, status: int) -> Reply:
+    """The step as it is now. A replay may have given it a new row."""
+    run = submissions.find_run(added.run.run_id)
+    step = finding.current_step(run, added.step_id)
+    if step is None:
+        step = run.steps.filter(step_id=added.step_id).latest("generation")
+    return _added(step, finding.attempts_of(step), actor, status=status)
 
 
 def _status(*, created: bool) -> int:
@@ -146,13 +182,18 @@ def _status(*, created: bool) -> int:
 
 def describe_run(run: Run, actor: Actor) -> dict[str, Any]:
     """The fields of RunOut."""
-    attempts = defaultdict(list)
-    for attempt in Attempt.objects.filter(step__run=run).defer("reply"):
-        attempts[attempt.step_id].append(attempt)
+    steps = finding.steps_of(run)
+    return _run(run, steps, finding.attempts_of(*steps), actor)
+
+
+def _run(run: Run, steps: list[Step], attempts: list[Attempt], actor: Actor) -> dict[str, Any]:
+    by_step = defaultdict(list)
+    for attempt in attempts:
+        by_step[attempt.step_id].append(attempt)
     current = []
     superseded = []
-    for step in run.steps.defer("payload"):
-        answer = _step(step, run.name, attempts[step.pk], actor)
+    for step in steps:
+        answer = _step(step, run.name, by_step[step.pk], actor)
         if step.superseded:
             superseded.append(answer)
         else:
@@ -166,7 +207,7 @@ def describe_run(run: Run, actor: Actor) -> dict[str, Any]:
     }
     if any(step["waiting"] for step in current) and run.status == RunStatus.RUNNING:
         answer["status"] = WAITING
-    return answer
+    return RunOut.model_validate(answer).model_dump()
 
 
 def _step(step: Step, run_id: str, attempts: list[Attempt], actor: Actor) -> dict[str, Any]:

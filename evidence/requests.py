@@ -1,5 +1,6 @@
 """The shapes in which runs and steps are asked for, over HTTP or from Python."""
 
+from collections import Counter
 from datetime import timedelta
 from typing import Annotated, Any, Self
 
@@ -16,6 +17,8 @@ from evidence import objects, step_ids
 from evidence.context.metadata import Metadata
 from evidence.tools.base import Name
 from evidence.values import MAX_PAYLOAD_BYTES, MAX_STEPS, NotJson, storable_json, storable_text
+
+MAX_RUNS_AT_ONCE = 1000
 
 
 def _in_range(moment: AwareDatetime) -> AwareDatetime:
@@ -110,4 +113,18 @@ class RunRequest(Request):
             if step.step_id in seen:
                 raise ValueError(f"steps: step_id {step.step_id!r} is used twice")
             seen.add(step.step_id)
+        return self
+
+
+class ManyRunsRequest(Request):
+    """Runs that are started together, or not at all."""
+
+    runs: list[RunRequest] = Field(min_length=1, max_length=MAX_RUNS_AT_ONCE)
+
+    @model_validator(mode="after")
+    def _each_run_once(self) -> Self:
+        counts = Counter(run.run_id for run in self.runs)
+        for run_id, count in counts.items():
+            if count > 1:
+                raise ValueError(f"runs: run_id {run_id!r} is used twice")
         return self

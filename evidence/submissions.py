@@ -1,14 +1,13 @@
 """What an agent asks of a run: to start it, to add a step, to close it."""
 
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
-from django.db import IntegrityError, transaction
-from django.db.models.functions import Now
+from django.db import transaction
 from django.utils import timezone
 from pydantic import ValidationError
 
-from evidence import teams
+from evidence import finding, teams
 from evidence.catalog import catalog
 from evidence.context.metadata import current_trace, merged
 from evidence.errors import Conflict, Invalid, NotFound, RunStopped, problems
@@ -17,14 +16,31 @@ from evidence.models import IN_PROGRESS, RemovedRun, Run, RunStatus, Step
 from evidence.requests import RunRequest, StepRequest
 from evidence.signals import announce_work
 from evidence.steps import addresses_in, fingerprint, new_step, next_position
-from evidence.transitions import runs
+from evidence.transitions import new_rows, runs
+from evidence.transitions.statements import execute
 from evidence.values import MAX_STEPS, digest, storable_text
+
+_REVISE = """
+    UPDATE evidence_run SET
+        open = %(open)s, revision = %(revision)s, heard_at = %(heard_at)s,
+        wanted_since = %(wanted_since)s, waiting_since = %(waiting_since)s,
+        due_at = CASE WHEN %(is_due)s THEN statement_timestamp() ELSE due_at END
+    WHERE id = %(run)s
+"""
 
 
 class IdTaken(Conflict):
     """A run that is out of reach has this id. A guard knows the code."""
 
     code = "other_run"
+
+
+class Submitted(NamedTuple):
+    """What came of a request for a run."""
+
+    run: Run
+    created: bool  # by this request
+    new_steps: list[Step]  # as they were stored, without their `pk`
 
 
 def start_run(
@@ -60,56 +76,93 @@ def start_run(
     except ValidationError as error:
         raise Invalid("run", problems(error)) from None
     request.metadata = current_trace() | request.metadata
-    run, _created = submit(request)
-    return run
+    return submit(request).run
+
+
+def submit(request: RunRequest) -> Submitted:
+    """Start a run, unless the same request has started it before."""
+    (submitted,) = _submit([request])
+    return submitted
 
 
 @transaction.atomic
-def submit(request: RunRequest) -> tuple[Run, bool]:
-    """The run, and whether this request made it."""
-    run, created = get_or_create(request, due_at=Now(), waiting_since=timezone.now())
-    if run.request_hash != _hash_of(request):
-        raise Conflict(f"Run {run.run_id} already exists with another body.")
-    if not created:
-        return run, False
-    if run.coded and run.workflow not in catalog().workflows:
-        raise Invalid(
-            "workflow", f"no Python workflow is named {run.workflow!r}; give steps or set open"
-        )
+def submit_all(requests: list[RunRequest]) -> list[Submitted]:
+    """As `submit` for each of these, whose ids differ. If one is refused, none is started."""
+    return _submit(requests)
+
+
+def start_for_a_guard(request: RunRequest, *, due_at: datetime) -> bool:
+    """Start an idle run, unless there is one with this id. Returns whether it is new."""
+    run = _new_run(request, due_at=due_at)
+    new_rows.store_runs([run], [])
+    if run.pk is None:
+        _earlier_run(request)
+    return run.pk is not None
+
+
+def _submit(requests: list[RunRequest]) -> list[Submitted]:
+    asked = [_unsaved(request) for request in requests]
+    startable = [each for each in asked if not _lacks_code(each.run)]
+    steps = [step for each in startable for step in each.new_steps]
+    new_rows.store_runs([each.run for each in startable], steps)
+    if any(each.run.pk for each in asked):
+        announce_work()
+    return [_outcome(each, request) for each, request in zip(asked, requests, strict=True)]
+
+
+def _unsaved(request: RunRequest) -> Submitted:
+    run = _new_run(request, waiting_since=timezone.now())
     steps = [new_step(run, position, step) for position, step in enumerate(request.steps or [])]
-    Step.objects.bulk_create(steps, batch_size=500)
-    announce_work()
-    return run, True
+    return Submitted(run, created=True, new_steps=steps)
 
 
-def get_or_create(request: RunRequest, **fields: Any) -> tuple[Run, bool]:
-    """The run with the request's id; a new one also has these `fields`. Needs a transaction."""
+def _new_run(request: RunRequest, **fields: Any) -> Run:
     teams.require_workflow(request.workflow)
-    fields |= {
-        "workflow": request.workflow,
-        "subject": request.subject or "",
-        "metadata": mask_metadata(request.metadata, request.input),
-        "coded": request.coded,
-        "input": request.input,
-        "addresses": addresses_in(request.input),
-        "request_hash": _hash_of(request),
-        "open": request.open,
-        "test": request.test,
-        "expires_at": request.expires_at,
-    }
+    run = Run(
+        run_id=request.run_id,
+        workflow=request.workflow,
+        subject=request.subject or "",
+        coded=request.coded,
+        input=request.input,
+        addresses=addresses_in(request.input),
+        request_hash=_hash_of(request),
+        open=request.open,
+        test=request.test,
+        expires_at=request.expires_at,
+        **fields,
+    )
+    run.metadata = mask_metadata(request.metadata, request.input)
     if request.coded:
-        fields["version"] = catalog().newest_version(request.workflow)
+        run.version = catalog().newest_version(request.workflow)
     if request.open:
-        fields["heard_at"] = timezone.now()
-    try:
-        run, created = Run.objects.get_or_create(run_id=request.run_id, defaults=fields)
-    except IntegrityError:
-        if teams.current() is None:
-            raise
-        raise IdTaken(f"The id {request.run_id} is taken. Choose another.") from None
-    if created and RemovedRun.among([run.run_id]):
-        raise Conflict(f"Run {run.run_id} has ended and was removed. Its id stays taken.")
-    return run, created
+        run.heard_at = timezone.now()
+    return run
+
+
+def _lacks_code(run: Run) -> bool:
+    return run.coded and run.workflow not in catalog().workflows
+
+
+def _outcome(asked: Submitted, request: RunRequest) -> Submitted:
+    """A run that was not stored is a repeat of an earlier request, or is refused."""
+    if asked.run.pk:
+        return asked
+    if _lacks_code(asked.run) and not Run.objects.filter(run_id=request.run_id).exists():
+        advice = "give steps or set open"
+        raise Invalid("workflow", f"no Python workflow is named {request.workflow!r}; {advice}")
+    earlier = _earlier_run(request)
+    if earlier.request_hash != asked.run.request_hash:
+        raise Conflict(f"Run {earlier.run_id} already exists with another body.")
+    return Submitted(earlier, created=False, new_steps=[])
+
+
+def _earlier_run(request: RunRequest) -> Run:
+    """The run that has taken the request's id."""
+    if run := Run.objects.filter(run_id=request.run_id).first():
+        return run
+    if RemovedRun.among([request.run_id]):
+        raise Conflict(f"Run {request.run_id} has ended and was removed. Its id stays taken.")
+    raise IdTaken(f"The id {request.run_id} is taken. Choose another.")
 
 
 def _hash_of(request: RunRequest) -> str:
@@ -128,7 +181,7 @@ def add_metadata(run: Run, later: dict[str, str], payload: Any) -> None:
 def add_step(run_id: str, request: StepRequest) -> tuple[Step, bool]:
     """Add a step to an open run. Returns the step, and whether this request made it."""
     run = find_run(run_id, lock=True)
-    if step := run.steps.current().filter(step_id=request.step_id).first():
+    if step := finding.current_step(run, request.step_id):
         if step.fingerprint != fingerprint(request):
             raise Conflict(f"Step {step.step_id} already exists with another tool or payload.")
         return step, False
@@ -142,7 +195,7 @@ def add_step(run_id: str, request: StepRequest) -> tuple[Step, bool]:
     if position >= MAX_STEPS:
         raise Conflict(f"A run has at most {MAX_STEPS:,} steps.")
     step = new_step(run, position, request)
-    step.save()
+    new_rows.store_step(step)
     revise(run)
     return step, True
 
@@ -164,12 +217,12 @@ def close_run(run_id: str) -> Run:
 
 def find_run(run_id: str, *, lock: bool = False) -> Run:
     """The run with this id or, failing that, the latest of a reported task with it."""
-    name = storable_text(run_id)
-    all_runs = Run.objects.defer("input")
+    if run := finding.run_named(run_id, lock=lock):
+        return run
+    reported = Run.objects.defer("input").reported().filter(task_id=storable_text(run_id))
     if lock:
-        all_runs = all_runs.select_for_update(no_key=True)
-    reported = all_runs.reported().filter(task_id=name)
-    run = all_runs.filter(run_id=name).first() or reported.last()
+        reported = reported.select_for_update(no_key=True)
+    run = reported.last()
     if run is None:
         raise NotFound(f"There is no run {storable_text(run_id, 128)!r}.")
     return run
@@ -184,9 +237,16 @@ def revise(run: Run) -> None:
     was_idle = run.status in IN_PROGRESS and run.waiting_since is None
     if was_idle:
         run.waiting_since = timezone.now()
-        if run.lease is None:
-            run.due_at = Now()
-            announce_work()
-    run.save(
-        update_fields=["open", "revision", "heard_at", "wanted_since", "waiting_since", "due_at"]
+    is_due = was_idle and run.lease is None
+    execute(
+        _REVISE,
+        run=run.pk,
+        open=run.open,
+        revision=run.revision,
+        heard_at=run.heard_at,
+        wanted_since=run.wanted_since,
+        waiting_since=run.waiting_since,
+        is_due=is_due,
     )
+    if is_due:
+        announce_work()

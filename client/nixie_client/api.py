@@ -6,7 +6,7 @@ import json
 import os
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any, Literal, TypedDict
@@ -187,6 +187,14 @@ class Client:
             return self.run(run_id)
         body = {"run_id": run_id, "workflow": workflow, **fields}
         return self._transport.request("POST", "/runs", body=with_trace(body))
+
+    def start_runs(self, runs: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
+        """Start up to 1,000 runs, or none if one is refused. Each has `start_run`'s arguments.
+
+        Returns the `run_id` of each, and whether it was `created` now or by an earlier call.
+        """
+        body = {"runs": [with_trace(dict(run)) for run in runs]}
+        return self._transport.request("POST", "/bulk/runs", body=body)["runs"]
 
     def run(self, run_id: str) -> Run:
         """The run as it stands now."""

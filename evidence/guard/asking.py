@@ -5,7 +5,7 @@ from copy import copy
 from django.db import transaction
 from django.utils import timezone
 
-from evidence import calls, providers, recovery, step_ids, submissions
+from evidence import calls, finding, providers, recovery, step_ids, submissions
 from evidence.catalog import catalog
 from evidence.errors import Invalid
 from evidence.guard import gates, holds, instructions, matching
@@ -15,11 +15,15 @@ from evidence.letters import RESULT_NOT_KEPT, STEPS_DIFFER, Failure, expiry
 from evidence.models import Run, RunStatus, Step, StepStatus, StopReason
 from evidence.receipts import Rejected
 from evidence.tools.base import Tool
-from evidence.transitions import attempts, runs, steps
-from evidence.transitions.statements import execute
+from evidence.transitions import attempts, new_rows, runs, steps
+from evidence.transitions.statements import columns_of, execute, read
 
 ASK_AGAIN = 0.25  # seconds, while a provider is paused or full
 _IS_DECLARED = "SELECT FROM evidence_provider WHERE name = %(name)s AND declared"
+_WAITS_FOR_A_WORKER = f"""
+    SELECT {columns_of(Step)} FROM evidence_step
+    WHERE run_id = %(run)s AND waiting AND declared IS NULL ORDER BY position, id LIMIT 1
+"""
 
 
 @transaction.atomic
@@ -82,7 +86,7 @@ def _answer(run: Run, request: CallRequest) -> Instruction | Failure:
 
 def _next_undo(run: Run, request: CallRequest) -> Step:
     """The undo that is asked for, if its turn has come or it has been made."""
-    undo = matching.stored(run, request)
+    undo = finding.current_step(run, request.step_id)
     waiting = run.steps.unfinished().filter(undoes__isnull=False).first()
     if undo is None or not undo.is_undo or not (undo.accepted or undo == waiting):
         raise Invalid("step_id", "the run is being compensated, and this is not its next undo")
@@ -94,10 +98,10 @@ def _leave_to_a_worker(run: Run, step: Step) -> Instruction | Failure:
         changed = f"{step.step_id!r} was the agent's own call, and is now asked of a worker."
         return Failure(StopReason.WORKFLOW_CHANGED, STEPS_DIFFER, changed, differs_at=step.step_id)
     if step.pk is None:
-        step.save()
+        new_rows.store_step(step)
         submissions.revise(run)
     # A worker takes its steps in order, so one that waits holds up those after it.
-    if held_up_by := run.steps.filter(waiting=True, declared=None).first():
+    for held_up_by in read(Step, _WAITS_FOR_A_WORKER, run=run.pk):
         return instructions.waiting(held_up_by)
     return instructions.WAIT_FOR_A_WORKER
 

@@ -100,8 +100,7 @@ def _start(run_id: str, request: HoldRequest) -> bool:
     except ValidationError as error:
         raise Invalid("run", problems(error)) from None
     due_at = timezone.now() + timedelta(seconds=config().engine.abandon_after)
-    _run, created = submissions.get_or_create(asked, due_at=min(due_at, asked.expires_at or due_at))
-    return created
+    return submissions.start_for_a_guard(asked, due_at=min(due_at, asked.expires_at or due_at))
 
 
 def _require_same_run(run: Run, request: HoldRequest) -> None:

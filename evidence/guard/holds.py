@@ -10,19 +10,16 @@ from django.db import transaction
 from django.db.models.functions import Now
 from django.utils import timezone
 
-from evidence import leases, live_calls, teams
+from evidence import finding, leases, live_calls, teams
 from evidence.config import config
 from evidence.errors import NotFound
 from evidence.guard.messages import HeartbeatRequest
 from evidence.letters import Failure
 from evidence.models import IN_PROGRESS, Run, RunStatus, Step, StepStatus, StopReason
 from evidence.signals import announce_agent_work
-from evidence.transitions.statements import columns_of, execute, read
+from evidence.transitions.statements import execute
 from evidence.values import storable_text
 
-_LOCK = f"""
-    SELECT {columns_of(Run, "input")} FROM evidence_run WHERE run_id = %(run_id)s FOR NO KEY UPDATE
-"""
 _RENEW = """
     WITH renewed AS (
         UPDATE evidence_run
@@ -44,9 +41,8 @@ _RENEW = """
 
 def lock(run_id: str) -> Run:
     """The run, locked for this transaction, without its input."""
-    for run in read(Run, _LOCK, without="input", run_id=storable_text(run_id)):
-        if teams.has_run(workflow=run.workflow, source=run.source):
-            return run
+    if run := finding.run_named(run_id, lock=True):
+        return run
     raise NotFound(f"There is no run {storable_text(run_id, 128)!r}.")
 
 

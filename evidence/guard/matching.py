@@ -8,19 +8,15 @@ call, on every later resume too.
 
 from django.db.models import Q, QuerySet
 
-from evidence import step_ids, submissions
+from evidence import finding, step_ids, submissions
 from evidence.guard.messages import CallRequest
 from evidence.letters import Failure
 from evidence.models import Divergence, DivergenceVerdict, Run, Step, StepStatus, StopReason
 from evidence.steps import fingerprint, new_step
 from evidence.transitions import steps
-from evidence.transitions.statements import columns_of, execute, read
+from evidence.transitions.statements import execute
 from evidence.values import MAX_STEPS, digest
 
-_BY_ID = f"""
-    SELECT {columns_of(Step)} FROM evidence_step
-    WHERE run_id = %(run)s AND step_id = %(step_id)s AND NOT superseded
-"""
 _FACTS = """
     SELECT
         (SELECT coalesce(max(position) + 1, 0) FROM evidence_step WHERE run_id = %(run)s),
@@ -30,17 +26,9 @@ _FACTS = """
 """
 
 
-def stored(run: Run, request: CallRequest) -> Step | None:
-    """The current step with the request's id, whatever its payload."""
-    for step in read(Step, _BY_ID, run=run.pk, step_id=request.step_id):
-        step.run = run
-        return step
-    return None
-
-
 def recorded(run: Run, request: CallRequest) -> Step | None:
     """The step that answered this very call before the run ended, by itself or by a verdict."""
-    step = stored(run, request)
+    step = finding.current_step(run, request.step_id)
     if step and step.fingerprint == fingerprint(request):
         return step
     if verdict := run.divergences.filter(asked_as=_asked_as(request)).first():
@@ -52,7 +40,7 @@ def step_for(run: Run, request: CallRequest) -> Step | Failure:
     """The stored step that answers this call, or a new one, unsaved; or why the run must stop."""
     if request.met:
         run.steps.filter(unmet=True, call_id__in=request.met).update(unmet=False)
-    same_id = stored(run, request)
+    same_id = finding.current_step(run, request.step_id)
     if same_id and same_id.fingerprint == fingerprint(request):
         return _meet(same_id)
     key = f"{run.run_id}:{step_ids.in_key(request.step_id)}"

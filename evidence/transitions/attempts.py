@@ -4,32 +4,16 @@ Whoever holds the run's lease may do both, wherever the call is made, and for an
 run's steps at once.
 """
 
-from typing import Any
 from uuid import UUID
 
-from django.db import connection
 from django.utils import timezone
 
-from evidence.fields import ExactJSONField
 from evidence.models import Attempt, Run, Step
 from evidence.receipts import MAX_RETRY_AFTER, Outcome, Receipt
 from evidence.signals import RUN_NEWS
 from evidence.transitions import steps
-from evidence.transitions.statements import Statement, Writer, row_for, write_alone
+from evidence.transitions.statements import Columns, Statement, Writer, row_for, write_alone
 from evidence.values import dumps
-
-
-def _step_columns(names: list[str]) -> dict[str, Any]:
-    """The SQL types of these fields in a write's row."""
-    fields = {field.attname: field for field in Step._meta.fields}
-    columns: dict[str, Any] = {}
-    for name in names:
-        if isinstance(fields[name], ExactJSONField):
-            columns[name] = "text"
-        else:
-            columns[name] = fields[name].cast_db_type(connection)
-    return columns
-
 
 _KNOWN_LATER = [
     "id",
@@ -63,7 +47,7 @@ _OUTCOME = [
 _RECORDED = ["id", "attempts", "provider", *_OUTCOME]
 
 _BEGIN = Statement(
-    columns=_step_columns(["id", "payload", "declared", *_NEW_STEP])
+    columns=Columns(Step, ["id", "payload", "declared", *_NEW_STEP]).types
     | {"seconds": "float", "admitted": "bool", "agents_ticket": "uuid"},
     where="""
         run.stopping IS NULL AND (admitted OR NOT EXISTS (
@@ -101,7 +85,7 @@ _BEGIN = Statement(
 )
 
 _RECORD = Statement(
-    columns=_step_columns(["result", *_RECORDED])
+    columns=Columns(Step, ["result", *_RECORDED]).types
     | dict.fromkeys(["outcome", "code", "message", "reply", "detail", "message_id"], "text")
     | {"answered": "bool", "guarded": "bool"},
     body=f"""

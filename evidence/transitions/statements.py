@@ -5,17 +5,52 @@ lost changes nothing. It can be sent twice, for when a commit's answer is lost, 
 other writes, of the same run or of others.
 """
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Collection
+from functools import cache
+from typing import Any, Self, TypeVar
 
 import psycopg
 from django.db import connection
 from django.db.models import Model
 from pydantic_core import to_json
 
+from evidence.fields import ExactJSONField
 from evidence.models import Run
+from evidence.values import dumps
 
 Row = TypeVar("Row", bound=Model)
+
+
+class Columns:
+    """Some columns of a model, as they travel in a JSON row. Their own JSON travels as text."""
+
+    def __init__(self, model: type[Model], names: Collection[str]) -> None:
+        fields = [field for field in model._meta.fields if field.attname in names]
+        self._json = [field.attname for field in fields if isinstance(field, ExactJSONField)]
+        self.types = {field.attname: field.cast_db_type(connection) for field in fields}
+        self.types |= dict.fromkeys(self._json, "text")
+        # In SQL: to declare the row, to name the table's columns, and to give their values.
+        self.declared = ", ".join(f"{name} {sql_type}" for name, sql_type in self.types.items())
+        self.names = ", ".join(self.types)
+        self.values = ", ".join(self._value(name) for name in self.types)
+
+    @classmethod
+    def of(cls, model: type[Model], *, without: Collection[str]) -> Self:
+        """All but some."""
+        return cls(model, [name for name in _names(model, "") if name not in without])
+
+    def row(self, instance: Model) -> dict[str, Any]:
+        """The instance's values, ready to be written as JSON."""
+        row = {name: getattr(instance, name) for name in self.types}
+        for name in self._json:
+            if row[name] is not None:
+                row[name] = dumps(row[name])
+        return row
+
+    def _value(self, name: str) -> str:
+        if name in self._json:
+            return f"{name}::json"
+        return name
 
 
 class Statement:
@@ -88,6 +123,7 @@ def read(model: type[Row], sql: str, *, without: str = "", **parameters: Any) ->
     return [model.from_db("default", names, row) for row in execute(sql, **parameters)]
 
 
+@cache
 def _names(model: type[Model], without: str) -> list[str]:
     return [field.attname for field in model._meta.fields if field.name != without]
 

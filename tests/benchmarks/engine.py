@@ -84,9 +84,7 @@ def main(runs, rounds):
             temporal = peers.enter_context(closing(Temporal(HOME)))
             measures["Temporal"] = partial(rate, temporal, runs // 10)
         else:
-            print(
-                "Temporal is left out, as `temporal` (conda-forge's temporalio-cli) is not on PATH."
-            )
+            print("Temporal is left out. Put `temporal` on PATH (conda-forge: temporalio-cli).")
         compare("Steps a second", interleaved(measures, rounds))
 
         waits = {name: list(latencies(field[name])) for name in ("Nixie", "DBOS")}

@@ -1,6 +1,8 @@
 import json
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
+from django.db import connection, transaction
 from django.test import Client
 
 from dashboard.access import accounts
@@ -9,7 +11,7 @@ from deadletters.batches import waves
 from deadletters.models import AuditEntry
 from evidence import Rejected, workflow
 from evidence.engine.worker import Worker
-from evidence.models import Run
+from evidence.models import RemovedRun, Run
 from tests.support import drain, letter_of, status_of
 from tests.world import LOST
 
@@ -28,6 +30,48 @@ def test_a_run_is_started_once_however_often_it_is_sent(world, api):
     assert (run["status"], world.effects("mail")) == ("succeeded", [STEP["payload"]])
     expected = {"run_id": "r", "idempotency_key": "r:s", "status": "accepted", "attempts": 1}
     assert run["steps"][0].items() >= (expected | {"result": {"id": "mail_1"}}).items()
+
+
+def test_many_runs_are_started_together_or_not_at_all(world, api):
+    agent = api("agent")
+    first, second = RUN | {"run_id": "first"}, RUN | {"run_id": "second"}
+    agent.post("/runs", RUN)
+    for runs, status, named in [
+        ([first, RUN | {"subject": "another"}], 409, "Run r already exists"),
+        ([first, {"run_id": "x", "workflow": "unwritten"}], 422, "unwritten"),
+        ([first, RUN | {"run_id": "a:b"}], 422, "runs.1.run_id"),
+        ([first, first], 422, "'first' is used twice"),
+        ([RUN | {"run_id": f"r{number}"} for number in range(1001)], 422, "1000"),
+    ]:
+        refused = agent.post("/bulk/runs", runs=runs)
+        assert refused.status_code == status and named in refused.json()["detail"]
+    assert Run.objects.count() == 1
+
+    for created in ([True, False, True], [False, False, False]):
+        answer = agent.post("/bulk/runs", runs=[second, RUN, first]).json()["runs"]
+        assert [run["run_id"] for run in answer] == ["second", "r", "first"]
+        assert [run["created"] for run in answer] == created
+    drain()
+    assert sorted(key for _, key in world.calls) == ["first:s", "r:s", "second:s"]
+
+
+def test_a_new_run_is_answered_as_it_reads_back(world, api):
+    agent = api("agent")
+    body = RUN | {"subject": "ana", "metadata": {"a": "b"}, "expires_at": "2999-01-01T00:00:00Z"}
+    assert agent.post("/runs", body).json() == agent.get("/runs/r").json()
+
+
+def test_a_run_that_retention_is_just_removing_is_not_started_again(world, api):
+    agent = api("agent")
+    agent.post("/runs", RUN)
+    drain()
+    with ThreadPoolExecutor() as pool, transaction.atomic():
+        RemovedRun.objects.create(run_id="r")
+        Run.objects.all().delete()
+        again = pool.submit(lambda: (agent.post("/runs", RUN), connection.close()))
+        wait([again], timeout=2)  # it has answered by then, or waits for this transaction
+    assert again.result()[0].status_code in (200, 409)
+    assert not Run.objects.exists()
 
 
 def test_a_python_workflow_is_started_with_its_input(world, api, configure):
@@ -191,6 +235,8 @@ def test_every_route_enforces_its_role(world, api):
             "heartbeat": {"agent": AGENT, "holds": []},
             "work": {"agent": AGENT, "workflows": ["shop"]},
         }
+        if path == "/bulk/runs":
+            return {"runs": [RUN]}
         verdict = {"outcome": "rejected"} if path.endswith("resolve") else {}
         return by_end.get(path.rpartition("/")[2], {"reason": "x"} | verdict)
 
@@ -202,10 +248,8 @@ def test_every_route_enforces_its_role(world, api):
         ]
         assert send(nobody, path).status_code == 401, path
         assert (send(viewer, path).status_code == 403) == (method == "post"), path
-        for_agents = path.startswith(("/runs", "/replays", "/agents")) or (method, path) == (
-            "post",
-            "/dead-letters",
-        )
+        is_a_report = (method, path) == ("post", "/dead-letters")
+        for_agents = is_a_report or path.startswith(("/runs", "/bulk", "/replays", "/agents"))
         for_agents = for_agents and not path.endswith("/cancel")
         assert (send(agent, path).status_code == 403) != for_agents, path
 

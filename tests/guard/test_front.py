@@ -89,6 +89,8 @@ def test_both_ways_in_give_the_same_answers_and_refusals(served, api):
     call |= {"payload": {"for": "charge"}, "declared": {}}
     hold = {"hold": str(uuid4()), "agent": agent.id, "workflow": "support"}
     for path, body in [
+        ("/runs", {"run_id": "r", "workflow": "support", "open": True}),
+        ("/runs", {"run_id": "r", "workflow": "another", "open": True}),
         ("/runs/r/calls", call),
         ("/runs/r/calls", call | {"ticket": "none"}),
         ("/runs/r/calls?wait=soon", call),

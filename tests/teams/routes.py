@@ -136,6 +136,7 @@ TRIES = [
     ),
     *get("/admin/r/{letter_type}/{letter}/"),
     *as_agent("/runs", 403, run_id="new", workflow="{team}-flow", open=True),
+    *as_agent("/bulk/runs", 403, runs=[{"run_id": "b", "workflow": "{team}-flow", "open": True}]),
     *get(f"{API}/runs/{{run}}", f"{API}/runs/{{team}}-task", f"{API}/runs/{{run}}/effects"),
     *as_agent("/runs/{team}-waits/steps", **step("{team}", "charge")),
     *as_agent("/runs/{team}-waits/close"),
