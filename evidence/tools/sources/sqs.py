@@ -115,6 +115,8 @@ class SqsSource(QueueSource):
 
     def secret_problem(self) -> str:
         """SQS needs a region, from nixie.toml or from wherever else boto3 looks."""
+        if not all(map(secret, self.secret_variables())):  # boto3 would use other credentials
+            return "access_key_env and secret_key_env: both variables must be set"
         try:
             if self._session().region_name:
                 return ""
