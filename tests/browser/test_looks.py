@@ -13,7 +13,7 @@ from tests.browser.checks import assert_accessible, assert_presentable
 from tests.support import ANA, act
 from tests.world import LOST
 
-LISTS = ["/", "/dead-letters/", "/batches/", "/runs/", "/providers/", "/audit/"]
+LISTS = ["/", "/dead-letters/", "/batches/", "/runs/", "/providers/", "/sources/", "/audit/"]
 LISTS += ["/measures/backlog/", "/measures/backlog/rows/", "/alerts/", "/rules/", "/reports/"]
 
 

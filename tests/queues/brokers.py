@@ -138,6 +138,7 @@ class Relay:
     """A way to a server that can be cut: at once, or when the server answers some request."""
 
     def __init__(self, port):
+        self.tls = None  # an SSLContext, with which it then answers
         self.down = False
         self.lose_answer_to = None  # bytes in a request
         self._target = port
@@ -164,6 +165,8 @@ class Relay:
         with client, server, suppress(OSError):
             for end in (client, server):
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            if self.tls:
+                client = self.tls.wrap_socket(client, server_side=True)
             while True:
                 sender = select.select([client, server], [], [])[0][0]
                 data = sender.recv(2**16)

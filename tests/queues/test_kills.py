@@ -3,9 +3,16 @@
 import signal
 from pathlib import Path
 
+from django.db import connection
+
 from deadletters.models import Drain, Letter
 from tests.queues.brokers import AWS
 from tests.support import until
+
+CUT_OFF_THE_OTHERS = """
+    SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+    WHERE datname = current_database() AND pid <> pg_backend_pid()
+"""
 
 
 def test_a_kill_on_either_side_of_the_commit_loses_and_doubles_nothing(rabbit, sqs, stack):
@@ -25,8 +32,13 @@ def test_a_kill_on_either_side_of_the_commit_loses_and_doubles_nothing(rabbit, s
 
     worker = stack.add("worker", env={"DIE_AT": "never"})
     until(lambda: Drain.objects.exclude(emptied_at=None).count() == 2)
+    for letters in (9, 10):  # the worker loses the database, twice
+        with connection.cursor() as cursor:
+            cursor.execute(CUT_OFF_THE_OTHERS)
+        rabbit.publish(queue="dead", message_id=f"m-{letters}")
+        until(lambda count=letters: Letter.objects.count() == count, seconds=60)
     worker.terminate()
     assert worker.wait(60) == 0
-    assert (rabbit.depth("dead"), sqs.depth(), Letter.objects.count()) == (0, 0, 8)
+    assert (rabbit.depth("dead"), sqs.depth(), Letter.objects.count()) == (0, 0, 10)
     [flagged] = Letter.objects.filter(run__queue_message__isnull=False)
     assert flagged.run.input["body"] == "no id"

@@ -1,9 +1,12 @@
 """Draining and replaying against a real RabbitMQ."""
 
 import json
+import os
+import ssl
 import threading
 
 import pytest
+import trustme
 from django.db import OperationalError, connection
 
 from dashboard import diagnosis
@@ -242,6 +245,33 @@ def test_each_outage_alerts_and_loses_nothing(rabbit, signed_in, api, clock, mon
     assert "Drained Queue dead in RabbitMQ Depth 0 messages" in text(signed_in().get("/sources/"))
     metrics = api("viewer").client.get("/metrics").text
     assert 'nixie_source_drained_total{source="billing"} 4.0' in metrics
+
+
+def test_another_drainer_takes_over_from_a_silent_one(rabbit, clock):
+    rabbit.channel.queue_delete("dead")
+    rabbit.declare("dead", {"x-queue-type": "quorum"})
+    rabbit.kill()
+    assert draining.Drainer(catalog().source("billing"))._take_turn()
+    assert drained("billing") == []
+    clock(seconds=11)
+    assert len(drained("billing")) == 1
+
+
+def test_the_brokers_certificate_is_checked(rabbit, configure, monkeypatch, tmp_path):
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    monkeypatch.setenv("BROKER", os.environ["BROKER"].replace("amqp:", "amqps:"))
+
+    def problem(certified_name, settings):
+        rabbit.relay.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        authority.issue_cert(certified_name).configure_cert(rabbit.relay.tls)
+        configure(rabbit.table(settings))
+        return catalog().source("billing").connection_problem()
+
+    trusted = f'ca_file = "{tmp_path}/ca.pem"'
+    assert "CERTIFICATE_VERIFY_FAILED" in problem("127.0.0.1", "")
+    assert "CERTIFICATE_VERIFY_FAILED" in problem("other.example", trusted)
+    assert problem("127.0.0.1", trusted) == ""
 
 
 def test_a_paused_source_is_not_drained(rabbit):
