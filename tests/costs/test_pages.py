@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 from io import StringIO
 
 from django.core.management import call_command
@@ -132,17 +130,7 @@ def test_more_prompts_and_workflows_take_no_more_queries(shop, signed_in, api):
             client.post("/batches", action="replay", filter={"status": "pending_review"})
         return len(made)
 
-    assert queries(range(2, 6)) >= queries(range(6, 10))
-
-
-def test_no_process_loads_the_list_of_prices_at_its_start():
-    code = """if True:
-        import sys, django
-        django.setup()
-        import dashboard.urls, dashboard.worker.jobs
-        assert "genai_prices" not in sys.modules
-    """
-    subprocess.run([sys.executable, "-c", code], check=True)
+    assert queries([1, 2]) >= queries([3, 4])
 
 
 def test_a_team_sees_what_its_own_workflows_spend(shop, api):

@@ -209,6 +209,7 @@ def test_no_providers_library_is_loaded_without_a_tool_of_its_kind(stack):
     )
     loaded = subprocess.check_output([sys.executable, "-c", program], env=stack.env, text=True)
     heavy = {"anthropic", "anymail", "apprise", "botocore", "openai", "requests", "stripe"}
+    heavy.add("genai_prices")
     assert "evidence.catalog" in loaded and heavy.isdisjoint(loaded.split())
 
 
