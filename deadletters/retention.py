@@ -84,8 +84,10 @@ def sweep() -> None:
 def drop_leftovers() -> None:
     """Drop the words that outlive runs: of causes and batches with no letter left, and of
     events that found no run."""
+    ages = config().retention
     causes = Cause.objects.filter(~Exists(Letter.objects.filter(cause=OuterRef("pk"))))
-    Note.objects.filter(cause__in=causes).exclude(text=DROPPED).update(text=DROPPED)
+    notes = Note.objects.filter(cause__in=causes, at__lt=_ago(ages.runs or 0))
+    notes.exclude(text=DROPPED).update(text=DROPPED)
     causes.exclude(pattern__in=["", DROPPED]).update(pattern=DROPPED)
 
     batches = Batch.objects.filter(~Exists(BatchItem.objects.filter(batch=OuterRef("pk"))))
@@ -96,7 +98,6 @@ def drop_leftovers() -> None:
         batch.totals = totals.without_problems(batch.totals, DROPPED)
         batch.save(update_fields=["scope", "reason", "options", "totals"])
 
-    ages = config().retention
     if age := min(filter(None, [ages.payloads, ages.runs]), default=None):
         stray = Event.objects.filter(step=None, at__lt=_ago(age)).exclude(message=DROPPED)
         stray.update(message=DROPPED, result=None)

@@ -124,7 +124,9 @@ def _search_runs(found: Findings, table: Table) -> None:
         if run_pk in found.runs:
             continue
         whose = Whose.OTHERS
-        if run_pk and owning.is_namesakes(run_pk, found.person):
+        if table is columns.RUNS and owning.is_their_message(row, found.person):
+            whose = Whose.THEIRS
+        elif run_pk and owning.is_namesakes(run_pk, found.person):
             whose = Whose.NAMESAKES
         if not found.rewriter.changes(table, row, whose, whole=False):
             found.in_longer_words += 1

@@ -6,6 +6,7 @@ from dashboard.erasure import scanning
 from dashboard.erasure.person import Person
 from evidence.models import Run, Step
 from evidence.steps import addresses_in
+from evidence.values import dumps
 
 _SENDERS = {"from", "from_", "from_email", "sender", "reply_to", "replyTo"}
 
@@ -24,6 +25,15 @@ def runs_and_steps(person: Person) -> tuple[set[int], set[int]]:
             steps.update(pk for pk, named in by_step.items() if named == {person.address})
     steps.update(Step.objects.filter(undoes__in=steps).values_list("pk", flat=True))
     return runs | _of_the_same_tasks(runs), steps
+
+
+def is_their_message(run: dict[str, Any], person: Person) -> bool:
+    """Whether work from elsewhere has their address, and no other, inside a text or bytes."""
+    if not (person.address and run["task_id"]) or run["subject"] or run["addresses"]:
+        return False
+    given = dumps(run["input"])
+    without = person.removed_from(given)
+    return without != given and "@" not in without
 
 
 def is_namesakes(run_pk: int, person: Person) -> bool:

@@ -12,7 +12,7 @@
   const valueOf = (field) => (isTick(field) ? field.checked : field.value);
 
   function fieldsOf(form) {
-    const editable = "textarea, select, input:not([type=hidden], [type=password], [type=file])";
+    const editable = "textarea, select, input:not([type=hidden], [type=password], [type=file], [data-private])";
     return [...form.elements].filter((field) => field.name && field.matches(editable) && !field.matches(":disabled"));
   }
 

@@ -20,7 +20,7 @@ from evidence.models import Attempt, Run
 from evidence.values import digest
 from tests.deadletters.test_audit import TABLE, tamper
 from tests.erasure.conftest import ADDRESS, erase
-from tests.erasure.marked import PAYLOAD, PRIVATE, start
+from tests.erasure.marked import PAYLOAD, PRIVATE, load, start
 from tests.support import ANA, act, drain, letter_of, step_of, text
 from tests.world import LOST
 
@@ -96,6 +96,22 @@ def test_longer_addresses_and_other_recipients_keep_what_is_theirs(world):
     left = [step_of("newsletter", step["step_id"]).payload for step in steps]
     assert left == [None, *(step["payload"] for step in steps[1:])]
     assert "inside a longer address" in said and "schedules (1)" in said
+
+
+@pytest.mark.parametrize("start_of_body", [b"", b"\x00\xff"])
+def test_a_queues_message_is_theirs_by_its_bytes_and_stays_known(db, dump, start_of_body):
+    body = start_of_body + f"{PRIVATE};{ADDRESS}".encode()
+    message = {
+        "payload": b64encode(body).decode(),
+        "payload_encoding": "base64",
+        "routing_key": "mail",
+        "properties": {"message_id": f"for-{ADDRESS}", "headers": {"street": PRIVATE}},
+    }
+    assert load(json.dumps(message)).startswith("1 added")
+    act("discard", f"for-{ADDRESS}")
+    erase(ADDRESS)
+    assert Run.objects.get().input is None and dump("zora|wexford") == {}
+    assert load(json.dumps(message)).startswith("0 added, 1 already there")
 
 
 def test_open_work_is_listed_and_nothing_is_erased(world, dump):
