@@ -1,6 +1,7 @@
 """Finds a person in the database, and what stands in the way of erasing them. It only reads."""
 
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -56,7 +57,7 @@ class Findings:
         return [pk for pk, whose in self.runs.items() if whose == Whose.THEIRS]
 
     @property
-    def counts(self) -> dict[str, int]:
+    def counts(self) -> dict[str, Any]:
         """What goes on record."""
         return {
             "their_runs": len(self.theirs),
@@ -206,5 +207,5 @@ def _candidates(found: Findings, table: Table) -> list[Any]:
     )
 
 
-def _names(person: Person) -> Any:
+def _names(person: Person) -> Callable[[str], bool]:
     return lambda text: person.may_be_in(text) and person.removed_from(text) != text

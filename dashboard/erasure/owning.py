@@ -38,7 +38,7 @@ def is_their_message(run: dict[str, Any], person: Person) -> bool:
 
 def is_namesakes(run_pk: int, person: Person) -> bool:
     """Whether the run has another address that an id could not tell from theirs."""
-    named = set()
+    named: set[str] = set()
     for subject, addresses in Run.objects.filter(pk=run_pk).values_list("subject", "addresses"):
         named.update(addresses, addresses_in(subject))
     for addresses in Step.objects.filter(run=run_pk).values_list("addresses", flat=True):

@@ -46,8 +46,9 @@ RECORD = {
 }
 
 
-def load(text):
-    *_, progress = imports.run(io.BytesIO(text.encode()), "in.jsonl", actor=ANA, dry_run=False)
+def load(text, **options):
+    file = io.BytesIO(text.encode())
+    *_, progress = imports.run(file, "in.jsonl", actor=ANA, dry_run=False, **options)
     return str(progress)
 
 

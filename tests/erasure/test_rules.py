@@ -14,6 +14,7 @@ from dashboard.erasure.person import Person
 from dashboard.models import Schedule, User
 from deadletters import actions, audit, claims, stopped_runs
 from deadletters.models import AuditEntry
+from deadletters.outside.files import formats, reading
 from evidence import Rejected, start_run
 from evidence.errors import Conflict, Invalid
 from evidence.models import Attempt, Run
@@ -107,11 +108,12 @@ def test_a_queues_message_is_theirs_by_its_bytes_and_stays_known(db, dump, start
         "routing_key": "mail",
         "properties": {"message_id": f"for-{ADDRESS}", "headers": {"street": PRIVATE}},
     }
-    assert load(json.dumps(message)).startswith("1 added")
+    rabbitmq = reading.Options(format=formats.FORMATS["rabbitmq"])
+    assert load(json.dumps(message), options=rabbitmq).startswith("1 added")
     act("discard", f"for-{ADDRESS}")
     erase(ADDRESS)
     assert Run.objects.get().input is None and dump("zora|wexford") == {}
-    assert load(json.dumps(message)).startswith("0 added, 1 already there")
+    assert load(json.dumps(message), options=rabbitmq).startswith("0 added, 1 already there")
 
 
 def test_open_work_is_listed_and_nothing_is_erased(world, dump):
