@@ -159,6 +159,7 @@ OF_RUNS = [
 ]
 
 NOTES = Table(Note, content="text", settings="author")
+TASKS = Table(TaskProgress, ids="trace", searched="record", codes="id status holder message_id key")
 CAUSES = Table(
     Cause,
     content="pattern",
@@ -188,7 +189,7 @@ SHARED = [
     Table(PromptRollup, settings="workflow provider model prompt_version", codes="outcome"),
     Table(CauseRollup, settings="workflow provider"),
     Table(Drain, searched="errors", settings="source"),
-    Table(TaskProgress, ids="trace", searched="record", codes="id status holder message_id key"),
+    TASKS,
     Table(SentForm, searched="location messages", codes="fingerprint"),
     Table(LogEntry, searched="object_id object_repr change_message"),
     Table(

@@ -56,11 +56,11 @@ def erase(subject: str, *, actor: Actor, reason: str = "", previewed: str = "") 
 
 def _lock_if_ended(found: Findings) -> None:
     """Refuse open work, without holding it up; and ask again once nothing can open any more."""
-    if not found.open_count:
+    if not found.must_wait:
         for chunk in scanning.in_chunks(found.runs):
             Run.objects.filter(pk__in=chunk).lock()
         finding.note_open_work(found)
-    if found.open_count:
+    if found.must_wait:
         raise Conflict(wording.refusal(found))
 
 

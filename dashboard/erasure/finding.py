@@ -6,18 +6,21 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from django.contrib.sessions.models import Session
+from django.db.models import Q
 
 from dashboard.erasure import columns, entries, owning, scanning
 from dashboard.erasure.columns import Table
 from dashboard.erasure.person import Person
 from dashboard.erasure.rewriting import Rewriter, Whose
 from deadletters import retention
-from deadletters.models import OPEN, UNENDED, Batch, Letter
+from deadletters.models import OPEN, UNENDED, Batch, Letter, TaskProgress
+from deadletters.models.progress import ProgressStatus
 from evidence.access import Actor
 from evidence.models import IN_PROGRESS, Event, Run, Step
 from evidence.values import digest, dumps
 
 LISTED = 50  # of the open runs; and a fifth as many other names
+_UNDER_WAY = (ProgressStatus.RUNNING, ProgressStatus.RETRIED)
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,7 @@ class Findings:
     rows: dict[Table, list[Any]] = field(default_factory=lambda: defaultdict(list))
     open_count: int = 0
     open_work: list[OpenWork] = field(default_factory=list)  # the first few
+    open_tasks: int = 0  # that name them, and are under way in Celery; none is a run yet
     other_names: list[str] = field(default_factory=list)  # subjects and addresses in their runs
     # What an erasure leaves
     old_entries: int = 0  # of the audit log, without a salt
@@ -50,6 +54,11 @@ class Findings:
     def person(self) -> Person:
         """Who was looked for."""
         return self.rewriter.person
+
+    @property
+    def must_wait(self) -> bool:
+        """Whether any work is open."""
+        return bool(self.open_count or self.open_tasks)
 
     @property
     def theirs(self) -> list[int]:
@@ -95,6 +104,8 @@ def note_open_work(found: Findings) -> None:
     """Work is open for as long as retention would not touch it."""
     found.open_count = 0
     found.open_work = []
+    tasks = TaskProgress.objects.filter(pk__in=found.rows[columns.TASKS])
+    found.open_tasks = tasks.filter(Q(record__isnull=False) | Q(status__in=_UNDER_WAY)).count()
     for chunk in scanning.in_chunks(found.runs):
         ended = retention.finished().filter(pk__in=chunk).values_list("pk", flat=True)
         still_open = Run.objects.filter(pk__in=set(chunk) - set(ended)).order_by("pk")

@@ -29,7 +29,7 @@ def runs_and_steps(person: Person) -> tuple[set[int], set[int]]:
 
 def is_their_message(run: dict[str, Any], person: Person) -> bool:
     """Whether work from elsewhere has their address, and no other, inside a text or bytes."""
-    if not (person.address and run["task_id"]) or run["subject"] or run["addresses"]:
+    if not (person.address and run["task_id"]) or run["subject"]:
         return False
     given = dumps(run["input"])
     without = person.removed_from(given)

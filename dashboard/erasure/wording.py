@@ -27,6 +27,8 @@ def open_work(found: Findings) -> list[str]:
     lines += [f"  {work.run.name}: {why_open(work)}." for work in found.open_work]
     if more := found.open_count - len(found.open_work):
         lines.append(f"  And {more:,} more.")
+    if found.open_tasks:
+        lines.append(f"  Celery tasks that name them and are under way: {found.open_tasks:,}.")
     return lines
 
 

@@ -13,7 +13,7 @@ from dashboard.erasure import erasing, finding
 from dashboard.erasure.person import Person
 from dashboard.models import Schedule, User
 from deadletters import actions, audit, claims, stopped_runs
-from deadletters.models import AuditEntry
+from deadletters.models import AuditEntry, TaskProgress
 from deadletters.outside.files import formats, reading
 from evidence import Rejected, start_run
 from evidence.errors import Conflict, Invalid
@@ -106,11 +106,11 @@ def test_a_queues_message_is_theirs_by_its_bytes_and_stays_known(db, dump, start
         "payload": b64encode(body).decode(),
         "payload_encoding": "base64",
         "routing_key": "mail",
-        "properties": {"message_id": f"for-{ADDRESS}", "headers": {"street": PRIVATE}},
+        "properties": {"message_id": "for-zora.quill_example.org", "headers": {"street": PRIVATE}},
     }
     rabbitmq = reading.Options(format=formats.FORMATS["rabbitmq"])
     assert load(json.dumps(message), options=rabbitmq).startswith("1 added")
-    act("discard", f"for-{ADDRESS}")
+    act("discard", "for-zora.quill_example.org")
     erase(ADDRESS)
     assert Run.objects.get().input is None and dump("zora|wexford") == {}
     assert load(json.dumps(message), options=rabbitmq).startswith("0 added, 1 already there")
@@ -134,6 +134,17 @@ def test_open_work_is_listed_and_nothing_is_erased(world, dump):
             "  bobs: it names them, and it is running.",
         ]
     assert dump() == stored
+
+
+def test_a_celery_task_under_way_is_open_work(db, dump):
+    trace = {"completedSteps": [f"mail {ADDRESS}"]}
+    TaskProgress.objects.create(id="t", status="running", heard_at=timezone.now(), trace=trace)
+    with pytest.raises(Conflict, match="under way: 1"):
+        erase(ADDRESS)
+    assert TaskProgress.objects.get().trace == trace
+    TaskProgress.objects.update(status="succeeded")
+    erase(ADDRESS)
+    assert dump("zora") == {}
 
 
 def elsewhere(function):

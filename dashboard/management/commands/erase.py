@@ -39,7 +39,7 @@ class Command(BaseCommand):
         )
         self._list("Left as it is:", wording.left(found))
         self._list("Out of Nixie's reach:", wording.OUT_OF_REACH)
-        if found.open_count:
+        if found.must_wait:
             raise Conflict("\n".join(wording.open_work(found)))
 
     def _list(self, heading: str, lines: list[str]) -> None:
