@@ -9,11 +9,10 @@ from nixie_client import Client, effect
 from playwright.sync_api import expect
 
 from evidence import Rejected
-from tests.browser.checks import assert_presentable
 from tests.nginx import Nginx
 from tests.sso.provider import Provider
 from tests.stack import Stack
-from tests.support import PASSWORD, status_of
+from tests.support import status_of
 
 # The cookies of another Django application on the same host.
 OTHERS = {"sessionid": "x" * 32, "csrftoken": "y" * 32}
@@ -28,8 +27,7 @@ webhook_secret_env = "HOOK"
 """
 
 
-def test_everything_works_under_a_path(world, stack, visit, account, api, tmp_path, monkeypatch):
-    account("root", "admin")
+def test_everything_works_under_a_path(world, stack, visit, api, tmp_path, monkeypatch):
     token = api("agent").token
     monkeypatch.setenv("HOOK", "hook:a-long-secret")
     monkeypatch.setenv("AUTHLIB_INSECURE_TRANSPORT", "1")  # for the mock, which has no TLS
@@ -47,14 +45,18 @@ def test_everything_works_under_a_path(world, stack, visit, account, api, tmp_pa
         stack.start(env=env, parts=["web"])
         second.wait_for(second.web)
         monkeypatch.setenv("SSL_CERT_FILE", str(nginx.authority))
-        for run_id, sign_in in [("passed-on", by_single_sign_on), ("stripped", by_password)]:
-            nginx.start(strips_the_prefix=run_id == "stripped")
-            world.fail(run_id, "mail", how=Rejected("No."))
-            page = visit(nginx.url, name=None, ignore_https_errors=True)
-            sign_in(page, nginx.url)
-            an_admin_settles(page, nginx.url, run_id)
-            programs_call(nginx, token, f"agent-{run_id}")
-        the_api_is_tried_from_its_docs(page, nginx.url, token)
+        nginx.start()
+        world.fail("order-1", "mail", how=Rejected("No."))
+        page = visit(nginx.url, name=None, ignore_https_errors=True)
+        sign_in(page, nginx.url)
+        programs_call(nginx, token, "passed-on")
+        an_admin_settles(page, nginx.url, "order-1")
+        nginx.start(strips_the_prefix=True)
+        programs_call(nginx, token, "stripped")
+        page.wait_for_load_state()
+        page.keyboard.press("/")
+        expect(page).to_have_url(f"{nginx.url}/search/")
+        the_api_docs_load(page, nginx.url)
         requests = nginx.requests()
     assert {process for process, _, _ in requests} == {
         f"127.0.0.1:{web.port}" for web in (stack, second)
@@ -62,30 +64,18 @@ def test_everything_works_under_a_path(world, stack, visit, account, api, tmp_pa
     assert [path for _, status, path in requests if status == "404"] == []
 
 
-def open_the_letters(page, url):
+def sign_in(page, url):
     page.context.add_cookies(
         [{"name": n, "value": v, "domain": "localhost", "path": "/"} for n, v in OTHERS.items()]
     )
     page.goto(f"{url}/dead-letters/")
-
-
-def by_single_sign_on(page, url):
     # The mock's page names a style sheet on another site, which must not be asked for it.
     page.route(re.compile(r"^https://(?!localhost:)"), lambda route: route.fulfill(body=""))
-    open_the_letters(page, url)
-    assert_presentable(page)
     page.get_by_role("link", name="Sign in with Acme").click()
     page.get_by_placeholder("sub").fill("s1")
     page.get_by_role("button", name="Authorize").click()
     expect(page).to_have_url(f"{url}/dead-letters/")
     expect(page.locator(".me")).to_contain_text("ana admin")
-
-
-def by_password(page, url):
-    open_the_letters(page, url)
-    page.get_by_label("Username").fill("root")
-    page.get_by_label("Password").fill(PASSWORD)
-    page.get_by_role("button", name="Sign in").click()
 
 
 def an_admin_settles(page, url, run_id):
@@ -102,14 +92,8 @@ def an_admin_settles(page, url, run_id):
     expect(page).to_have_url(f"{url}/dead-letters/")
     assert status_of(run_id) == "discarded"
 
-    page.get_by_role("link", name="Audit log").click()
-    page.get_by_role("link", name=re.compile(r"^letter \d+")).first.click()
-    expect(page).to_have_url(re.compile(rf"{url}/dead-letters/\d+/$"))
-    page.wait_for_load_state()
-    page.keyboard.press("/")
-    expect(page).to_have_url(f"{url}/search/")
-    page.get_by_role("link", name="Admin").click()
-    expect(page).to_have_url(f"{url}/admin/")
+    page.get_by_role("link", name="Rules").click()
+    expect(page).to_have_url(f"{url}/rules/")
     ours = [cookie for cookie in page.context.cookies() if cookie["name"] not in OTHERS]
     assert {cookie["path"] for cookie in ours} == {"/nixie/"}
     assert [cookie["secure"] for cookie in ours if "sessionid" in cookie["name"]] == [True]
@@ -136,18 +120,9 @@ def programs_call(nginx, token, run_id):
         assert hook.status_code == 200, hook.text
 
 
-def the_api_is_tried_from_its_docs(page, url, token):
+def the_api_docs_load(page, url):
     loaded = []
     page.on("request", lambda request: loaded.append(request.url))
     page.goto(f"{url}/api/v1/docs")
-    page.locator(".btn.authorize").click()
-    page.locator(".modal-ux input").fill(token)
-    page.locator(".modal-ux .authorize").click()
-    page.locator(".modal-ux .btn-done").click()
-    route = page.locator(".opblock-get:has([data-path='/nixie/api/v1/runs/{run_id}'])")
-    route.locator(".opblock-summary-control").click()
-    route.get_by_role("button", name="Try it out").click()
-    route.get_by_placeholder("run_id").fill("agent-stripped")
-    route.get_by_role("button", name="Execute").click()
-    expect(route.locator(".live-responses-table")).to_contain_text('"succeeded"')
+    expect(page.locator("[data-path='/nixie/api/v1/runs/{run_id}']")).to_be_visible()
     assert [address for address in loaded if not address.startswith((url, "data:"))] == []

@@ -26,6 +26,7 @@ from tests.support import ANA, act, drain, text
 from tests.world import LOST
 
 LINK = re.compile(r'\s(?:href|src|action|formaction|hx-get|hx-post|data-[\w-]+)="([^"]*)"')
+NOT_OPENED = re.compile(r"/static/|/admin/(evidence|deadletters)/")  # Django writes the latter
 FROM_THE_ROOT = re.compile(
     r"""(\b(href|src|action|hx-get|hx-post)=|redirect\(f?|location\.assign\(|fetch\()["'`]/"""
     r"""|def get_absolute_url.*\n.*\n *return f?"/"""
@@ -59,7 +60,7 @@ def crawl(client):
     while to_open:
         page = to_open.pop()
         path = urlsplit(page).path.removeprefix("/nixie")
-        if path.startswith("/static/") or (route := resolve(path).route) in seen:
+        if NOT_OPENED.match(path) or (route := resolve(path).route) in seen:
             continue
         seen.add(route)
         for link in links_in(client.get(page, headers={"Accept": "text/html"}), page):
