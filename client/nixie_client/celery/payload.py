@@ -118,7 +118,7 @@ def _options(request: Any) -> dict[str, Any]:
         "expires": request.expires,
         "ignore_result": request.ignore_result,
         "shadow": request.shadow,
-        "parent_id": request.parent_id,
+        "parent_id": request.parent_id if request.parent_id != request.id else None,
         "root_id": request.root_id if request.root_id != request.id else None,
         "group_id": request.group,
     }
