@@ -36,7 +36,7 @@ def dump(db, postgres_programs):
             return tables
         found = {}
         for table, rows in tables.items():
-            if lines := re.findall(f".{{0,60}}(?:{pattern}).{{0,30}}", rows, re.IGNORECASE):
+            if lines := re.findall(f"(?:{pattern}).{{0,30}}", rows, re.IGNORECASE):
                 found[table.removeprefix("public.")] = lines
         return found
 

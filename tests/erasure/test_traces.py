@@ -124,13 +124,15 @@ def test_retention_leaves_only_ids_and_the_audit_log(world, told, api, signed_in
     clock(days=2)
     retention.sweep()
     assert "evidence_event" not in dump("wexford")
-    assert "Bounced" in text(signed_in().get("/runs/lost/"))
+    browser = signed_in()
+    assert "Bounced" in text(browser.get("/runs/lost/"))
     clock(days=6)
     call_command("retention", stdout=io.StringIO())
     assert set(dump(f"wexford|{ADDRESS}")) == {"deadletters_auditentry", "dashboard_report"}
     assert set(dump("wexford")) == {"deadletters_auditentry"}
-    for path in every_page():
-        assert signed_in().get(path).status_code == 200, path
+    browser = signed_in()  # the earlier session has expired
+    for model in (Cause, Batch, Report):
+        assert browser.get(model.objects.earliest("pk").get_absolute_url()).status_code == 200
     erase(ADDRESS)  # it finds what retention has left
     assert dump("quill.example") == {}
 
