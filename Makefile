@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint faults bench
+.PHONY: demo test lint docs reference faults bench
 
 demo: .venv/has-nixie
 	exec $(BIN)/nixie demo $(if $(PORT),--port $(PORT))
@@ -18,6 +18,14 @@ lint: .venv/has-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/nixie makemigrations --check --dry-run
+
+docs: .venv/has-docs
+	$(BIN)/zensical build --clean --strict
+	mkdir site/examples && cp examples/*.py site/examples # the guides link to them
+
+# Writes the generated parts of docs/reference/ anew.
+reference: .venv/has-test
+	REGENERATE=1 $(BIN)/pytest -q -p no:langsmith_plugin tests/docs/test_reference.py
 
 faults: .venv/has-test .venv/has-bench
 	PYTHONPATH=client $(BIN)/python -m tests.faults.campaign $(ARGS)

@@ -1,4 +1,4 @@
-"""Deployment settings come from environment variables; docs/reference/ lists them."""
+"""Settings come from environment variables. See docs/reference/environment.md."""
 
 import logging
 import os

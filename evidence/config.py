@@ -30,11 +30,23 @@ class Section(BaseModel):
 class Engine(Section):
     """The engine's time limits."""
 
-    lease: Seconds = 30
-    abandon_after: Seconds = 3600  # how long an open run may stay idle
-    code_timeout: Seconds = 600  # how long workflow code may take between two steps
-    linger: Seconds = 60  # how long a call or code may outlast its limit before a worker restarts
-    agent_lease: Seconds | None = None  # how long a guarded agent may be silent
+    lease: Seconds = Field(
+        30, description="How soon another worker takes over the runs of one that has died."
+    )
+    abandon_after: Seconds = Field(
+        3600,
+        description="How long an open or a guarded run may stay idle before it becomes a letter.",
+    )
+    code_timeout: Seconds = Field(
+        600, description="How long workflow code may take between two steps."
+    )
+    linger: Seconds = Field(
+        60, description="How long a call or code may outlast its limit before its worker restarts."
+    )
+    agent_lease: Seconds | None = Field(
+        None,
+        description="How long a guarded agent may be silent. By default 10, or `lease` if less.",
+    )
 
     @property
     def hold(self) -> float:
@@ -48,18 +60,24 @@ class Engine(Section):
 
 
 class Scope(Section):
-    """The only tools that a workflow may use. Without any, its table only makes its name known."""
+    """Settings of one workflow. An empty table only makes its name known."""
 
-    tools: list[str] | None = None
+    tools: list[str] | None = Field(
+        None, description="The only tools that it may use. By default it may use any."
+    )
     runbook: WebUrl | None = Field(None, description="The address of what to do when it fails.")
 
 
 class Approvals(Section):
     """Which plans need a second operator."""
 
-    repeats: bool = False
-    sensitive: bool = False
-    larger_than: int | None = Field(None, ge=0)
+    repeats: bool = Field(False, description="Whether a plan that repeats an effect needs one.")
+    sensitive: bool = Field(
+        False, description="Whether a plan that touches a `sensitive` tool needs one."
+    )
+    larger_than: int | None = Field(
+        None, ge=0, description="A batch of more letters than this needs one."
+    )
 
 
 class Mailer(SmtpTool):
@@ -73,13 +91,23 @@ class Mailer(SmtpTool):
 class Alerts(Section):
     """Where alerts go, and after how long they are raised."""
 
-    mail_to: list[Mailbox] = Field([], max_length=MAX_RECIPIENTS)
-    apprise_env: list[Variable] = []  # each holds the URL of one channel
-    letter_age: Seconds = 4 * 3600
-    queue_age: Seconds = 1800
-    worker_silence: Seconds = 60
-    agent_wait: Seconds = 60
-    approval_wait: Seconds = 900
+    mail_to: list[Mailbox] = Field(
+        [],
+        max_length=MAX_RECIPIENTS,
+        description="The addresses that get alerts. It needs a `[mail]` table.",
+    )
+    apprise_env: list[Variable] = Field(
+        [], description="Variables that each hold the Apprise URL of one channel."
+    )
+    letter_age: Seconds = Field(4 * 3600, description="How long a letter may stay open.")
+    queue_age: Seconds = Field(
+        1800, description="How long a step may wait in the queue with no outage to explain it."
+    )
+    worker_silence: Seconds = Field(60, description="How long a worker may be silent.")
+    agent_wait: Seconds = Field(
+        60, description="How long a run may wait for its agent to take it up."
+    )
+    approval_wait: Seconds = Field(900, description="How long a call may wait for approval.")
 
 
 Exact = Annotated[str, Field(min_length=1, max_length=128, pattern=r"^[^\x00]*$")]
@@ -101,11 +129,20 @@ class Team(Section):
 
 
 class Retention(Section):
-    """Ages since a run ended. Without one, nothing is taken."""
+    """When old runs are removed, counted from a run's end. Without an age, nothing is."""
 
-    payloads: float | None = Field(None, gt=0, le=100 * YEAR)
-    runs: float | None = Field(None, gt=0, le=100 * YEAR)
-    archive: str | None = Field(None, min_length=1)  # a folder
+    payloads: float | None = Field(
+        None,
+        gt=0,
+        le=100 * YEAR,
+        description="Seconds after which inputs, payloads, results and replies go.",
+    )
+    runs: float | None = Field(
+        None, gt=0, le=100 * YEAR, description="Seconds after which the run and its letters go."
+    )
+    archive: str | None = Field(
+        None, min_length=1, description="A folder to which they are first written, as JSON Lines."
+    )
 
 
 Dollars = Annotated[float, Field(ge=0, le=1_000_000)]
@@ -143,16 +180,24 @@ class Price(Section):
 class Config(Section):
     """The whole of nixie.toml."""
 
-    modules: list[str] = []
-    secret_env: list[str] = []  # more variables whose values are masked
-    engine: Engine = Engine()
-    approvals: Approvals = Approvals()
-    tools: dict[Name, dict[str, Any]] = {}  # each kind validates its own table
-    workflows: dict[Name, Scope] = {}
-    sources: dict[Name, dict[str, Any]] = {}
-    mail: Mailer | None = None
-    alerts: Alerts = Alerts()
-    retention: Retention = Retention()
+    modules: list[str] = Field(
+        [],
+        description="Python modules that declare tools and workflows. They may lie beside this "
+        "file.",
+    )
+    secret_env: list[str] = Field(
+        [], description="More environment variables whose values are masked."
+    )
+    engine: Engine = Field(Engine(), description="The engine's time limits.")
+    approvals: Approvals = Field(Approvals(), description="Which plans need a second operator.")
+    tools: dict[Name, dict[str, Any]] = Field({}, description="The tools, by name.")
+    workflows: dict[Name, Scope] = Field({}, description="Settings of workflows, by name.")
+    sources: dict[Name, dict[str, Any]] = Field(
+        {}, description="The systems that take their failed work back, by name."
+    )
+    mail: Mailer | None = Field(None, description="The server for Nixie's own mail.")
+    alerts: Alerts = Field(Alerts(), description="Where alerts go, and when they are raised.")
+    retention: Retention = Field(Retention(), description="When old runs are removed.")
     links: dict[str, UrlTemplate] = Field(
         {}, description="Links on a run's pages, by label; {name} stands for a value of the run."
     )

@@ -1,5 +1,6 @@
 import gc
 import signal
+from collections import Counter
 from datetime import timedelta
 
 import pytest
@@ -37,6 +38,16 @@ def pytest_collection_modifyitems(items):
         return len(SLOW_FIXTURES)
 
     items.sort(key=rank)
+
+
+def pytest_terminal_summary(terminalreporter):
+    """One line for each reason to skip. That of a missing program says how to get it."""
+    skipped = terminalreporter.stats.get("skipped", [])
+    reasons = Counter(report.longrepr[2].removeprefix("Skipped: ") for report in skipped)
+    if reasons:
+        terminalreporter.section("what was skipped")
+    for reason, count in reasons.most_common():
+        terminalreporter.line(f"{count} skipped: {reason}")
 
 
 def pytest_collection_finish():

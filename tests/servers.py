@@ -23,6 +23,11 @@ from dashboard.runtime.web import free_port
 
 DROP = "hang up without a word"
 HANG = "say nothing"
+# For the programs that are not in a Debian package of their own name.
+HOW_TO_GET = {
+    "epmd": "It comes with Erlang. On Debian or Ubuntu: sudo apt install rabbitmq-server",
+    "mailpit": "Get it from https://mailpit.axllent.org, or: conda install -c conda-forge mailpit",
+}
 
 
 class MailServer:
@@ -263,13 +268,16 @@ class PgBouncer:
         self._process.wait()
 
 
-def program(name):
+def program(name, *other_names):
     """Its path. Without it the test is skipped; but in CI, it fails."""
-    if found := shutil.which(name) or shutil.which(name, path="/usr/sbin"):
-        return found
+    for candidate in (name, *other_names):
+        if found := shutil.which(candidate) or shutil.which(candidate, path="/usr/sbin"):
+            return found
+    how = HOW_TO_GET.get(name, f"On Debian or Ubuntu: sudo apt install {name}")
+    missing = f"There is no {name} on PATH. {how}"
     if os.environ.get("CI"):
-        pytest.fail(f"There is no {name} on PATH.")
-    pytest.skip(f"There is no {name} on PATH.")
+        pytest.fail(missing)
+    pytest.skip(missing)
 
 
 def listens(port):

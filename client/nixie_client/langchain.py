@@ -14,6 +14,8 @@ from nixie_client.langgraph import messages
 from nixie_client.langgraph.tools import Handler, guarded_request
 from nixie_client.values import Shape
 
+__all__ = ["Guard"]
+
 
 class Guard(AgentMiddleware[Any, Any]):
     """Stores the model's turns, and ties each effect to the tool call that asked for it.

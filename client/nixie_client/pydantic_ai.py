@@ -28,6 +28,8 @@ from pydantic_ai.tools import ToolDefinition
 from nixie_client import adapting, usage
 from nixie_client.conversations import Conversation, ToolCall, meet
 
+__all__ = ["Guard"]
+
 # ModelRetry asks the model to make the call again, so it says that nothing was applied.
 PYDANTIC_AI = adapting.Framework(not_applied=(ModelRetry,), pauses=(ApprovalRequired, CallDeferred))
 TURN = "nixie_turn"  # in a response's metadata

@@ -24,6 +24,17 @@ from nixie_client.transport import Transport
 from nixie_client.values import as_payload
 from nixie_client.waiting import SLEEP, WAIT_FOR
 
+__all__ = [
+    "Approve",
+    "Client",
+    "Decline",
+    "Expire",
+    "RecordedRun",
+    "RecordedStep",
+    "guard",
+    "steps",
+]
+
 LEASE = 30  # seconds
 TIMEOUT = 60
 BLOCK_FOR = 0.1  # a test must not hang on a wait that nothing will end
@@ -160,7 +171,9 @@ class _Script:
         try:
             from jsonschema import Draft202012Validator
         except ImportError:
-            raise ImportError("To test approve_if, install nixie-client[testing].") from None
+            raise ImportError(
+                "To test approve_if, install the client with its extra `testing`."
+            ) from None
         return Draft202012Validator(declared["approve_if"]).is_valid(step.payload)
 
     def add_signal(self, run_id: str, signal: dict[str, Any]) -> None:

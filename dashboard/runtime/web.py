@@ -20,8 +20,12 @@ OPEN_FILES = 65_536  # each agent that waits has a socket
 
 def add_address(parser: ArgumentParser) -> None:
     """Give a command --host and --port."""
-    parser.add_argument("--port", type=_port, default=8000, help="default: 8000")
-    parser.add_argument("--host", default="127.0.0.1", help="default: 127.0.0.1")
+    parser.add_argument(
+        "--port", type=_port, default=8000, help="the port to listen on; default: 8000"
+    )
+    parser.add_argument(
+        "--host", default="127.0.0.1", help="the address to listen on; default: 127.0.0.1"
+    )
 
 
 def _port(text: str) -> int:

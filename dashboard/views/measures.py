@@ -21,6 +21,8 @@ from dashboard.views.paging import page_of
 from deadletters.filters import Page
 from evidence.values import storable_text
 
+COLLECTORS = [Measures(), Costs()]
+
 
 @require_safe
 def index(request: HttpRequest) -> HttpResponse:
@@ -71,9 +73,8 @@ def metrics(request: HttpRequest) -> HttpResponse:
             headers={"WWW-Authenticate": "Bearer"},
         )
     actor.require("read letters")
-    return HttpResponse(
-        generate_latest(Measures()) + generate_latest(Costs()), content_type=CONTENT_TYPE_LATEST
-    )
+    text = b"".join(generate_latest(collector) for collector in COLLECTORS)
+    return HttpResponse(text, content_type=CONTENT_TYPE_LATEST)
 
 
 def _measure(name: str) -> Measure:

@@ -100,10 +100,20 @@ class Limits(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    breaker_threshold: int = Field(50, ge=0)  # 0 turns the breaker off
-    breaker_cooldown: Seconds = 30
-    rate_limit: float | None = Field(None, ge=1 / 86400, le=1e6)  # calls a second
-    concurrency_limit: int | None = Field(None, ge=1)
+    breaker_threshold: int = Field(
+        50,
+        ge=0,
+        description="The transient failures in a row that open the breaker. 0 turns it off.",
+    )
+    breaker_cooldown: Seconds = Field(
+        30, description="How long an open breaker waits before it lets one call try."
+    )
+    rate_limit: float | None = Field(
+        None, ge=1 / 86400, le=1e6, description="The most calls a second, across all workers."
+    )
+    concurrency_limit: int | None = Field(
+        None, ge=1, description="The most calls in flight, across all workers."
+    )
 
 
 class Tool(Limits):
@@ -113,24 +123,66 @@ class Tool(Limits):
     stage: ClassVar[str] = "tool_call"
 
     name: Name
-    provider: Name  # the tool's own name unless set
-    description: str = ""  # for a model that is offered this tool
+    provider: Name = Field(
+        description="The provider whose breaker and limits it shares with other tools."
+    )
+    description: str = Field("", description="What it does, for a model that is offered this tool.")
     runbook: WebUrl | None = Field(None, description="The address of what to do when it fails.")
-    effect: Literal["none", "idempotent", "once"] = "once"
-    key_window: Seconds = 3600
-    stores_refusals: bool = False
-    compensate_with: Name | None = None
-    sensitive: bool = False
-    allow_masks: bool = False  # to most tools, a mask would pass for the value
-    approve: bool = False  # each call needs a person's yes
-    approve_if: JsonSchema | None = None  # or only one whose payload fits this
-    approve_within: Seconds | None = None  # after that, the answer is no
-    timeout: Seconds = 60
-    max_attempts: int = Field(5, ge=1, le=1000)
-    backoff: float = Field(1.0, ge=0, le=YEAR)
-    max_backoff: Seconds = 3600
-    input_schema: JsonSchema = {"type": "object"}
-    output_schema: JsonSchema = {}  # the empty schema accepts any reply
+    effect: Literal["none", "idempotent", "once"] = Field(
+        "once",
+        description="`none` for a read, `idempotent` if the provider drops repeats of a key, and "
+        "else `once`.",
+    )
+    key_window: Seconds = Field(
+        3600,
+        description="How long the provider drops repeats of a key. Nixie resends within nine "
+        "tenths of that.",
+    )
+    stores_refusals: bool = Field(
+        False,
+        description="Whether the provider keeps a refusal under its key, so that a replay needs a "
+        "new key.",
+    )
+    compensate_with: Name | None = Field(
+        None,
+        description="The tool that undoes it, which is sent the step's `payload` and `result`.",
+    )
+    sensitive: bool = Field(
+        False,
+        description="Whether a replay of it needs a second operator under `approvals.sensitive`.",
+    )
+    allow_masks: bool = Field(
+        False,
+        description="Whether a payload may hold `[masked]`, which most tools would take for the "
+        "value.",
+    )
+    approve: bool = Field(False, description="Whether each call waits for a person's yes.")
+    approve_if: JsonSchema | None = Field(
+        None, description="A call waits for a person's yes if its payload fits this JSON Schema."
+    )
+    approve_within: Seconds | None = Field(
+        None, description="How long a call waits for that yes. After that, the answer is no."
+    )
+    timeout: Seconds = Field(
+        60, description="How long one call may take. A call past it may have been applied."
+    )
+    max_attempts: int = Field(
+        5, ge=1, le=1000, description="How often a step is tried before its run stops."
+    )
+    backoff: float = Field(
+        1.0,
+        ge=0,
+        le=YEAR,
+        description="Seconds before the first retry. The delay doubles with each further one.",
+    )
+    max_backoff: Seconds = Field(3600, description="The longest that this delay becomes.")
+    input_schema: JsonSchema = Field(
+        {"type": "object"},
+        description="The JSON Schema that a payload must fit to be sent.",
+    )
+    output_schema: JsonSchema = Field(
+        {}, description="The JSON Schema that a result must fit, if there is one."
+    )
 
     def join(self, deployment: Deployment) -> None:
         """Called once all tools are known, for a kind that needs more than its own settings."""

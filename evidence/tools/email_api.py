@@ -34,13 +34,26 @@ RESEND_DEFAULTS = {"effect": "idempotent", "key_window": RESEND_KEY_WINDOW, "sto
 class EmailApiTool(MailTool):
     """Mail through any provider that Anymail has a backend for."""
 
-    backend: str = Field(pattern=r"^[a-z_]+$")  # the name of a module in anymail.backends
-    url: HttpUrl | None = None  # in place of the provider's own
-    token_env: Variable | None = None
-    options: dict[str, Any] = {}  # the backend's other settings
-    options_env: dict[str, Variable] = {}  # those of them that are secret
-    webhook_secret_env: Variable | None = None
-    effect: Literal["idempotent", "once"] = "once"
+    backend: str = Field(
+        pattern=r"^[a-z_]+$",
+        description="The name of Anymail's backend, such as `postmark` or `amazon_ses`.",
+    )
+    url: HttpUrl | None = Field(None, description="An address in place of the provider's own.")
+    token_env: Variable | None = Field(
+        None, description="The variable that holds the provider's API key."
+    )
+    options: dict[str, Any] = Field({}, description="The backend's other settings.")
+    options_env: dict[str, Variable] = Field(
+        {}, description="Those of them that are secret, each with the variable that holds it."
+    )
+    webhook_secret_env: Variable | None = Field(
+        None, description="The variable with the secret that the provider's webhook is checked by."
+    )
+    effect: Literal["idempotent", "once"] = Field(
+        "once",
+        description="Only `resend` drops repeats. For it the defaults are `idempotent`, a "
+        "`key_window` of 86400, and `stores_refusals`.",
+    )
     timeout: float = Field(30, gt=0, le=3600)
     backoff: float = Field(5, ge=0, le=86400)
 

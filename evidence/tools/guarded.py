@@ -2,6 +2,8 @@
 
 from typing import Any, ClassVar, Self
 
+from pydantic import Field
+
 from evidence.tools.base import Tool
 
 
@@ -11,7 +13,9 @@ class GuardedTool(Tool):
     caller_has_result: ClassVar[bool] = True
     id_field: ClassVar[str] = "id"
 
-    lookup: bool = False
+    lookup: bool = Field(
+        False, description="Whether its agent can ask the provider about a step in doubt."
+    )
 
     def with_declaration(self, declared: dict[str, Any]) -> Self:
         """This tool with an agent's settings, where it has none of its own."""

@@ -21,24 +21,51 @@ Pattern = Annotated[dict[str, Any], Field(min_length=1)]  # see `paths.fits`
 class HttpTool(Tool, RequestShape):
     """An endpoint that answers in JSON."""
 
-    token_env: Variable | None = None
-    token_header: str | None = None  # sends the bare token in this header, not as a Bearer
-    username: str | None = None  # for basic authentication
-    password_env: Variable | None = None
-    headers: dict[str, str] = {}
-    ca_file: CaFile | None = None
-    id_field: str = "id"  # where the reply has the provider's id
-    # Statuses by which this provider promises that nothing was applied.
-    retry_statuses: list[Annotated[int, Field(ge=400, le=599)]] = []
-    # For a provider that also fails under a 2xx: what the body looks like in each case.
-    success: Pattern | None = None
-    refusal: Pattern | None = None
-    retry: Pattern | None = None
-    doubt: Pattern | None = None
-    lookup_url: UrlTemplate | None = None
-    lookup_match: dict[str, Any] = {}  # what a record must hold to count as applied
+    token_env: Variable | None = Field(None, description="The variable that holds a Bearer token.")
+    token_header: str | None = Field(
+        None, description="Sends the bare token in this header, and not as a Bearer."
+    )
+    username: str | None = Field(None, description="The name for basic authentication.")
+    password_env: Variable | None = Field(None, description="The variable that holds its password.")
+    headers: dict[str, str] = Field({}, description="Headers that every request gets.")
+    ca_file: CaFile | None = Field(
+        None, description="A PEM file with the certificate authorities to trust."
+    )
+    id_field: str = Field(
+        "id", description="Where the reply has the provider's id, such as `ticket.id`."
+    )
+    retry_statuses: list[Annotated[int, Field(ge=400, le=599)]] = Field(
+        [], description="Statuses by which this provider promises that nothing was applied."
+    )
+    success: Pattern | None = Field(
+        None,
+        description="For a provider that also fails under a 2xx: the fields of a body that means "
+        "success.",
+    )
+    refusal: Pattern | None = Field(
+        None, description="The fields of a 2xx body that means a refusal."
+    )
+    retry: Pattern | None = Field(
+        None,
+        description="The fields of a 2xx body that means to try again. It wins over `refusal`.",
+    )
+    doubt: Pattern | None = Field(
+        None,
+        description="The fields of a 2xx body that leaves the outcome unknown, whatever else fits.",
+    )
+    lookup_url: UrlTemplate | None = Field(
+        None,
+        description="An address whose GET finds the record for `{key}`, to settle a step in doubt.",
+    )
+    lookup_match: dict[str, Any] = Field(
+        {}, description="What that record must hold to count as applied."
+    )
     # A new key after a certain refusal is harmless, and the old one may only repeat the refusal.
-    stores_refusals: bool = Field(default_factory=lambda given: given.get("effect") == "idempotent")
+    stores_refusals: bool = Field(
+        default_factory=lambda given: given.get("effect") == "idempotent",
+        description="Whether a replay after a refusal needs a new key. By default it does if "
+        "`effect` is `idempotent`.",
+    )
 
     @field_validator("lookup_url")
     @classmethod

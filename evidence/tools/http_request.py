@@ -45,14 +45,32 @@ class Request:
 class RequestShape(BaseModel):
     """The settings that say where a payload's fields and the key go."""
 
-    url: UrlTemplate
-    method: Literal["POST", "PUT", "PATCH", "DELETE", "GET"] = "POST"
-    encoding: Literal["json", "form"] = "json"
-    form_lists: Literal["indexed", "repeated"] = "indexed"  # a[0]=x&a[1]=y, or a=x&a=y
-    body: dict[str, Any] | None = None  # sent in place of the payload, with its {fields} filled in
-    key_header: HeaderName = "Idempotency-Key"  # empty for none
-    key_field: str | None = Field(None, min_length=1)
-    quote_key: bool = False  # as the IETF's draft wants it
+    url: UrlTemplate = Field(
+        description="The endpoint. Its path and query may hold a `{field}` of the payload."
+    )
+    method: Literal["POST", "PUT", "PATCH", "DELETE", "GET"] = Field(
+        "POST", description="The request's method. `GET` sends the fields as its query."
+    )
+    encoding: Literal["json", "form"] = Field(
+        "json", description="How the body is written. A form nests as `metadata[order]=7`."
+    )
+    form_lists: Literal["indexed", "repeated"] = Field(
+        "indexed", description="How a form or a query writes a list: `a[0]=x&a[1]=y`, or `a=x&a=y`."
+    )
+    body: dict[str, Any] | None = Field(
+        None,
+        description='Sent in place of the payload. A value that is exactly `"{field}"` becomes '
+        "that field.",
+    )
+    key_header: HeaderName = Field(
+        "Idempotency-Key", description="The header for the idempotency key. Empty for none."
+    )
+    key_field: str | None = Field(
+        None, min_length=1, description="A field of the body that gets the key as well."
+    )
+    quote_key: bool = Field(
+        False, description="Whether the key is quoted in its header, as the IETF's draft wants."
+    )
 
     @model_validator(mode="after")
     def _body_is_json(self) -> Self:

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, ClassVar, Literal
 from urllib.parse import urlsplit
 
-from pydantic import PrivateAttr, ValidationError
+from pydantic import Field, PrivateAttr, ValidationError
 
 from evidence.errors import problems
 from evidence.receipts import Outcome, Receipt
@@ -49,18 +49,38 @@ class LlmTool(Tool):
 
     stage: ClassVar[str] = "llm_call"
 
-    url: HttpUrl
-    model: str
-    token_env: Variable | None = None
-    token_header: str | None = None  # sends the bare token in this header, not as a Bearer
-    headers: dict[str, str] = {}
-    ca_file: CaFile | None = None
-    prompt: str = ""  # the system message
-    prompt_version: str = ""
-    schema_in_prompt: bool = False  # for an endpoint that ignores `response_format`
-    tools: list[Name] = []  # offered to the model; the workflow takes the steps that it picks
-    options: dict[str, Any] = {}  # added to the request, such as max_completion_tokens
-    effect: Literal["none", "once"] = "none"  # "once" if the endpoint runs tools of its own
+    url: HttpUrl = Field(
+        description="The base address of an endpoint that speaks OpenAI's protocol."
+    )
+    model: str = Field(description="The model's name at that endpoint.")
+    token_env: Variable | None = Field(None, description="The variable that holds the API key.")
+    token_header: str | None = Field(
+        None, description="Sends the bare key in this header, and not as a Bearer."
+    )
+    headers: dict[str, str] = Field({}, description="Headers that every request gets.")
+    ca_file: CaFile | None = Field(
+        None, description="A PEM file with the certificate authorities to trust."
+    )
+    prompt: str = Field("", description="The system message.")
+    prompt_version: str = Field(
+        "", description="The prompt's version, which is recorded with each call."
+    )
+    schema_in_prompt: bool = Field(
+        False,
+        description="Puts `output_schema` into the prompt, for an endpoint that ignores "
+        "`response_format`.",
+    )
+    tools: list[Name] = Field(
+        [],
+        description="The tools that the model is offered. The workflow takes the steps that it "
+        "picks.",
+    )
+    options: dict[str, Any] = Field(
+        {}, description="Added to the request, such as `max_completion_tokens`."
+    )
+    effect: Literal["none", "once"] = Field(
+        "none", description="`once` if the endpoint runs tools of its own."
+    )
     timeout: Seconds = 120
     allow_masks: bool = True
     input_schema: JsonSchema = {"type": ["object", "string"]}

@@ -101,8 +101,10 @@ def _mail_schema() -> dict[str, Any]:
 class MailTool(Tool):
     """A tool that sends one Mail from its `sender`."""
 
-    sender: Mailbox
-    blocked_domains: list[Annotated[str, AfterValidator(ascii_domain)]] = []
+    sender: Mailbox = Field(description="The From address, with or without a name.")
+    blocked_domains: list[Annotated[str, AfterValidator(ascii_domain)]] = Field(
+        [], description="Domains that never get a mail, with their subdomains."
+    )
     input_schema: JsonSchema = _mail_schema()
     # Null too: a person who finds the mail in the provider's log need not type a result.
     output_schema: JsonSchema = {

@@ -54,10 +54,16 @@ class _Reply(NamedTuple):
 class SmtpTool(MailTool):
     """Mail through an SMTP server."""
 
-    url: Annotated[str, url_of(*PORTS)]
-    username: str | None = None  # or in the URL
-    password_env: Variable | None = None
-    ca_file: CaFile | None = None
+    url: Annotated[str, url_of(*PORTS)] = Field(
+        description="The server, as `smtp://`, `smtp+starttls://` or `smtps://`."
+    )
+    username: str | None = Field(
+        None, description="The name to sign in with. It may be in `url` instead."
+    )
+    password_env: Variable | None = Field(None, description="The variable that holds its password.")
+    ca_file: CaFile | None = Field(
+        None, description="A PEM file with the certificate authorities to trust."
+    )
     effect: Literal["once"] = "once"  # SMTP promises nothing about a repeated Message-ID
     timeout: Seconds = 600  # RFC 5321 waits this long for the last reply; less makes doubt
     backoff: float = Field(60, ge=0, le=YEAR)  # greylisting lasts minutes

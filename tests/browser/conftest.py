@@ -8,8 +8,6 @@ def test_with_real_processes(stack, visit):
     page = visit(stack.start().url, "root", "admin", color_scheme="dark")
 """
 
-import os
-import shutil
 import threading
 
 import pytest
@@ -19,6 +17,7 @@ from django.db import connections
 from playwright.sync_api import expect, sync_playwright
 
 from tests.browser.checks import WIDE
+from tests.servers import program
 
 QUIET = ["background-networking", "component-update", "sync", "quic"]
 PATIENCE = 45_000  # milliseconds; only a failing test waits this long
@@ -27,15 +26,12 @@ PATIENCE = 45_000  # milliseconds; only a failing test waits this long
 @pytest.fixture(scope="package")
 def chromium(django_db_setup):
     """Not for the whole session: Playwright's event loop would disturb other tests."""
-    names = ("chromium", "chromium-browser", "google-chrome")
-    program = next(filter(None, map(shutil.which, names)), None)
-    if not program:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("There is no Chromium on PATH.")
+    path = program("chromium", "chromium-browser", "google-chrome")
     expect.set_options(timeout=PATIENCE)
     with pytest.MonkeyPatch.context() as patch, sync_playwright() as playwright:
         patch.setenv("DJANGO_ALLOW_ASYNC_UNSAFE", "1")  # that loop makes this thread look async
         flags = [f"--disable-{name}" for name in QUIET]
-        yield playwright.chromium.launch(executable_path=program, args=flags)
+        yield playwright.chromium.launch(executable_path=path, args=flags)
         connections.close_all()
 
 

@@ -43,6 +43,13 @@ def test_compose_gives_a_worker_time_to_finish_its_longest_call():
     assert int(minutes) * 60 > SmtpTool.model_fields["timeout"].default
 
 
+@pytest.mark.parametrize("contents", ["docs/index.md", "zensical.toml"])
+def test_the_tables_of_contents_have_every_page(contents):
+    listed = set(re.findall(r"[\w/-]+\.md", (ROOT / contents).read_text()))
+    pages = {page.removeprefix("docs/") for page in PAGES if page != "README.md"}
+    assert listed | {"index.md"} == pages
+
+
 @pytest.mark.parametrize("page", PAGES)
 def test_links_lead_somewhere(page):
     text = (ROOT / page).read_text()

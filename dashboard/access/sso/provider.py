@@ -29,7 +29,9 @@ def check() -> None:
 def _check_needs(sso: Sso) -> None:
     problems = []
     if not find_spec("authlib"):
-        problems.append("sso needs a library that is not installed: pip install 'nixie-ops[sso]'")
+        problems.append(
+            "sso needs a library that is not installed: pip install '.[sso]' in a clone"
+        )
     if not secret(sso.client_secret_env):
         problems.append(
             f"sso.client_secret_env names the variable {sso.client_secret_env}, which is not set"

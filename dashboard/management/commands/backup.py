@@ -17,7 +17,7 @@ class Command(BaseCommand):
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         """The file to write."""
-        parser.add_argument("file", type=Path)
+        parser.add_argument("file", type=Path, help="where to write the backup")
 
     def handle(self, *, file: Path, **_: Any) -> None:
         """Dump, and warn of what the file holds."""

@@ -19,7 +19,7 @@ class Command(BaseCommand):
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         """The file, and --complete."""
-        parser.add_argument("file", type=Path)
+        parser.add_argument("file", type=Path, help="what `nixie backup` wrote")
         parser.add_argument(
             "--complete", action="store_true", help="nothing ran after the backup, so do not hold"
         )

@@ -25,8 +25,13 @@ class Command(BaseCommand):
         """The actions `add`, `list` and `revoke`."""
         actions = parser.add_subparsers(dest="action", required=True)
         add = actions.add_parser("add", help="add a token and print it, this once")
-        add.add_argument("name")
-        add.add_argument("--role", required=True, choices=[role.value for role in TOKEN_ROLES])
+        add.add_argument("name", help="what the audit log calls it")
+        add.add_argument(
+            "--role",
+            required=True,
+            choices=[role.value for role in TOKEN_ROLES],
+            help="what it may do",
+        )
         add.add_argument("--user", help="the account that it acts as")
         add.add_argument(
             "--team", action="append", default=[], help="limit it to a team's work; repeatable"
@@ -38,7 +43,8 @@ class Command(BaseCommand):
             help="when it stops working: in so many days (90d), or at a date or time (2030-01-31)",
         )
         actions.add_parser("list", help="list the tokens in use")
-        actions.add_parser("revoke", help="revoke a token").add_argument("name")
+        revoke = actions.add_parser("revoke", help="revoke a token")
+        revoke.add_argument("name", help="the token")
 
     def handle(self, *, action: str, **options: Any) -> None:
         """Carry out the chosen action."""

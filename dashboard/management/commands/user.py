@@ -24,10 +24,15 @@ class Command(BaseCommand):
         """The actions `add`, `password`, `teams`, `link`, `connect` and `list`."""
         actions = parser.add_subparsers(dest="action", required=True)
         add = actions.add_parser("add", help="add an account")
-        add.add_argument("--role", required=True, choices=[role.value for role in USER_ROLES])
+        add.add_argument(
+            "--role",
+            required=True,
+            choices=[role.value for role in USER_ROLES],
+            help="what it may do",
+        )
         password = actions.add_parser("password", help="set an account's password")
         for action in (add, password):
-            action.add_argument("name")
+            action.add_argument("name", help="the account")
             action.add_argument(
                 "--password-stdin", action="store_true", help="read it from standard input"
             )

@@ -2,6 +2,8 @@
 
 from typing import Any, ClassVar, Literal
 
+from pydantic import Field
+
 from evidence.receipts import Receipt
 from evidence.tools.base import Call, Seconds, Tool
 
@@ -16,13 +18,22 @@ class Source(Tool):
     reports_undo: ClassVar[bool] = False  # it only queues an undo, and says later how that ended
     keeps_results: ClassVar[bool] = False  # a replay is given what the completed steps returned
 
-    effect: Literal["idempotent", "once"] = "once"
+    effect: Literal["idempotent", "once"] = Field(
+        "once", description="`idempotent` if the system drops repeats of a key, and else `once`."
+    )
     compensate_with: None = None
     approve: Literal[False] = False  # a hand-back is a person's or a rule's replay already
     approve_if: None = None
-    report_within: Seconds | None = None  # it promises to report how a replay ended
-    safe_to_repeat: bool = False
-    wakes: list[str] = []  # the workflows whose agent it is told to wake
+    report_within: Seconds | None = Field(
+        None, description="The time in which the system promises to report how a replay ended."
+    )
+    safe_to_repeat: bool = Field(
+        False,
+        description="Whether a task that came with no trace of its steps is safe to run again.",
+    )
+    wakes: list[str] = Field(
+        [], description="The guarded workflows whose agent it is told to wake."
+    )
 
     @property
     def can_compensate(self) -> bool:

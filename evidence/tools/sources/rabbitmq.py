@@ -43,7 +43,10 @@ class _Message(Message):
 
 
 class RabbitMqSource(QueueSource):
-    """A replay goes through the default exchange, as the original one may feed other queues too."""
+    """A dead-letter queue of RabbitMQ.
+
+    A replay goes through the default exchange, as the original one may feed other queues too.
+    """
 
     format = "rabbitmq"
     title = "RabbitMQ"

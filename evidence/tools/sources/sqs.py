@@ -75,7 +75,10 @@ class _Target(BaseModel):
 
 
 class SqsSource(QueueSource):
-    """Without `queues`, a replay may go to those whose redrive policy names this one."""
+    """A dead-letter queue of Amazon SQS.
+
+    Without `queues`, a replay may go to those whose redrive policy names this one.
+    """
 
     format = "sqs"
     title = "Amazon SQS"

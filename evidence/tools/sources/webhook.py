@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 from django.utils import timezone
+from pydantic import Field
 from standardwebhooks import Webhook
 
 from evidence.receipts import Receipt
@@ -17,7 +18,9 @@ from evidence.values import dumps
 class WebhookSource(Source, HttpTool):
     """A system that takes its work back by a signed POST."""
 
-    secret_env: Variable
+    secret_env: Variable = Field(
+        description="The variable with the secret that signs each request."
+    )
     # The request is laid down, so these settings of an `http` tool do not apply.
     method: Literal["POST"] = "POST"
     encoding: Literal["json"] = "json"

@@ -27,11 +27,17 @@ class CelerySource(Source):
     effect: Literal["once"] = "once"
     report_within: Seconds | None = 3600
     timeout: Seconds = 20
-    broker_env: Variable
-    transport_options: dict[str, Any] = {}
-    tasks: list[str] = []  # the names that may be sent, with * for any text
-    wake_task: str = ""  # is given the id of a run that waits for its agent
-    wake_queue: Queue = "celery"
+    broker_env: Variable = Field(description="The variable that holds the URL of the app's broker.")
+    transport_options: dict[str, Any] = Field(
+        {}, description="The app's `broker_transport_options`."
+    )
+    tasks: list[str] = Field(
+        [], description="The names of the tasks that may be sent, with `*` for any text."
+    )
+    wake_task: str = Field(
+        "", description="The task that is given the id of a run that waits for its agent."
+    )
+    wake_queue: Queue = Field("celery", description="The queue for that task.")
     undo_task: str = Field("", description="The task that undoes the steps of a failed task.")
     undo_queue: Queue | None = Field(
         None, description="The queue of `undo_task`; by default that of the failed task."
