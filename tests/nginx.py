@@ -1,4 +1,4 @@
-"""A real nginx on loopback, with the configuration that docs/guides/running/production.md gives."""
+"""A real nginx on loopback, with the configuration that docs/guides/running/proxy.md gives."""
 
 import subprocess
 
@@ -48,7 +48,7 @@ class Nginx:
 
     def start(self, *, strips_the_prefix=False):
         self.stop()
-        (site,) = blocks("docs/guides/running/production.md", "nginx")
+        (site,) = blocks("docs/guides/running/proxy.md", "nginx")
         changes = {
             "listen 443": f"listen 127.0.0.1:{self._port}",
             "/etc/ssl/": f"{self._folder}/",

@@ -10,6 +10,6 @@ from tests.docs.blocks import blocks
 
 app = Celery("helpdesk", broker=os.environ["HELPDESK_BROKER"], fixups=[])
 exec(
-    blocks("docs/guides/agents/guard.md", "python")[4],
+    blocks("docs/guides/agents/guard-resuming.md", "python")[1],
     {"app": app, "nixie": Client(), "support": support},
 )

@@ -1,4 +1,4 @@
-"""The examples of the README and of docs/guides/agents/guard.md."""
+"""The examples of the README and of the guides to the guard."""
 
 import signal
 import subprocess
@@ -36,7 +36,8 @@ def test_the_manuals_agent_is_charged_compensated_and_tested(nixie, run_id):
     payments.charge.side_effect = lambda *_, **__: {"id": current_call().key}
     payments.refund.return_value = {}
     example = {"payments": payments, "CardDeclined": CardDeclined}
-    exec("\n".join(blocks("docs/guides/agents/guard.md", "python")[:2]), example)
+    for page in ("guard.md", "guard-testing.md"):
+        exec(blocks(f"docs/guides/agents/{page}", "python")[0], example)
     example["test_a_ticket_is_charged_once"]()
     example["handle"]({"id": f"{run_id}-fine", "customer": "ana"})
     assert status_of(f"{run_id}-fine") == "succeeded"
@@ -54,7 +55,7 @@ def test_the_manuals_agent_waits_and_is_answered():
     nixie = testing.Client(signals={"reply": ["Thanks."]})
     payments = Mock(**{"credit.return_value": {}})
     example = {"payments": payments, "effect": effect, "nixie": nixie}
-    exec("\n".join(blocks("docs/guides/agents/guard.md", "python")[2:4]), example)
+    exec("\n".join(blocks("docs/guides/agents/guard-waiting.md", "python")), example)
     ticket = {"id": "large", "customer": "ana", "cents": 10_000}
     assert example["handle_request"](ticket) == "We will be in touch."
     nixie.answer("credit", testing.Approve())

@@ -24,7 +24,7 @@ from tests.docs.blocks import ROOT, blocks
 from tests.servers import Reply
 from tests.support import act, status_of, until
 
-WEBHOOK, CELERY = blocks("docs/guides/agents/guard.md", "toml")[:2]
+WEBHOOK, CELERY = blocks("docs/guides/agents/guard-resuming.md", "toml")
 
 
 @pytest.fixture
