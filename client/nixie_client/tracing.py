@@ -1,5 +1,6 @@
 """Passes the current OpenTelemetry trace on to Nixie. It needs no OpenTelemetry installed."""
 
+import re
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -8,6 +9,7 @@ from nixie_client.errors import Unstorable
 from nixie_client.values import as_payload
 
 TRACE_ID = "trace_id"
+_TRACEPARENT = re.compile(r"[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-")  # W3C Trace Context
 
 
 def current_trace() -> dict[str, str]:
@@ -19,6 +21,13 @@ def current_trace() -> dict[str, str]:
     if not span.is_valid:
         return {}
     return {TRACE_ID: tracing.format_trace_id(span.trace_id)}
+
+
+def trace_in(traceparent: Any) -> dict[str, str]:
+    """The id of the trace that a `traceparent` header names, if it names one, as metadata."""
+    if found := _TRACEPARENT.match(str(traceparent)):
+        return {TRACE_ID: found[1]}
+    return {}
 
 
 def as_metadata(given: Mapping[str, Any] | None) -> dict[str, Any]:

@@ -5,6 +5,7 @@ import json
 from typing import Any
 
 from nixie_client.celery.files import Progress
+from nixie_client.celery.metadata import metadata_of
 from nixie_client.celery.payload import payload_of
 from nixie_client.celery.trace import HEADER, Trace
 
@@ -25,6 +26,8 @@ class Message:
             "originalPayload": payload.value,
             "payloadProblem": payload.problem,
         }
+        if metadata := metadata_of(request.headers or {}):
+            self._record["metadata"] = metadata
         if not self.trace.progress_id:
             identity = [request.id, task.name, self.trace.key]
             if not payload.problem:  # else they may be shown with an address in memory

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import sys
 import threading
 from collections.abc import Callable
@@ -22,12 +21,11 @@ from nixie_client.mcp_proxy.pipes import (
 )
 from nixie_client.mcp_proxy.runs import Runs
 from nixie_client.mcp_proxy.server import NoReply, Server
-from nixie_client.tracing import TRACE_ID
+from nixie_client.tracing import trace_in
 
 RUN_ID = "nixie/run_id"  # in a request's _meta
 END = "nixie/end"
 METADATA = "nixie/metadata"
-_TRACEPARENT = re.compile(r"[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-")  # W3C Trace Context
 
 
 class Session:
@@ -156,8 +154,8 @@ class Session:
 def _metadata_of(request: Message) -> Message:
     """What the caller gives, and the trace that its call belongs to."""
     given = member(request, "params", "_meta", METADATA) or {}
-    if trace := _TRACEPARENT.match(str(member(request, "params", "_meta", "traceparent"))):
-        return {TRACE_ID: trace[1]} | given
+    if trace := trace_in(member(request, "params", "_meta", "traceparent")):
+        return trace | given
     return given
 
 

@@ -15,6 +15,12 @@ import pytest
 from celery import Celery
 from nixie_client.celery import ResultNotKept, astep, carry, report_failures, results, step
 
+CONTEXT = {
+    "traceparent": f"00-{'ab' * 16}-{'cd' * 8}-01",
+    # Nixie would refuse the whole report for one of the last three.
+    "nixie_metadata": {"tenant": "acme", "order": 7, "a b": "c", "long": "x" * 257, "list": [1]},
+}
+
 
 @pytest.fixture
 def start_worker(nixie, tmp_path):
@@ -49,14 +55,20 @@ def test_a_report_tells_what_was_done_and_what_is_in_doubt(nixie, start_worker):
         renew("charged once", charge=[None, "lost"], mail=["refused", "refused"]),
         renew("nothing done", charge=["refused", "refused"]),
         {"name": "plain", "task_id": "no steps"},
+        renew("traced", charge=["refused", "refused"], headers=CONTEXT),
     ]
     start_worker(*tasks)
     steps = {}
+    metadata = {}
     for _ in tasks:
         _, record = nixie.next_request()
         trace = record["executionTrace"]
         steps[record["taskId"]] = (trace["completedSteps"], trace["unknownSteps"])
+        if "metadata" in record:
+            metadata[record["taskId"]] = record["metadata"]
+    assert metadata == {"traced": {"trace_id": "ab" * 16, "tenant": "acme", "order": "7"}}
     assert steps == {
+        "traced": ([], []),
         "refused": (["charge"], []),
         "lost": (["charge"], ["mail"]),
         "lost, then refused": (["charge"], ["mail"]),
