@@ -169,6 +169,20 @@ def verify(known_head: str | None = None) -> Verification:
     return Verification(count, latest)
 
 
+def replaced_since(known_head: str) -> dict[int, set[int]]:
+    """The later entries that vouch for new text up to this head, each with the entries it names.
+
+    The chain cannot tell an erasure from a forgery that vouches for itself, so a person must.
+    """
+    last = AuditEntry.objects.filter(hash=known_head).values_list("id", flat=True).first() or 0
+    later = AuditEntry.objects.filter(action=REDACT, id__gt=last).order_by("id")
+    replaced = {}
+    for number, detail in later.values_list("id", "detail").iterator():
+        if covered := {int(named) for named in detail["digests"] if int(named) <= last}:
+            replaced[number] = covered
+    return replaced
+
+
 def _strike_vouched(unvouched: dict[int, tuple[str, str]], digests: dict[str, str]) -> None:
     for number, vouched in digests.items():
         if int(number) in unvouched and unvouched[int(number)][0] == vouched:

@@ -98,8 +98,7 @@ def _first_run_id(record: MessageRecord) -> str:
 
 def _existing(run_ids: list[str]) -> set[str]:
     present = Run.objects.filter(run_id__in=run_ids).values_list("run_id", flat=True)
-    removed = RemovedRun.objects.filter(run_id__in=run_ids).values_list("run_id", flat=True)
-    return set(present.union(removed))
+    return {*present, *RemovedRun.among(run_ids)}
 
 
 def _highest_number(first_run_id: str) -> int:
@@ -109,7 +108,10 @@ def _highest_number(first_run_id: str) -> int:
         by_number = copies.order_by(Length("run_id"), "run_id").values_list("run_id", flat=True)
         if last := by_number.last():
             numbers.append(int(last.rpartition(".")[2]))
-    return max(numbers)
+    highest = max(numbers)
+    while RemovedRun.among([f"{first_run_id}.{highest + 1}"]):  # an erasure has concealed its id
+        highest += 1
+    return highest
 
 
 def _replays(new: dict[str, MessageRecord]) -> dict[str, Step]:

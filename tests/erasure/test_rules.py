@@ -2,10 +2,12 @@ import json
 import re
 from base64 import b64encode, encodebytes, urlsafe_b64encode
 from concurrent.futures import ThreadPoolExecutor
+from io import StringIO
 from quopri import encodestring
 from urllib.parse import quote, quote_plus
 
 import pytest
+from django.core.management import call_command
 from django.db import DatabaseError, IntegrityError, connection, transaction
 from django.utils import timezone
 
@@ -14,8 +16,11 @@ from dashboard.erasure.person import Person
 from dashboard.models import Schedule, User
 from deadletters import actions, audit, claims, stopped_runs
 from deadletters.models import AuditEntry, TaskProgress
+from deadletters.outside import intake
 from deadletters.outside.files import formats, reading
+from deadletters.outside.records import MessageRecord
 from evidence import Rejected, start_run
+from evidence.access import nixie
 from evidence.errors import Conflict, Invalid
 from evidence.models import Attempt, Run
 from evidence.values import digest
@@ -114,6 +119,26 @@ def test_a_queues_message_is_theirs_by_its_bytes_and_stays_known(db, dump, start
     erase(ADDRESS)
     assert Run.objects.get().input is None and dump("zora|wexford") == {}
     assert load(json.dumps(message), options=rabbitmq).startswith("0 added, 1 already there")
+
+
+def test_a_new_message_with_an_erased_id_gets_a_letter(db):
+    def drained(*, redelivered):
+        record = MessageRecord(
+            task_id="for-zora.quill_example.org",
+            subject=ADDRESS,
+            fingerprint="same",
+            has_id=True,
+            drained=True,
+            redelivered=redelivered,
+        )
+        with transaction.atomic():
+            return intake.take([record], actor=nixie("drain"))[0].result
+
+    for _ in range(3):
+        assert drained(redelivered=False) == "added"
+        act("discard", Run.objects.get(erased="").run_id)
+        erase(ADDRESS)
+    assert drained(redelivered=True) != "added"
 
 
 def test_open_work_is_listed_and_nothing_is_erased(world, dump):
@@ -234,6 +259,21 @@ def test_text_cannot_be_erased_off_the_record(world):
     with audit.together(keep=False):
         audit.redact({entry: {"reason": "(erased)"}}, actor=ANA)
     assert audit.verify().problem == "Entry 1 was altered."
+
+
+def test_a_noted_head_tells_of_text_that_was_replaced_since(world):
+    discarded(world)
+    before = audit.head()[1]
+    with audit.together():  # as the database's owner could, with an entry that vouches for it
+        audit.redact({AuditEntry.objects.get(): {"reason": "Ben told me to"}}, actor=ANA)
+    after = audit.head()[1]
+
+    def verified(head):
+        call_command("audit", "verify", "--head", head, stdout=(out := StringIO()))
+        return out.getvalue()
+
+    assert "text was replaced since that head: 1. Entries that did so: 2." in verified(before)
+    assert "replaced" not in verified(after)
 
 
 def test_an_erased_attempt_keeps_its_outcome(world):

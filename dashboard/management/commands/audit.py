@@ -33,3 +33,10 @@ class Command(BaseCommand):
         self.stdout.write(
             f"The audit log is intact. Entries: {result.entries}. Head: {result.head}"
         )
+        if head and (replaced := audit.replaced_since(head)):
+            count = len(set().union(*replaced.values()))
+            self.stdout.write(
+                f"Entries whose text was replaced since that head: {count:,}. "
+                f"Entries that did so: {', '.join(map(str, replaced))}. "
+                "Check that each belongs to an erasure that you know of."
+            )
