@@ -28,6 +28,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
+from nixie_client import usage
 from nixie_client.calls import StepCall, not_sent
 from nixie_client.context import Framework, current_scope, entered, find_scope, is_async
 from nixie_client.effects import Effect
@@ -252,6 +253,7 @@ class Turn:
             receipt = not_sent("The answer was not read to its end.")
         else:
             receipt = self._step.failure(error)
+            self.note(http_status=usage.http_status(error))
         return receipt | {"detail": self._detail}
 
 

@@ -19,3 +19,9 @@ def endpoint(address: Any) -> str | None:
     parts = urlsplit(str(address))
     host = parts.netloc.rpartition("@")[2]
     return parts._replace(netloc=host, query="", fragment="").geturl()
+
+
+def http_status(error: BaseException) -> int | None:
+    """The status in an SDK's exception. Some show that the model never ran."""
+    status = getattr(error, "status_code", None)
+    return status if isinstance(status, int) else None

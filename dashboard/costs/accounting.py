@@ -21,15 +21,18 @@ from deadletters.models import Letter, ModelCall
 from deadletters.spending import calls
 from deadletters.spending.amounts import Spend
 from evidence import bulk
+from evidence.config import config
 from evidence.models import SAID_NO, Run
+from evidence.values import digest
 
 RUNS_AT_ONCE = 500
+CALLS_AT_ONCE = 500
 LONGEST_STRETCH = timedelta(minutes=10)  # in one transaction
 FOR_OLDER_RUNS = 2  # seconds of each pass
 
 
 def catch_up() -> None:
-    """Bring the totals up to now, and then do some of the older runs."""
+    """Bring the totals up to now, and then do some of the older runs and calls."""
     now = timezone.now()
     if not CostWatermark.objects.exists():
         newest = Run.objects.aggregate(id=Max("pk", default=0))["id"]
@@ -38,6 +41,8 @@ def catch_up() -> None:
         pass
     deadline = time.monotonic() + FOR_OLDER_RUNS
     while _next_older_runs() and time.monotonic() < deadline:
+        pass
+    while _next_older_calls() and time.monotonic() < deadline:
         pass
 
 
@@ -80,10 +85,53 @@ def _next_older_runs() -> bool:
     return bool(mark.older_runs)
 
 
+@transaction.atomic
+def _next_older_calls() -> bool:
+    """Whether there are more. Those without a price are gone through when `[prices]` changes."""
+    mark = CostWatermark.objects.select_for_update(skip_locked=True).first()
+    if mark is None or not config().prices:
+        return False
+    given = digest({name: price.model_dump() for name, price in config().prices.items()})
+    if mark.prices != given:
+        mark.prices = given
+        mark.older_calls = ModelCall.objects.aggregate(id=Max("pk", default=0))["id"]
+    elif not mark.older_calls:
+        return False
+    # An erasure takes the model's name out of an attempt.
+    without_price = ModelCall.objects.filter(no_price=1, run__erased="")
+    older = list(without_price.filter(pk__lte=mark.older_calls).order_by("-pk")[:CALLS_AT_ONCE])
+    _add_prices(older)
+    mark.older_calls = older[-1].pk - 1 if len(older) == CALLS_AT_ONCE else 0
+    mark.save()
+    return bool(mark.older_calls)
+
+
+def _add_prices(without_price: list[ModelCall]) -> None:
+    """Move those that `[prices]` now names from the unknown part of each total to the known."""
+    priced = calls.with_added_prices(without_price)
+    ModelCall.objects.bulk_update(priced, ["no_price", "known_usd"])
+    runs = list({call.run_id for call in priced})
+    tests = _tests_among(runs)
+    failures = defaultdict(list)
+    for letter in _failures(runs):
+        failures[letter.run_id].append(letter)
+    by_prompt = []
+    by_cause = []
+    for call in priced:
+        change = {"no_price": -1, "known_usd": call.known_usd}
+        if call.run_id not in tests:
+            by_prompt.append(_cell(call, **change))
+        later = [letter for letter in failures[call.run_id] if letter.arrived_at >= call.at]
+        if call.stopped_by and later:
+            cell = _cause_cell(later[0], cause=call.stopped_by, **change)
+            by_cause.append((cell, call.run_id in tests))
+    _add_cells(by_prompt, by_cause)
+
+
 def _account_for(runs: list[int]) -> None:
     # Letters are read first, so that no call from before one of them is missed.
     failures = _failures(runs)
-    tests = set(Run.objects.filter(pk__in=runs, test=True).values_list("pk", flat=True))
+    tests = _tests_among(runs)
     new = _store_new_calls(runs, tests)
     by_prompt = [_cell_of(call) for call in new if call.run_id not in tests]
     by_cause = []
@@ -95,6 +143,15 @@ def _account_for(runs: list[int]) -> None:
             by_prompt += [_cell(call, failed_runs=1) for call in its_calls if call.first]
     for cause, ids in charged.items():
         ModelCall.objects.filter(pk__in=ids).update(stopped_by=cause)
+    _add_cells(by_prompt, by_cause)
+
+
+def _tests_among(runs: list[int]) -> set[int]:
+    return set(Run.objects.filter(pk__in=runs, test=True).values_list("pk", flat=True))
+
+
+def _add_cells(by_prompt: list[PromptRollup], by_cause: list[tuple[CauseRollup, bool]]) -> None:
+    """Each cell of a cause comes with whether it is of a test run."""
     cells.add_prompts(by_prompt)
     cells.add_causes([cell for cell, is_test in by_cause if not is_test])
     cells.add_totals_of_causes([cell for cell, _ in by_cause])
@@ -156,11 +213,14 @@ def _cell_of_failure(letter: Any, its_calls: list[ModelCall]) -> CauseRollup:
     spend = Spend()
     for call in its_calls:
         spend.add(call)
+    return _cause_cell(letter, cause=letter.cause_id, letters=1, **vars(spend))
+
+
+def _cause_cell(letter: Any, *, cause: int, **figures: float) -> CauseRollup:
     return CauseRollup(
         start=letter.arrived_at,
         workflow=letter.cause__workflow,
         provider=letter.cause__provider,
-        cause=letter.cause_id,
-        letters=1,
-        **vars(spend),
+        cause=cause,
+        **figures,
     )

@@ -7,6 +7,7 @@ from typing import Any
 from django.db.models import Max
 from django.utils import timezone
 from prometheus_client.core import CounterMetricFamily as Counter
+from prometheus_client.core import GaugeMetricFamily as Gauge
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
@@ -58,7 +59,8 @@ def _counters(
     recent = list(groups.filter(latest__gte=timezone.now() - EXPORTED_FOR))
     values = [[mask_text(str(group[label])) for label in labels] for group in recent]
     for column, (name, about) in counters.items():
-        family = Counter(f"nixie_{name}", about, labels=labels)
+        kind = Gauge if column == "no_price" else Counter  # it falls when a price is added
+        family = kind(f"nixie_{name}", about, labels=labels)
         for group, its_values in zip(recent, values, strict=True):
             family.add_metric(its_values, group[f"all_{column}"])
         yield family

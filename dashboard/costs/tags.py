@@ -28,7 +28,7 @@ def stored_spend(stored: dict[str, Any]) -> Spend:
 def tokens(spend: Spend) -> str:
     """Its tokens in words."""
     if not spend.has_tokens:
-        return "tokens unknown"
+        return "tokens unknown" if spend.no_usage else "no tokens"
     cached = {"from a cache": spend.cache_read_tokens, "into a cache": spend.cache_write_tokens}
     taken_in = f"{spend.input_tokens:,} tokens in{_parts(cached)}"
     given_out = f"{spend.output_tokens:,} out{_parts({'reasoning': spend.reasoning_tokens})}"

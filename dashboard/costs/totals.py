@@ -135,6 +135,24 @@ def by_prompt(span: Span) -> list[PromptRow]:
     ]
 
 
+def suspect_prompts(span: Span) -> list[PromptRow]:
+    """Those with much invalid output, or whose runs fail while those of another prompt do not.
+
+    An outage fails the runs of every prompt alike, and so makes none a suspect.
+    """
+    rows = by_prompt(span)
+    sound = {
+        row.workflow
+        for row in rows
+        if row.failed_runs.whole >= SEVERAL and (row.failed_runs.percent or 0) < HIGH_SHARE
+    }
+    return [
+        row
+        for row in rows
+        if row.invalid.is_high or (row.failed_runs.is_high and row.workflow in sound)
+    ]
+
+
 def by_cause(span: Span) -> list[CauseRow]:
     """The dearest first."""
     groups = _dearest(in_span(CauseRollup, span), "cause", "letters")

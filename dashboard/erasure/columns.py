@@ -11,6 +11,7 @@ from django.db.models import Model
 from dashboard.models import (
     Alert,
     CauseRollup,
+    CostWatermark,
     Delivery,
     PromptRollup,
     Report,
@@ -188,6 +189,7 @@ SHARED = [
     Table(Rollup, ids="waits", settings="workflow source provider line", codes="measure"),
     Table(PromptRollup, settings="workflow provider model prompt_version", codes="outcome"),
     Table(CauseRollup, settings="workflow provider"),
+    Table(CostWatermark, codes="prices"),
     Table(Drain, searched="errors", settings="source"),
     TASKS,
     Table(SentForm, searched="location messages", codes="fingerprint"),

@@ -68,3 +68,6 @@ class CostWatermark(models.Model):
 
     until = models.DateTimeField()  # calls that ended, and letters that came, before it
     older_runs = models.BigIntegerField()  # runs up to this id came before, and are still to do
+    prices = models.CharField(max_length=64, default="", db_default="")  # a digest of `[prices]`
+    # Calls up to this id may have a price by those, and are still to look at.
+    older_calls = models.BigIntegerField(default=0, db_default=0)

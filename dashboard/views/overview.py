@@ -8,6 +8,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST, require_safe
 
+from dashboard.costs import totals
 from dashboard.measures import queue, sources, staffing, unanswered
 from dashboard.measures.charts import charts
 from dashboard.measures.series import RANGES, Span
@@ -80,6 +81,7 @@ def _notices(pending: QuerySet[Letter]) -> dict[str, Any]:
         "batches": Batch.objects.filter(status__in=standing_still).defer("options")[:10],
         "troubled": known.filter(Q(paused=True) | Q(open_until__isnull=False)),
         "undrained": [state for state in sources.queues() if not state.is_read],
+        "suspect_prompts": totals.suspect_prompts(Span.latest("1h"))[:3],
         "channels": channels.within_reach(),
         "failing": channels.failing(),
     }

@@ -18,7 +18,7 @@ class Spent(models.Model):
     """The columns that add up, from one call to any total. `Spend` has the same names."""
 
     calls = models.BigIntegerField(default=0)
-    no_usage = models.BigIntegerField(default=0)  # calls that reported no tokens
+    no_usage = models.BigIntegerField(default=0)  # calls that may have run, and gave no tokens
     no_price = models.BigIntegerField(default=0)  # calls with tokens whose price is not known
     input_tokens = models.BigIntegerField(default=0)
     output_tokens = models.BigIntegerField(default=0)
@@ -32,7 +32,7 @@ class Spent(models.Model):
 
 
 class ModelCall(Spent):
-    """One attempt of a model's step. The scheduler writes it, and its price then stays."""
+    """One attempt of a model's step. The scheduler writes it, and a known price then stays."""
 
     id = models.BigIntegerField(primary_key=True)  # the attempt's
     # Without a constraint, so that writing it takes no lock on a run that is at work.

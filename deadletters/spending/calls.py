@@ -19,6 +19,9 @@ from evidence.values import storable_text
 
 MOST_TOKENS = 10**9  # in one call; a larger count is taken for a mistake
 _UNUSABLE = ("schema", Ending.MALFORMED, Ending.TRUNCATED, Ending.REFUSED, *BAD_GENERATION)
+# Not 400, 408 or most 5xx, which providers also send after the model has run.
+_REFUSED_AT_THE_DOOR = (401, 402, 403, 404, 413, 429, 529)
+_NEVER_SENT = ("ConnectError", "ConnectTimeout", "not_sent")  # codes of an `llm` tool's attempt
 _GIVES_TOKENS = Q(its_detail__contains='"input_tokens":')
 _COLUMNS = [
     "pk",
@@ -44,6 +47,7 @@ class Reading:
     tariff: Tariff
     tokens: Tokens
     reported: bool  # it gave both its input and its output
+    never_ran: bool  # so it cost nothing
 
     def priced(self) -> ModelCall:
         """The call with the price of its time. It is not saved."""
@@ -61,6 +65,8 @@ class Reading:
             calls=1,
             **self.tokens._asdict(),
         )
+        if self.never_ran:
+            return call
         if not self.reported:
             call.no_usage = 1
         elif (usd := prices.cost(self.tokens, self.tariff, call.at)) is None:
@@ -101,13 +107,31 @@ def read(rows: QuerySet[Attempt]) -> Iterator[Reading]:
     for attempt in rows.values_list(*_COLUMNS, named=True):
         counts = _counts(attempt)
         has_both = counts.keys() >= {"input_tokens", "output_tokens"}
+        tool = tools.get(attempt.step__tool)
         yield Reading(
             attempt=attempt,
-            tariff=_tariff(attempt, tools.get(attempt.step__tool)),
+            tariff=_tariff(attempt, tool),
             tokens=Tokens(**counts),
             # Frameworks give two zeros where the provider gave nothing.
             reported=has_both and any(counts.values()),
+            never_ran=not any(counts.values()) and _was_turned_away(attempt, tool),
         )
+
+
+def with_added_prices(without_price: list[ModelCall]) -> list[ModelCall]:
+    """Those of these calls that `[prices]` now gives a cost, with it. They are not saved."""
+    by_id = {call.pk: call for call in without_price}
+    priced = []
+    for reading in read(Attempt.objects.filter(pk__in=by_id)):
+        if not prices.given_for(reading.tariff):
+            continue
+        call = by_id[reading.attempt.pk]
+        usd = prices.cost(reading.tokens, reading.tariff, call.at)
+        if usd is not None:
+            call.no_price = 0
+            call.known_usd = usd
+            priced.append(call)
+    return priced
 
 
 def _ended() -> QuerySet[Attempt]:
@@ -126,6 +150,14 @@ def _counts(attempt: Any) -> dict[str, int]:
         if type(count) is int and 0 <= count <= MOST_TOKENS:
             counts[name] = count
     return counts
+
+
+def _was_turned_away(attempt: Any, tool: LlmTool | None) -> bool:
+    if attempt.outcome not in (Outcome.RETRYABLE, Outcome.REJECTED):
+        return False
+    if tool and attempt.code in _NEVER_SENT:
+        return True
+    return (attempt.detail or {}).get("http_status") in _REFUSED_AT_THE_DOOR
 
 
 def _tariff(attempt: Any, tool: LlmTool | None) -> Tariff:

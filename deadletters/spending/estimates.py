@@ -134,5 +134,6 @@ def _usual_calls(places: list[Place]) -> dict[Place, list[Reading]]:
 
 def _latest(place: Place) -> QuerySet[Any]:
     workflow, tool = place
-    reported = ModelCall.objects.filter(workflow=workflow, tool=tool, no_usage=0)
+    known = ModelCall.objects.filter(workflow=workflow, tool=tool, no_usage=0)
+    reported = known.exclude(input_tokens=0, output_tokens=0)  # those never ran
     return reported.order_by("-pk").values_list("pk", flat=True)[:USUAL]

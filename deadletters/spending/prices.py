@@ -31,13 +31,18 @@ def cost(tokens: Tokens, tariff: Tariff, at: datetime) -> float | None:
     """US dollars, or None if the price is not known."""
     if tokens.cache_read_tokens + tokens.cache_write_tokens > tokens.input_tokens:
         return None  # its server counts in some other way
-    prices = config().prices
-    price = prices.get(tariff.answered) or prices.get(tariff.asked)
+    price = given_for(tariff)
     if price is None:
         return _listed(tokens, tariff, at)
     if price.provider:
         return _listed(tokens, tariff, at, provider=price.provider)
     return _configured(tokens, price)
+
+
+def given_for(tariff: Tariff) -> Price | None:
+    """Its entry in `[prices]`."""
+    prices = config().prices
+    return prices.get(tariff.answered) or prices.get(tariff.asked)
 
 
 def _configured(tokens: Tokens, price: Price) -> float:

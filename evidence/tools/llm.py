@@ -121,7 +121,7 @@ class LlmTool(Tool):
             trust=tls(self.ca_file) if self.ca_file else system_tls(),
         )
         if not 200 <= reply.status < 300:
-            return self._failure(reply)
+            return replace(self._failure(reply), detail={"http_status": reply.status})
         return self._answer(reply, masker, call)
 
     def _address(self) -> str:

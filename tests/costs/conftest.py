@@ -42,11 +42,11 @@ class Shop:
         model.answer = lambda request: says()
         self.deploy()
 
-    def deploy(self, prompt_version="v1", prices=PRICES, model="small"):
+    def deploy(self, prompt_version="v1", prices=PRICES, model="small", url=""):
         self.world.setup(f"""
             [tools.write]
             kind = "llm"
-            url = "{self.model.url}/v1"
+            url = "{url or self.model.url}/v1"
             model = "{model}"
             prompt_version = "{prompt_version}"
             max_attempts = 3

@@ -13,6 +13,7 @@ from dashboard.models import Token
 from dashboard.notices import reports
 from evidence import Rejected
 from tests.costs.conftest import NO_KEY, PRICES, last_hour, says
+from tests.servers import Reply
 from tests.support import act, letter_of, text
 
 
@@ -56,7 +57,7 @@ def test_pages_reports_the_api_and_metrics_agree(shop, api, signed_in):
     assert "Nothing has been counted yet" in text(browser.get("/models/"))
     shop.deploy("<b>v2")
     shop.run("r", says("Sure!"), mail=Rejected("Full."))
-    shop.run("silent", NO_KEY)
+    shop.run("silent", Reply(400, {}))
     letter = letter_of("r")
     span = last_hour()
 
@@ -102,7 +103,7 @@ def test_pages_reports_the_api_and_metrics_agree(shop, api, signed_in):
 
 
 def test_an_unknown_price_leaves_a_gap_in_the_chart(shop):
-    shop.deploy(prices="")
+    shop.deploy(model="unheard-of")
     shop.run("unpriced", workflow="other")
     assert chart(COST_MEASURES["spend"], last_hour()).series.lines == []
     shop.deploy()

@@ -13,10 +13,10 @@ from deadletters import retention
 from deadletters.models import ModelCall
 from evidence import Rejected
 from evidence.models import Attempt, Run
-from tests.costs.conftest import BUSY, PRICES, USAGE, last_hour, prompts, says, spent
+from tests.costs.conftest import BUSY, NO_KEY, PRICES, USAGE, last_hour, prompts, says, spent
 from tests.guard.agent import Agent
-from tests.servers import DROP, Reply
-from tests.support import act, drain, letter_of
+from tests.servers import DROP, Reply, closed_port
+from tests.support import act, drain, letter_of, text
 
 TURN = {"effect": "none", "turn": True}
 
@@ -37,6 +37,22 @@ def test_every_attempt_counts_and_silence_is_not_zero(shop):
     assert totals.overall(last_hour())["total"] == before.total
     assert totals.overall(last_hour())["total"] == before.total  # a second pass adds nothing
     assert spent("r") == before
+
+
+def test_a_call_that_was_refused_before_the_model_ran_costs_nothing(shop, api):
+    shop.run("busy", BUSY, Reply(529, {}))
+    shop.run("no-key", NO_KEY)
+    shop.run("may-have-run", Reply(408, {}), Reply(503, {}), Reply(400, {}))
+    agent = Agent(api("agent"))
+    agent.enter()
+    agent.ask("model", declared=TURN)
+    agent.report("model", outcome="retryable", detail={"http_status": 429})
+    shop.deploy(url=f"http://{closed_port()}")
+    shop.run("away")
+    words = [spent(run_id).total.words for run_id in ("busy", "no-key", "away", "may-have-run")]
+    assert words == ["$0.30", "$0.00", "$0.00", "unknown"]
+    failed = totals.overall(last_hour())["failed_calls"]
+    assert (failed.calls, failed.no_usage) == (10, 3)
 
 
 def test_an_answer_that_cannot_be_used_keeps_its_tokens(shop):
@@ -74,7 +90,24 @@ def test_a_price_stays_as_it_was_at_the_call(shop):
     assert total.gaps == "The cost of 1 call with no known price is unknown."
 
 
-def test_a_bad_prompt_shows_by_its_output_or_by_its_runs(shop):
+def test_a_price_that_is_added_reaches_the_calls_that_had_none(shop, monkeypatch):
+    monkeypatch.setattr(accounting, "CALLS_AT_ONCE", 1, raising=False)
+    shop.deploy(prices="", model="large")
+    shop.run("other", says())
+    shop.deploy(prices="")
+    shop.run("failed", mail=Rejected("Full."))
+    shop.run("worked")
+    assert totals.overall(last_hour())["total"].no_price == 3
+    for prices in (PRICES, PRICES.replace("200", "900")):
+        shop.deploy(prices=prices)
+        overall = totals.overall(last_hour())
+        assert (overall["total"].words, overall["total"].no_price) == ("at least $0.60", 1)
+        assert overall["failed_runs"].words == spent("failed").total.words == "$0.30"
+        cause = totals.of_cause(letter_of("failed").cause)
+        assert (cause.letters, cause.spend.words) == (1, "$0.30")
+
+
+def test_a_bad_prompt_shows_by_its_output_or_by_its_runs(shop, signed_in):
     for number in range(3):
         shop.run(f"good-{number}")
     shop.deploy("garbles")
@@ -88,6 +121,17 @@ def test_a_bad_prompt_shows_by_its_output_or_by_its_runs(shop):
     assert (rows["misleads"].failed, rows["misleads"].failed_runs) == (Share(0, 3), Share(3, 3))
     assert (rows["garbles"].invalid, rows["garbles"].failed_runs) == (Share(3, 6), Share(0, 3))
     assert not rows["v1"].failed.is_high and rows["garbles"].failed.is_high
+    overview = text(signed_in().get("/"))
+    assert "garbles · small in shop gave invalid output in 3 of 6 calls" in overview
+    assert "misleads · small in shop was used by 3 runs, of which 3 then failed" in overview
+    assert "v1 · small" not in overview
+
+
+def test_an_outage_is_not_put_down_to_a_prompt(shop, signed_in):
+    for number in range(3):
+        shop.run(f"r{number}", NO_KEY)
+    assert prompts()["v1"].failed_runs.is_high
+    assert "v1 · small" not in text(signed_in().get("/"))
 
 
 def test_no_call_is_charged_to_two_failures(shop):

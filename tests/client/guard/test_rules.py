@@ -9,6 +9,7 @@ from decimal import Decimal
 import pytest
 from nixie_client import Client, NixieError, Stopped, adapting, carry, effect
 
+from deadletters.spending import runs
 from evidence.models import Attempt, Run, Step
 from tests.client.guard.conftest import open_letter, steps_of
 from tests.client.guard.shop import TICKET, CardDeclined, charge, ledger, mail, support, write
@@ -217,6 +218,18 @@ def test_the_agents_own_secrets_stay_out_of_errors_and_turns(nixie, run_id, monk
     step = Step.objects.get(run__run_id=run_id)
     assert step.result == "It is [masked]"
     assert step.evidence.get().detail == {"model": "small", "input_tokens": 3}
+
+
+def test_a_turn_that_was_refused_at_the_door_costs_nothing(nixie, run_id):
+    class Busy(Exception):
+        status_code = 429
+
+    with nixie.guard(run_id, "support"):
+        for error in (Busy, TimeoutError):
+            with pytest.raises(error), adapting.Turn(error.__name__, model="small"):
+                raise error
+    spent = runs.of(Step.objects.filter(run__run_id=run_id).first().run).total
+    assert (spent.calls, spent.no_usage) == (2, 1)
 
 
 def test_a_changed_payload_in_the_same_tool_call_diverges(nixie, run_id):
