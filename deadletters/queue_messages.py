@@ -9,9 +9,15 @@ from django.db.models import Q, QuerySet
 from deadletters.blockers import Blocker, Code
 from deadletters.models import BatchItem, Letter, LetterStatus, QueueMessage
 from evidence.models import RunStatus
+from evidence.values import digest
 
 _ORDER = ["group", "sent_at", "arrival"]
 _UNSENT = [RunStatus.DEAD, RunStatus.RUNNING]
+
+
+def group_of(source: str, queue: str, group_id: str) -> str:
+    """What is stored for a FIFO group, whose id is unique only within its queue."""
+    return digest([source, queue, group_id])
 
 
 def earlier_unsent(letter: Letter) -> Letter | None:

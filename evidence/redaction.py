@@ -3,6 +3,7 @@
 These functions are told the secret values. Those of `evidence.masking` know the deployment's.
 """
 
+import base64
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -30,6 +31,7 @@ CREDENTIALS = (
     r"|(?:api|access|private|secret|signing)[_ -]?key|card[_ -]?number|cv[cv]"
 )
 _MAY_HOLD_ONE = re.compile("[:=]|bearer", re.IGNORECASE)  # each pattern in text needs one of these
+_NAME = re.compile(r"[A-Za-z_-]{5,}")  # a shorter one turns up in any bytes by chance
 
 Hide = Callable[[Any], str]  # gives what stands in the place of a secret
 
@@ -166,10 +168,13 @@ class Masker:
         if isinstance(item, list):
             return [self.mask(part) for part in item]
         if isinstance(item, dict):
-            return {
+            masked = {
                 mask_values(key, self._secrets): self._under_key(key, part)
                 for key, part in item.items()
             }
+            if item.get("bodyFormat") == "base64" and self._is_secret_in_base64(item.get("body")):
+                masked["body"] = self.hide(item["body"])
+            return masked
         if self._is_echoed_number(item):
             return self.hide(item)
         return item
@@ -191,6 +196,15 @@ class Masker:
         if self.guesses.is_secret_key(key) and not says_nothing:
             return self.hide(item)
         return self.mask(item)
+
+    def _is_secret_in_base64(self, body: Any) -> bool:
+        """A queue message's bytes. In a binary format, only its name may give a secret away."""
+        try:
+            text = base64.b64decode(body).decode(errors="replace")
+        except (ValueError, TypeError):
+            return False
+        names = set(_NAME.findall(text))
+        return any(map(self.guesses.is_secret_key, names)) or self.mask_text(text) != text
 
     def _is_echoed_number(self, item: Any) -> bool:
         if not isinstance(item, int | float):

@@ -5,8 +5,8 @@ from enum import StrEnum
 
 from django.db.models import F
 
-from deadletters import actions, causes
-from deadletters.models import Letter
+from deadletters import actions, causes, queue_messages
+from deadletters.models import Letter, QueueMessage
 from evidence.access import Actor
 from evidence.letters import Failure
 from evidence.models import LIVE, Run, Step, StopReason
@@ -37,6 +37,7 @@ def attach(task_ids: list[str], source: str, *, actor: Actor) -> dict[str, Attac
         letter.run.source = source
         actions.record(letter, actor, "attach", source=source)
     _regroup(letters)
+    _join_fifo_groups(letters)
     attached = {letter.run.task_id: Attachment.DONE for letter in letters}
     return attached | dict.fromkeys(taken, Attachment.TAKEN)
 
@@ -49,6 +50,18 @@ def _regroup(letters: list[Letter]) -> None:
         by_cause[cause].append(letter.pk)
     for cause, letter_ids in by_cause.items():
         Letter.objects.filter(pk__in=letter_ids).update(cause=cause, version=F("version") + 1)
+
+
+def _join_fifo_groups(letters: list[Letter]) -> None:
+    """So that they stand in one line with the messages that are drained from the source."""
+    of_letters = QueueMessage.objects.filter(run__in=[letter.run_id for letter in letters])
+    messages = list(of_letters.exclude(group="").select_related("run"))
+    for message in messages:
+        run = message.run
+        match run.input:
+            case {"groupId": str(group_id)}:
+                message.group = queue_messages.group_of(run.source, run.workflow, group_id)
+    QueueMessage.objects.bulk_update(messages, ["group"])
 
 
 def _failure(letter: Letter) -> Failure:

@@ -17,7 +17,7 @@ from deadletters import audit
 from deadletters.models import OPEN, Letter
 from deadletters.outside import attaching, handback, message_tasks, storing
 from deadletters.outside.attaching import Attachment
-from deadletters.outside.records import MessageRecord, Record
+from deadletters.outside.records import CLOCKS_DIFFER_BY, MessageRecord, Record
 from deadletters.outside.storing import NewLetter
 from deadletters.search import run_id_stem
 from evidence import bulk, teams
@@ -34,7 +34,7 @@ class Result(StrEnum):
     """What became of a record."""
 
     ADDED = "added"
-    JOINED = "joined"  # its task's open letter
+    JOINED = "joined"  # its task's open letter, or one that was settled after it failed
     KNOWN = "already_there"
 
 
@@ -70,7 +70,9 @@ def take(
     if alone:
         with connection.cursor() as cursor:
             cursor.execute("SELECT pg_advisory_xact_lock(%s)", [_LOCK])
-    message_tasks.number_deliveries(_drained_among(records))
+    if drained := _drained_among(records):
+        message_tasks.attach_imported(drained, actor)
+        message_tasks.number_deliveries(drained)
     arrivals = [Arrival(record, _run_id(record, stored=stored)) for record in records]
     known = _known(arrivals)
     new: dict[str, Arrival] = {}  # the first with each run id
@@ -84,7 +86,7 @@ def take(
         messages = _messages_among(new)
         message_tasks.assign(messages, actor)
         for turn in _turns(list(new.values())):
-            _take_turn(turn, actor)
+            _take_turn(turn, actor, stored=stored)
         message_tasks.store_relations(messages)
     letter_ids = known | {run_id: arrival.letter_id for run_id, arrival in new.items()}
     for arrival in arrivals:
@@ -206,17 +208,22 @@ def _turns(arrivals: list[Arrival]) -> list[list[Arrival]]:
     return [list(filter(None, turn)) for turn in zip_longest(*by_task.values())]
 
 
-def _take_turn(arrivals: list[Arrival], actor: Actor) -> None:
+def _take_turn(arrivals: list[Arrival], actor: Actor, *, stored: bool) -> None:
     latest, live_runs = _lock_tasks(arrivals)
     added = []
     new_letters = []
     for arrival in arrivals:
         previous = latest.get(arrival.task)
+        if previous and stored and _is_old_news(arrival.record, previous):
+            _count_as_part_of(previous, arrival)
+            storing.note_old_failure(arrival.record, previous, actor=actor)
+            continue
         if previous and previous.run_id in live_runs:
             if arrival.record.status not in OPEN:  # history, which changes nothing
                 previous = None
             elif previous.status in OPEN:
-                _join(arrival, previous, actor)
+                _count_as_part_of(previous, arrival)
+                storing.join(arrival.record, previous.pk, actor=actor)
                 continue
             else:
                 handback.failed_again(previous.run)
@@ -241,8 +248,22 @@ def _lock_tasks(arrivals: list[Arrival]) -> tuple[dict[Task, Letter], set[int]]:
     return latest, live_runs
 
 
-def _join(arrival: Arrival, letter: Letter, actor: Actor) -> None:
+def _is_old_news(record: Record, letter: Letter) -> bool:
+    """Whether it failed before this letter was settled, so that another letter would repeat work.
+
+    The reporter's clock may be behind, and a replay may fail at once, so a close call is news.
+    """
+    if isinstance(record, MessageRecord) or record.status not in OPEN or letter.status in OPEN:
+        return False
+    if record.enqueued_at is None or letter.settled_at is None:
+        return False
+    if letter.version == 1:  # it came settled, from a Nixie that may have had both as letters
+        return False
+    leeway = min(CLOCKS_DIFFER_BY, (letter.settled_at - letter.created_at) / 2)
+    return record.enqueued_at < letter.settled_at - leeway
+
+
+def _count_as_part_of(letter: Letter, arrival: Arrival) -> None:
     arrival.result = Result.JOINED
     arrival.letter_id = letter.pk
     RemovedRun.objects.create(run_id=arrival.run_id)  # by which the record is known again
-    storing.join(arrival.record, letter.pk, actor=actor)

@@ -8,16 +8,19 @@ lock that `intake` takes.
 from collections import Counter
 from typing import Any
 
+from django.db.models import Q
 from django.db.models.functions import Length
 
+from deadletters import queue_messages
 from deadletters.kinds.reported import REPLAY
 from deadletters.models import Letter, QueueMessage
-from deadletters.outside import handback
+from deadletters.outside import attaching, handback
+from deadletters.outside.attaching import Attachment
 from deadletters.outside.records import MessageRecord
 from deadletters.search import run_id_stem
 from evidence import bulk
 from evidence.access import Actor
-from evidence.models import RemovedRun, Run, Step
+from evidence.models import RemovedRun, Run, RunStatus, Step
 from evidence.reconciliation import deliveries
 from evidence.tools.sources import message_bodies
 from evidence.values import digest
@@ -28,6 +31,23 @@ def run_id_of(record: MessageRecord) -> str:
     if record.copy_number == 1:
         return _first_run_id(record)
     return f"{_first_run_id(record)}.{record.copy_number}"
+
+
+def attach_imported(drained: list[MessageRecord], actor: Actor) -> None:
+    """Give their source to the open letters that a file has made of these messages without one."""
+    by_imported_id = {_id_without_source(record): record for record in drained}
+    waiting = Run.objects.filter(source="", status=RunStatus.DEAD)
+    for first in waiting.filter(run_id__among=list(by_imported_id)).values_list(
+        "run_id", flat=True
+    ):
+        record = by_imported_id[first]
+        equals = waiting.filter(Q(run_id=first) | Q(run_id__startswith=f"{first}."))
+        run_ids = dict(equals.values_list("task_id", "run_id"))
+        attachments = attaching.attach(list(run_ids), record.source, actor=actor)
+        for task_id, run_id in run_ids.items():
+            if attachments.get(task_id) == Attachment.DONE:
+                known_again_by = _first_run_id(record) + run_id.removeprefix(first)
+                RemovedRun.objects.get_or_create(run_id=known_again_by)
 
 
 def number_deliveries(drained: list[MessageRecord]) -> None:
@@ -47,7 +67,7 @@ def number_deliveries(drained: list[MessageRecord]) -> None:
         may_be_redelivery = record.redelivered and stored[first]
         shares_an_id = record.has_id and highest[first]
         if may_be_redelivery or shares_an_id:
-            record.copy_of = first
+            record.copy_of = _original_of(record)
         highest[first] += 1
         record.copy_number = highest[first]
 
@@ -78,22 +98,41 @@ def store_relations(new: dict[str, MessageRecord]) -> None:
     letters = Letter.objects.filter(run__run_id__in=related)
     earlier = "previous__run__queue_message__"
     rows = []
-    for run_id, run_pk, created_at, sent_at, arrival in letters.values_list(
-        "run__run_id", "run", "created_at", earlier + "sent_at", earlier + "arrival"
+    place = [earlier + "group", earlier + "sent_at", earlier + "arrival"]
+    for run_id, run_pk, created_at, group, sent_at, arrival in letters.values_list(
+        "run__run_id", "run", "created_at", *place
     ):
         record = related[run_id]
         row = QueueMessage(run_id=run_pk, copy_of=record.copy_of)
         row.sent_at = sent_at or created_at
         row.arrival = arrival or run_pk
         if record.group:
-            row.group = digest([record.source, record.workflow, record.group])
+            row.group = group or queue_messages.group_of(
+                record.source, record.workflow, record.group
+            )
         rows.append(row)
     bulk.insert(rows)
 
 
 def _first_run_id(record: MessageRecord) -> str:
-    unique = digest([record.source, record.fingerprint])[:16]
+    return _id_under(record.source, record)
+
+
+def _id_without_source(record: MessageRecord) -> str:
+    return _id_under("", record)
+
+
+def _id_under(source: str, record: MessageRecord) -> str:
+    unique = digest([source, record.fingerprint])[:16]
     return f"{run_id_stem(record.task_id)}~{unique}"
+
+
+def _original_of(record: MessageRecord) -> str:
+    """The run id of the first of its equals. One that was attached has kept the id that it had."""
+    imported_id = _id_without_source(record)
+    if Run.objects.filter(run_id=imported_id, source=record.source).exists():
+        return imported_id
+    return _first_run_id(record)
 
 
 def _existing(run_ids: list[str]) -> set[str]:

@@ -78,6 +78,16 @@ def join(record: Record, letter_id: int, *, actor: Actor) -> None:
         actions.record(letter, actor, "join", completed=completed, unknown=unknown)
 
 
+def note_old_failure(record: Record, letter: Letter, *, actor: Actor) -> None:
+    """A file tells of a failure that this letter has dealt with."""
+    failure = _failure(record)
+    note = (
+        f"A file has a failure of {record.enqueued_at:%Y-%m-%d %H:%M:%S} UTC, from before this "
+        f"letter was settled: {failure.code} {failure.message}"
+    )
+    letter.notes.create(author=actor.name, text=note)
+
+
 def _run(record: Record, run_id: str) -> Run:
     run = bulk.new(
         Run,

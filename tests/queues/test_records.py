@@ -9,7 +9,9 @@ from hypothesis import strategies as st
 from deadletters.models import Letter
 from deadletters.outside import intake
 from deadletters.outside.formats import messages, rabbitmq, sqs
+from deadletters.unmasking import unmask
 from evidence.access import nixie
+from evidence.masking import MASK, mask
 from evidence.tools.sources import amqp_properties, message_bodies
 
 DEATH = {"queue": "invoices", "reason": "delivery_limit", "count": 1, "time": 1793377800}
@@ -44,6 +46,22 @@ def test_a_body_is_readable_where_it_can_be_and_always_exact(content, body_forma
     stored = json.loads(json.dumps(message_bodies.describe(content)))
     assert stored["bodyFormat"] == body_format
     assert message_bodies.content_of(stored["body"], body_format) == content
+
+
+@pytest.mark.parametrize(
+    ("content", "is_shown"),
+    [
+        ('{"name": "Zoë", "password": "hunter22"}'.encode("latin-1"), False),
+        (b"\x81\xa8password\xa8hunter22", False),  # MessagePack
+        (b"\x00t0ps3cret", False),
+        (b"\x81\xa5order\x07", True),
+    ],
+)
+def test_a_binary_body_with_a_secret_is_masked_whole_and_survives_an_edit(content, is_shown):
+    payload = message_bodies.describe(content) | {"headers": {"token": "t0ps3cret"}}
+    masked = mask(payload)
+    assert masked["body"] == (payload["body"] if is_shown else MASK)
+    assert unmask(masked | {"queue": "q"}, original=payload) == payload | {"queue": "q"}
 
 
 HEADER_VALUES = st.recursive(

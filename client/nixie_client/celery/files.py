@@ -5,6 +5,7 @@ holds a lock on `.lock`, which the system releases however the process ends.
 """
 
 import contextlib
+import hashlib
 import json
 import logging
 import os
@@ -99,3 +100,15 @@ def read(path: Path) -> Progress | None:
         return json.loads(path.read_text())
     except (OSError, ValueError):
         return None
+
+
+def take_old_steps(spool: Path, task_id: str, header: str | None) -> dict[str, Any] | None:
+    """The `executionTrace` of a delivery that was cut off under version 0.1.0 of the client."""
+    name = hashlib.sha256(f"{task_id} {header}".encode()).hexdigest()
+    path = spool / f"{name}.steps"
+    noted = read(path)
+    if noted is None:
+        return None
+    with contextlib.suppress(OSError):
+        path.unlink()
+    return {"completedSteps": noted["done"], "unknownSteps": noted["begun"]}

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 from celery.exceptions import Ignore, SoftTimeLimitExceeded
 
 from nixie_client.celery import marks, results, watcher
-from nixie_client.celery.files import Progress
+from nixie_client.celery.files import Progress, take_old_steps
 from nixie_client.celery.messages import Message
 from nixie_client.celery.reporter import Reporter
 from nixie_client.celery.trace import HEADER
@@ -65,6 +65,7 @@ class Try:
             self.is_dropped = True
             return
         self.trace.incomplete = self.message.may_have_begun
+        self._take_over_from_old_client()
         self._take_over_from_disk()
         if self.is_dropped:
             return
@@ -150,6 +151,12 @@ class Try:
         """Without an end before it, the try counts as cut off."""
         self._is_over = True
         self._files.unlock()
+
+    def _take_over_from_old_client(self) -> None:
+        header = (self.request.headers or {}).get(HEADER)
+        if noted := take_old_steps(self._reporter.spool.folder, self.request.id, header):
+            self.trace.learn(noted, self.trace.revision + 1)
+            self.trace.incomplete = False
 
     def _take_over_from_disk(self) -> None:
         retries = self.request.retries

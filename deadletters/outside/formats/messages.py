@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from deadletters.outside.records import CLOCKS_DIFFER_BY, FailureReason, MessageRecord
 from evidence.tools.sources import message_bodies
-from evidence.tools.sources.message_bodies import MAX_BODY_BYTES
+from evidence.tools.sources.message_bodies import CUT, MAX_BODY_BYTES
 from evidence.values import digest
 
 KEPT_OF_A_HUGE_BODY = 64 * 2**10  # bytes
@@ -54,7 +54,7 @@ def body_fields(content: bytes) -> tuple[dict[str, Any], str]:
         f"Its body has {len(content):,} bytes, and Nixie keeps up to {MAX_BODY_BYTES // 2**20} MiB."
         " This is only its start."
     )
-    return message_bodies.describe(content[:KEPT_OF_A_HUGE_BODY]), problem
+    return message_bodies.describe(content[:KEPT_OF_A_HUGE_BODY]) | {CUT: True}, problem
 
 
 def unreadable(content: bytes, envelope: Any, source: str, why: str) -> MessageRecord:

@@ -17,6 +17,7 @@ from deadletters.outside.records import MessageRecord
 from evidence.errors import Invalid
 from evidence.tools.sources import amqp_properties
 from evidence.tools.sources.base import REPLAY_MARK
+from evidence.tools.sources.message_bodies import CUT
 from evidence.values import digest, storable_text
 
 NO_DEATH = "It has no x-death header, so neither its queue nor its error is known."
@@ -63,15 +64,16 @@ def record(shown: Any, source: str = "") -> MessageRecord:
     """The record of one message as the management API's "get messages" shows it, or Invalid."""
     message = records.read_as(_Message, shown)
     content = message.content()
-    problem = ""
+    record = record_of(content, message.properties, source)
     if message.payload_bytes and message.payload_bytes > len(content):
-        problem = f"The file has only {len(content):,} of its {message.payload_bytes:,} bytes."
-    return record_of(content, message.properties, source, problem=problem)
+        record.original_payload[CUT] = True
+        record.payload_problem = record.payload_problem or (
+            f"The file has only {len(content):,} of its {message.payload_bytes:,} bytes."
+        )
+    return record
 
 
-def record_of(
-    content: bytes, properties: dict[str, Any], source: str = "", *, problem: str = ""
-) -> MessageRecord:
+def record_of(content: bytes, properties: dict[str, Any], source: str = "") -> MessageRecord:
     """The record of a message's body and properties, among which are its `headers`."""
     properties = dict(properties)
     headers = _headers(properties.pop("headers", None))
@@ -90,7 +92,7 @@ def record_of(
         "source": source,
         "workflow": storable_text(queue, 128),
         "original_payload": {"queue": queue, **body, "headers": headers, "properties": properties},
-        "payload_problem": too_large or problem,
+        "payload_problem": too_large,
         "failure_reason": _failure(death),
         "fingerprint": fingerprint,
         "has_id": bool(message_id or replay_key),

@@ -15,6 +15,7 @@ MAX_BODY_BYTES = 16 * 2**20  # RabbitMQ's own default limit
 LARGEST_PARSED = 2**20  # bytes; parsed JSON takes many times its size in memory
 DEEPEST = MAX_DEPTH - 8  # leaves room for what is put around a payload
 
+CUT = "bodyIsCut"  # in a payload that has only the start of the body
 TEXT = "text"
 BASE64 = "base64"
 _JSON_LAYOUTS: dict[str, dict[str, Any]] = {

@@ -88,6 +88,11 @@ class QueueSource(Source):
 
     def problem(self, original: Any) -> str:
         """Why the payload is no message that may be sent, if it is none."""
+        if isinstance(original, dict) and message_bodies.CUT in original:
+            return (
+                "It has only the start of its body. "
+                f"Write the body that is to be sent, and remove `{message_bodies.CUT}`."
+            )
         try:
             self.check_message(original)
         except ValidationError as error:

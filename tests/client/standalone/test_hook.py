@@ -1,6 +1,7 @@
 """The Celery hook in a real worker, against a stand-in for Nixie."""
 
 import asyncio
+import hashlib
 import json
 import os
 import subprocess
@@ -82,6 +83,16 @@ def test_a_replay_skips_what_was_done_and_reports_its_success(nixie, start_worke
     header = json.dumps({"key": "1-abc", "done": ["charge"]})
     start_worker(renew("t", charge=["lost", "lost"], headers={"nixie": header}))
     assert nixie.next_request() == ("/api/v1/replays/1-abc/succeeded", None)
+
+
+def test_steps_that_the_first_release_noted_on_disk_count(nixie, start_worker, tmp_path):
+    left = tmp_path / "spool" / "shop" / f"{hashlib.sha256(b't None').hexdigest()}.steps"
+    left.parent.mkdir(parents=True)
+    left.write_text(json.dumps({"key": None, "done": ["charge"], "begun": ["mail"]}))
+    start_worker(renew("t", charge=["lost", "lost"]))
+    trace = nixie.next_request()[1]["executionTrace"]
+    assert (trace["completedSteps"], trace["unknownSteps"]) == (["charge"], ["mail"])
+    assert not left.exists()
 
 
 def test_outside_a_worker_a_step_is_a_plain_call(tmp_path):

@@ -1,7 +1,7 @@
 """Other systems' files become letters, by the command and on the page."""
 
 import json
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import kombu
 import pytest
@@ -129,6 +129,30 @@ def test_a_source_named_only_once_makes_no_second_letter_of_any_kind(load, shop,
         load(*file, *first)
         assert load(*file, *second)[1].startswith("0 added")
     assert list(Letter.objects.values_list("run__source", flat=True)) == ["shop"] * 6
+
+
+def test_a_failure_from_before_a_replay_is_no_failure_of_that_replay(load, shop):
+    def failed(at):
+        return json.dumps({"taskId": "a-1", "source": "shop", "enqueuedAt": at.isoformat()})
+
+    load(failed(THEN))
+    act("replay", "a-1", plan_hash=plan_of("a-1").hash)
+    drain()
+    as_another_system_saw_it = failed(THEN + timedelta(seconds=1))
+    for _ in range(2):
+        assert load(as_another_system_saw_it)[1] == ONE_THERE
+    first = Letter.objects.get()
+    assert "before this letter was settled" in first.notes.get().text
+    by_a_slow_clock = failed(first.settled_at - timedelta(minutes=1))
+    assert load(by_a_slow_clock)[1] == ONE_ADDED
+    assert Letter.objects.latest("pk").previous == first
+
+
+def test_an_export_keeps_a_failure_that_was_reported_late(load):
+    settled = {"taskId": "a", "status": "replayed", "enqueuedAt": "2026-10-30T16:00:00Z"}
+    settled["settledAt"] = "2026-10-30T18:00:00Z"
+    late = {"taskId": "a", "enqueuedAt": "2026-10-30T16:01:00Z"}
+    assert load(json.dumps([settled, late]))[1].startswith("2 added")
 
 
 def test_a_task_that_its_source_has_open_is_not_attached_and_a_named_source_stands(load, shop):
