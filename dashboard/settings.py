@@ -69,7 +69,7 @@ MIDDLEWARE = [
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
-    "dashboard.access.scoping.middleware.WithinReach",
+    "dashboard.web.reach.WithinReach",
     "dashboard.web.middleware.SignInRequired",
     "dashboard.web.middleware.Pages",
     "dashboard.web.middleware.Forms",

@@ -136,6 +136,7 @@ class Letter(Claimable):
         indexes = [
             Index(fields=["status", "id"], name="letter_tabs"),
             Index(fields=["cause", "status", "id"], name="letter_by_cause"),
+            Index(fields=["status", "cause"], name="letter_counted"),  # for one team
             Index(fields=["cause", "created_at"], name="letter_seen"),
             Index(fields=["reason", "status"], name="letter_reason"),
             Index(fields=["stage", "status"], name="letter_stage"),

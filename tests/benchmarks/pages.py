@@ -96,6 +96,7 @@ def cost_of_teams(letters, times):
     """A team that has all the work gets the same rows, so the difference is the scoping alone."""
     (HOME / "nixie.toml").write_text(TEAMS)
     config.cache_clear()
+    connection.close()  # the next is set up for teams
     clients = [signed_in("ana"), signed_in("ben", ["all"]), signed_in("cem", ["one"])]
     print(f"Median milliseconds with {letters:,} letters: in no team, in a team that has")
     print("all eight workflows, and in a team that has one")

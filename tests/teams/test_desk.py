@@ -5,7 +5,7 @@ import json
 import pytest
 from django.core.exceptions import ImproperlyConfigured
 from django.core.files.uploadedfile import SimpleUploadedFile
-from django.db.models import Count
+from django.db.models import Count, Exists, OuterRef, Q
 
 from dashboard.access.scoping import tables
 from dashboard.models import Alert, Report, Schedule
@@ -14,7 +14,7 @@ from deadletters import audit
 from deadletters.models import Batch, Cause, Letter, Rule
 from deadletters.rules import running
 from evidence import teams
-from evidence.models import Provider, Run, Step
+from evidence.models import Attempt, Provider, Run, Step
 from tests.deadletters.test_rules import let_them_work, pending
 from tests.support import act, text
 from tests.teams.company import OURS, THEIRS, record, rule_form, schedule_form
@@ -38,8 +38,15 @@ def test_every_form_of_statement_stays_within_reach(letters, monkeypatch):
         assert Run._base_manager.count() == Letter.objects.all()[:5].count() == 1
         assert len(Run.objects.values("pk").union(Letter.objects.values("run"))) == 1
         assert len(Step.objects.values("run").annotate(n=Count("pk")).filter(n__gt=0)) == 1
+        its_steps = Step.objects.filter(run=OuterRef("pk"))
+        other_steps = Step.objects.exclude(run=OuterRef("pk"))
+        for steps in (other_steps, Step.objects.filter(Q(run=OuterRef("pk")) | Q(position=0))):
+            assert not Run.objects.filter(Exists(steps.filter(tool=f"{THEIRS}-mail")))
+        assert Run.objects.filter(Exists(its_steps)).count() == 1
+        assert Attempt.objects.select_related("step__run").get().step.tool == f"{OURS}-mail"
         assert Run.objects.update(subject="changed") == 1
         assert Letter.objects.filter(run__test=False).update(version=9) == 1
+        assert Step.objects.filter(run__test=False).update(intent="changed") == 1
         assert Cause.objects.filter(workflow=f"{THEIRS}-flow")._raw_delete("default") == 0
         monkeypatch.delitem(tables.ROWS, "evidence_provider")
         tables.condition.cache_clear()

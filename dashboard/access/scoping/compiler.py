@@ -4,17 +4,21 @@ Subqueries, related objects and the admin all pass through them. The condition i
 that a query starts from; a join only leads from a team's row to the rows that go with it.
 """
 
+from contextlib import suppress
 from typing import Any
 
 from django.core.exceptions import FullResultSet
 from django.db.backends.postgresql import compiler
 from django.db.backends.postgresql.compiler import SQLAggregateCompiler, SQLInsertCompiler
 from django.db.backends.postgresql.operations import DatabaseOperations
+from django.db.backends.signals import connection_created
 from django.db.models.sql.datastructures import BaseTable
 from django.db.models.sql.where import WhereNode
 
-from dashboard.access.scoping import tables
+from dashboard.access.scoping import shortcuts, tables
 from evidence import teams
+from evidence.config import config
+from evidence.errors import ConfigError
 
 __all__ = [
     "SQLAggregateCompiler",
@@ -28,6 +32,14 @@ __all__ = [
 def install() -> None:
     """On PostgreSQL's own backend, so that no setting of DATABASES can leave it out."""
     DatabaseOperations.compiler_module = __name__
+    connection_created.connect(_spare_the_jit)
+
+
+def _spare_the_jit(connection: Any, **_: Any) -> None:
+    """PostgreSQL overrates the conditions' look-ups, and compiles for longer than a query runs."""
+    with suppress(ConfigError):  # which whoever needs the configuration will name
+        if config().teams:
+            connection.connection.execute("SET jit = off")
 
 
 class SQLCompiler(compiler.SQLCompiler):
@@ -84,8 +96,14 @@ def _conditions(statement: Any) -> list[str]:
     query = statement.query
     conditions = []
     for alias, table in query.alias_map.items():
-        if isinstance(table, BaseTable) and query.alias_refcount[alias]:
-            row = statement.quote_name_unless_alias(alias)
-            if condition := tables.condition(table.table_name, row, reach):
-                conditions.append(condition.replace("%", "%%"))
+        if not (isinstance(table, BaseTable) and query.alias_refcount[alias]):
+            continue
+        if shortcuts.goes_with_the_outer_row(query, alias):
+            continue
+        deciding = alias
+        if isinstance(statement, SQLCompiler):  # a write has no joins, whatever its query lists
+            deciding = shortcuts.deciding_row(query, alias)
+        row = statement.quote_name_unless_alias(deciding)
+        if condition := tables.condition(query.alias_map[deciding].table_name, row, reach):
+            conditions.append(condition.replace("%", "%%"))
     return conditions

@@ -4,6 +4,7 @@ A new model of Nixie's needs a line in ROWS or SHARED. Until it has one, no team
 """
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from functools import lru_cache
 
 from django.core.exceptions import ImproperlyConfigured
@@ -72,9 +73,22 @@ def _exists(table: str, match: str, reach: Reach) -> str:
     return f"EXISTS (SELECT FROM {table} {its} WHERE {fits} AND {ROWS[table](its, reach)})"
 
 
-def _with_its(column: str, table: str) -> Rows:
+def _looked_up(table: str, match: str, reach: Reach) -> str:
+    """As `_exists`, by a unique key. In a CASE or an OR, that could read the whole table."""
+    its = f"its_{table}"
+    fits = match.replace("{its}", its)
+    return f"(SELECT {ROWS[table](its, reach)} FROM {table} {its} WHERE {fits})"
+
+
+@dataclass(frozen=True)
+class WithIts:
     """Rows that are within reach if the one that `column` refers to is."""
-    return lambda row, reach: _exists(table, f"{{its}}.id = {row}.{column}", reach)
+
+    column: str
+    table: str
+
+    def __call__(self, row: str, reach: Reach) -> str:
+        return _exists(self.table, f"{{its}}.id = {row}.{self.column}", reach)
 
 
 def _either(*kinds: Rows) -> Rows:
@@ -83,14 +97,14 @@ def _either(*kinds: Rows) -> Rows:
 
 def _event(row: str, reach: Reach) -> str:
     """One that came before its step's receipt is known by the provider's id alone."""
-    sent_as = (
-        f"{{its}}.provider_message_id = {row}.provider_message_id "
-        f"AND {{its}}.provider_message_id <> '' AND {{its}}.provider = {row}.source"
+    early = (
+        f"{row}.step_id IS NULL AND its_step.provider = {row}.source "
+        f"AND its_step.provider_message_id = {row}.provider_message_id "
+        "AND its_step.provider_message_id <> ''"
     )
-    return (
-        f"CASE WHEN {row}.step_id IS NULL THEN {_exists('evidence_step', sent_as, reach)} "
-        f"ELSE {_with_its('step_id', 'evidence_step')(row, reach)} END"
-    )
+    its_run = _looked_up("evidence_run", "{its}.id = its_step.run_id", reach)
+    fits = f"its_step.id = {row}.step_id OR {early}"
+    return f"(SELECT bool_or({its_run}) FROM evidence_step its_step WHERE {fits})"
 
 
 def _provider(row: str, reach: Reach) -> str:
@@ -112,10 +126,12 @@ def _rollup(row: str, reach: Reach) -> str:
 
 def _audit_entry(row: str, reach: Reach) -> str:
     """By the run or the thing that it names, and else by the teams of whoever acted."""
-    its_run = _exists("evidence_run", f"{{its}}.run_id = {row}.run_id", reach)
+    its_run = _looked_up("evidence_run", f"{{its}}.run_id = {row}.run_id", reach)
     cases = [f"WHEN {row}.run_id <> '' THEN {its_run}"]
     for noun, table in _TARGETS.items():
-        its_target = _exists(table, f"{{its}}.id = split_part({row}.target, ' ', 2)::bigint", reach)
+        its_target = _looked_up(
+            table, f"{{its}}.id = split_part({row}.target, ' ', 2)::bigint", reach
+        )
         if noun in ("rule", "schedule"):  # which may have been removed
             its_target += f" OR {_owned(row, reach)}"
         cases.append(f"WHEN starts_with({row}.target, '{noun} ') THEN {its_target}")
@@ -135,24 +151,24 @@ _TARGETS = {
 
 ROWS: dict[str, Rows] = {
     "evidence_run": _work,
-    "evidence_step": _with_its("run_id", "evidence_run"),
-    "evidence_attempt": _with_its("step_id", "evidence_step"),
-    "evidence_approval": _with_its("step_id", "evidence_step"),
+    "evidence_step": WithIts("run_id", "evidence_run"),
+    "evidence_attempt": WithIts("step_id", "evidence_step"),
+    "evidence_approval": WithIts("step_id", "evidence_step"),
     "evidence_event": _event,
-    "evidence_signal": _with_its("run_id", "evidence_run"),
-    "evidence_divergence": _with_its("run_id", "evidence_run"),
+    "evidence_signal": WithIts("run_id", "evidence_run"),
+    "evidence_divergence": WithIts("run_id", "evidence_run"),
     "evidence_servingagent": _workflow,
     "evidence_provider": _provider,
     "deadletters_cause": _work,
     # A cause has the workflow and the source of its letters' runs, and there are far fewer.
-    "deadletters_letter": _with_its("cause_id", "deadletters_cause"),
+    "deadletters_letter": WithIts("cause_id", "deadletters_cause"),
     "deadletters_note": _either(
-        _with_its("letter_id", "deadletters_letter"), _with_its("cause_id", "deadletters_cause")
+        WithIts("letter_id", "deadletters_letter"), WithIts("cause_id", "deadletters_cause")
     ),
-    "deadletters_queuemessage": _with_its("run_id", "evidence_run"),
+    "deadletters_queuemessage": WithIts("run_id", "evidence_run"),
     "deadletters_drain": _source,
     "deadletters_batch": _batch,
-    "deadletters_batchitem": _with_its("batch_id", "deadletters_batch"),
+    "deadletters_batchitem": WithIts("batch_id", "deadletters_batch"),
     "deadletters_rule": _owned,
     "deadletters_auditentry": _audit_entry,
     "dashboard_rollup": _rollup,
@@ -163,5 +179,5 @@ ROWS: dict[str, Rows] = {
     "dashboard_schedule": _owned,
     "dashboard_report": _owned,
     "dashboard_alert": _addressed,
-    "dashboard_delivery": _either(_addressed, _with_its("report_id", "dashboard_report")),
+    "dashboard_delivery": _either(_addressed, WithIts("report_id", "dashboard_report")),
 }
