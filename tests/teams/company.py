@@ -95,7 +95,7 @@ class Company:
         drain()
         guard = Agent(agent, f"{team}-guarded", f"{team}-agent")
         guard.enter()
-        guard.ask("call", tool=f"{team}-own-tool")
+        guard.ask("call", tool=f"{team}-own-tool", declared={"timeout": 3600})
         guard.jobs()
         charge = step_of(f"{team}-run", "charge")
         event = Event.objects.create(step=charge, kind="report", source=team, needs_review=True)

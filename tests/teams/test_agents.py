@@ -10,6 +10,7 @@ from django.db import connections
 from dashboard.web.front.light import LightRoutes
 from deadletters.models import Letter
 from evidence import tool
+from evidence.errors import NotFound
 from evidence.models import Run, Step
 from tests.guard.agent import Agent
 from tests.support import drain, letter_of, status_of
@@ -129,5 +130,5 @@ def test_the_fast_path_has_the_same_reach_also_while_it_waits(company, ours, the
     waiting = route.call(theirs.token, BytesIO(json.dumps(refund).encode()), {"run_id": "order"})
     assert waiting.again().again
     Run.objects.update(workflow=f"{OURS}-flow")
-    with pytest.raises(Step.DoesNotExist):
+    with pytest.raises(NotFound):
         waiting.again()

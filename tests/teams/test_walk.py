@@ -25,6 +25,7 @@ from tests.teams.routes import TRIES, WITHOUT_WORK
 
 # What differs between two showings, and the head of the one audit log that a report vouches for.
 VARYING = re.compile(r"\b[A-Za-z0-9]{64}\b|[\d,]+\s+entries")
+ABOUT_ONE_ROW = re.compile("/(change|history|delete)/$")  # in the admin
 
 
 def routes(patterns, prefix=""):
@@ -74,7 +75,7 @@ class Walker:
                 token.get("/approvals")
             shown = {}
             for attempt in TRIES:
-                if attempt.method == "GET":
+                if attempt.method == "GET" and not ABOUT_ONE_ROW.search(attempt.address):
                     status, text = self.ask(attempt, work)
                     assert status in (200, 302, 403), attempt.address
                     shown[attempt.address] = VARYING.sub("", text).splitlines()
@@ -126,7 +127,7 @@ def test_every_table_says_whose_its_rows_are():
 
 
 def test_a_team_neither_sees_nor_changes_the_work_of_another(company):
-    moment = timezone.now() + timedelta(minutes=5)
+    moment = timezone.now() + timedelta(minutes=30)
     walker = Walker(company, OURS)
     ours = planted(company, OURS)
     alone = walker.read_everything(ours, moment)
@@ -147,7 +148,8 @@ def test_a_team_neither_sees_nor_changes_the_work_of_another(company):
 
     # The same requests do find the team's own work, so those answers were not for a slip.
     for attempt in TRIES:
-        if attempt.method == "POST" and attempt.status in (404, 422):
+        is_new = attempt.method == "POST" or attempt.address.endswith("/change/")
+        if is_new and attempt.status in (404, 422):
             with transaction.atomic():
                 status, _ = walker.ask(attempt, ours)
                 transaction.set_rollback(True)
