@@ -1,5 +1,7 @@
 """Causes, batches, rules and audit entries say whose they are."""
 
+from typing import Any
+
 import django.contrib.postgres.fields
 from django.db import migrations, models
 
@@ -24,7 +26,7 @@ WORK = """
 """
 
 
-def give_causes_their_sources(apps, schema_editor):
+def give_causes_their_sources(apps: Any, schema_editor: Any) -> None:
     """With the fingerprint that their next letter will have."""
     causes = apps.get_model("deadletters", "Cause").objects
     with schema_editor.connection.cursor() as cursor:

@@ -8,7 +8,7 @@ from django.core.management import CommandError, call_command
 
 from dashboard import diagnosis
 from dashboard.access import accounts
-from dashboard.access.scoping.checks import check_teams
+from dashboard.management.team_checks import check_teams
 from dashboard.models import Token, User
 from dashboard.runtime import home
 from deadletters.models import AuditEntry

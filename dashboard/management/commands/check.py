@@ -8,7 +8,7 @@ from django.core.management.base import CommandError, CommandParser
 from django.core.management.commands import check
 
 from dashboard import diagnosis
-from dashboard.access.scoping.checks import check_teams
+from dashboard.management.team_checks import check_teams
 from dashboard.notices import channels
 from dashboard.views import signin
 from deadletters import deploys
