@@ -85,7 +85,7 @@ def _where_within_reach(statement: Any, where: WhereNode) -> Any:
     try:
         own, parameters = where.as_sql(statement, statement.connection)
     except FullResultSet:
-        own, parameters = "true", ()
+        return " AND ".join(conditions), []
     return " AND ".join([f"({own})", *conditions]), parameters
 
 
