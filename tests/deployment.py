@@ -1,6 +1,7 @@
 """A whole Nixie on a PostgreSQL of its own, for the fault campaign and the benchmarks.
 
 Import it before any model: it sets Django up, on a home that is removed at exit.
+BENCH_HOME names a folder to use instead, which is kept.
 """
 
 import os
@@ -12,7 +13,9 @@ import django
 import httpx
 
 _folder = tempfile.TemporaryDirectory(prefix="nixie-trial-", dir="/tmp")
-HOME = Path(_folder.name).resolve()
+KEPT = os.environ.get("BENCH_HOME")
+HOME = Path(KEPT or _folder.name).resolve()
+HOME.mkdir(exist_ok=True)
 HOME.chmod(0o711)
 for name in ("DATABASE_URL", "NIXIE_BROKER_URL"):
     os.environ.pop(name, None)

@@ -1,20 +1,31 @@
 """A year's history, written in SQL. Each letter stands for 2.5 runs, and each run has 4 steps.
 
-A few of the 300 causes have most letters. The 12,000 newest letters are open, most of them from one
-outage: a desk's backlog does not grow with its history.
+A few of the 300 causes have most letters. The open letters are all from the last twelve hours. The
+newest 10,000 are of cause 1, and three quarters of the others are of cause 25. For each ten letters
+a further run waits, and the run `long` has 10,000 steps.
 """
+
+from contextlib import contextmanager
 
 from django.db import connection, transaction
 from django.db.models import NOT_PROVIDED
 
 from dashboard.measures import rollups
 from dashboard.measures.definitions import MEASURES
-from dashboard.models import Rollup
-from deadletters.models import AuditEntry, Batch, BatchItem, Cause, Letter
-from evidence.models import Attempt, Run, Step
+from dashboard.models import CauseRollup, CostWatermark, PromptRollup, Rollup
+from deadletters.models import AuditEntry, Batch, BatchItem, Cause, Letter, ModelCall
+from evidence.models import Approval, Attempt, Run, Step
 
-OPEN = 12_000
-LARGE = [Run, Step, Attempt, Letter, AuditEntry]
+CONFIG = f"""
+modules = ["tests.benchmarks.work.shop"]
+sources.queue = {{ kind = "webhook", url = "http://127.0.0.1:9/", secret_env = "QUEUE_SECRET" }}
+teams.all = {{ workflows = {[f"flow-{number}" for number in range(8)]}, sources = ["queue"] }}
+teams.one = {{ workflows = ["flow-1"] }}
+"""
+LARGE = [Run, Step, Attempt, Letter, AuditEntry, ModelCall, Approval]
+SMALL = [Cause, Batch, Rollup, PromptRollup, CauseRollup, CostWatermark]
+SOURCE = "CASE WHEN cause % 50 = 7 THEN 'queue' ELSE '' END"
+SPENT = {"calls": "1", "input_tokens": "900", "output_tokens": "120", "known_usd": "0.004"}
 
 
 def sql(statement, *parameters):
@@ -23,7 +34,7 @@ def sql(statement, *parameters):
         return cursor.fetchall() if cursor.description else None
 
 
-def insert(model, source, **columns):
+def insert(model, source, /, **columns):
     """`columns` are SQL over `source`. The others get their defaults."""
     rest = [
         f
@@ -45,26 +56,45 @@ def insert(model, source, **columns):
         )
 
 
-def generate(letters):
-    tables = [model._meta.db_table for model in LARGE]
-    plain = "tablename = ANY(%s) AND indexname NOT IN (SELECT conname FROM pg_constraint)"
-    indexes = sql(f"SELECT indexname, indexdef FROM pg_indexes WHERE {plain}", tables)
-    with transaction.atomic():
-        sql("SET LOCAL session_replication_role = replica; SET LOCAL maintenance_work_mem = '1GB'")
-        sql(
-            f"TRUNCATE {', '.join(tables)}, deadletters_cause, deadletters_batch, dashboard_rollup CASCADE"
-        )
-        for name, _ in indexes:
-            sql(f"DROP INDEX {name}")
-        _runs(letters)
+def generate(letters, still_open):
+    """Replaces what is stored. The batch is written last, so `is_there` is true only of a whole."""
+    sql("SET session_replication_role = replica; SET maintenance_work_mem = '1GB'")
+    sql(f"TRUNCATE {', '.join(model._meta.db_table for model in LARGE + SMALL)} CASCADE")
+    _plan(letters, still_open)
+    with _indexed_afterwards(Run, Letter, AuditEntry):
+        _runs()
         _letters()
         _rollups()
-        for _, definition in indexes:
-            sql(definition)
-    for table in [*tables[:-1], "deadletters_cause", "deadletters_batch"]:
+    with _indexed_afterwards(Step, Attempt, ModelCall, Approval):
+        _steps()
+        _model_calls()
+        _waiting_runs(letters)
+        _long_run()
+    _batch()
+    sql("DROP TABLE made; RESET ALL")
+    for model in (Run, Step, Attempt, Letter, Approval, Cause, Batch):
+        table = model._meta.db_table
         sql(f"SELECT setval(pg_get_serial_sequence('{table}', 'id'), max(id)) FROM {table}")
     sql("VACUUM ANALYZE")
     sql("CHECKPOINT")
+
+
+def is_there(letters, still_open):
+    counts = Letter.objects.count(), Letter.objects.filter(settled_at=None).count()
+    return counts == (letters, still_open) and Batch.objects.filter(pk=1).exists()
+
+
+@contextmanager
+def _indexed_afterwards(*models):
+    tables = [model._meta.db_table for model in models]
+    plain = "tablename = ANY(%s) AND indexname NOT IN (SELECT conname FROM pg_constraint)"
+    indexes = sql(f"SELECT indexname, indexdef FROM pg_indexes WHERE {plain}", tables)
+    with transaction.atomic():
+        for name, _ in indexes:
+            sql(f"DROP INDEX {name}")
+        yield
+        for _, definition in indexes:
+            sql(definition)
 
 
 def bytes_per_step():
@@ -72,21 +102,36 @@ def bytes_per_step():
     return size / Step.objects.count()
 
 
-def _runs(letters):
+def _plan(letters, still_open):
+    """The table `made` has a row for each run that has ended."""
     runs = letters * 5 // 2
+    before = runs - still_open * 5 // 2  # the outage
     sql(f"""
-        CREATE TEMPORARY TABLE made ON COMMIT DROP AS
-        SELECT n, n % 5 < 2 AS failed, n % 5 < 2 AND n > {runs - OPEN * 5 // 2} AS open,
-            now() - interval '365 days' * (1 - n::float / {runs}) AS at,
-            CASE WHEN n > {runs - 10_500 * 5 // 2} THEN 1 ELSE 1 + floor(300 * random() ^ 5)::int END AS cause,
+        CREATE TEMPORARY TABLE made AS
+        SELECT n, n % 5 < 2 AS failed, n % 5 < 2 AND n > {before} AS open,
+            now() - interval '12 hours' * least(1, ({runs} - n)::float / {runs - before})
+                - interval '365 days' * greatest(0, 1 - n::float / {before}) AS at,
+            CASE WHEN n > {runs - 25_000} THEN 1
+                WHEN n <= {before} THEN 1 + floor(300 * random() ^ 5)::int
+                WHEN random() < 0.75 THEN 25
+                ELSE 2 + floor(299 * random() ^ 5)::int END AS cause,
             'c' || floor({runs // 4} * random() ^ 2) || '@example.com' AS customer
         FROM generate_series(1, {runs}) n
     """)
+
+
+def _runs():
+    tenant = "ARRAY['tenant=t' || floor(1000 * random() ^ 4)]"
     insert(
         Run, "made", id="n", run_id="'order-' || n", workflow="'flow-' || cause % 8", subject="customer",
-        request_hash="md5(n::text) || md5(customer)", created_at="at", ended_at="at",
+        request_hash="md5(n::text) || md5(customer)", created_at="at", ended_at="at", source=SOURCE,
+        task_id=f"CASE WHEN {SOURCE} = '' THEN '' ELSE 'task-' || n END",
+        metadata_pairs=f"{tenant} || CASE WHEN failed THEN ARRAY['trace_id=' || md5(n::text)] END",
         status="CASE WHEN open THEN 'dead' WHEN failed AND n % 50 = 0 THEN 'discarded' ELSE 'succeeded' END",
     )  # fmt: skip
+
+
+def _steps():
     tool = "(ARRAY['draft', 'reserve', 'charge', 'mail'])[k + 1]"
     steps, refused = "made, generate_series(0, 3) k", "open AND k = 3"
     insert(
@@ -103,6 +148,61 @@ def _runs(letters):
         deadline="at", ended_at="at", code="'http_200'", reply="'HTTP 200'", provider_message_id="'id_' || 4 * n + k",
         outcome=f"CASE WHEN {refused} THEN 'retryable' ELSE 'accepted' END",
     )  # fmt: skip
+    insert(
+        Approval, "made WHERE n % 20 = 0", id="n", step_id="4 * n + 2", payload_hash="md5(n::text)",
+        status="'approved'", asked_at="at", ended_at="at", answered_by="'operator-' || n % 7",
+    )  # fmt: skip
+
+
+def _model_calls():
+    insert(
+        ModelCall, "made", id="4 * n", run_id="n", at="at", workflow="'flow-' || cause % 8",
+        provider="'draft'", tool="'draft'", model="'model-' || n % 2", prompt_version="'v' || n % 3",
+        outcome="'answered'", first="true", stopped_by="CASE WHEN failed THEN cause END", **SPENT,
+    )  # fmt: skip
+    insert(CostWatermark, "generate_series(1, 1)", id="1", until="now()", older_runs="0")
+
+
+def _waiting_runs(letters):
+    """A third each wait for an approval, a time and a signal."""
+    first = letters * 5 // 2 + 1
+    waiting = f"generate_series({first}, {first + letters // 10 - 1}) n"
+    later = "now() + interval '1 year'"
+    insert(
+        Run, waiting, id="n", run_id="'order-' || n", workflow="'flow-' || n % 8",
+        request_hash="md5(n::text)", due_at=later,
+    )  # fmt: skip
+    tool = "(ARRAY['refund', 'nixie.sleep', 'nixie.wait_for'])[n % 3 + 1]"
+    payloads = """ARRAY['{"amount": 5}', '{"seconds": 31536000}', '{"name": "reply"}']"""
+    insert(
+        Step, waiting, id="4 * n", run_id="n", position="0", step_id="'wait'", tool=tool,
+        provider="CASE n % 3 WHEN 0 THEN 'refund' ELSE 'nixie' END", waiting="true", wake_at=later,
+        effect="CASE n % 3 WHEN 0 THEN 'once' ELSE 'none' END", payload=f"({payloads})[n % 3 + 1]::json",
+        fingerprint="md5(n::text)", idempotency_key="'order-' || n || ':wait'",
+    )  # fmt: skip
+    insert(
+        Approval, f"{waiting} WHERE n % 3 = 0", id="n", step_id="4 * n", payload_hash="md5(n::text)",
+        deadline=later,
+    )  # fmt: skip
+
+
+def _long_run():
+    """Its ids are below those of the others."""
+    insert(
+        Run, "generate_series(1, 1)", id="0", run_id="'long'", workflow="'flow-1'",
+        request_hash="md5('')", status="'succeeded'", ended_at="now()",
+    )  # fmt: skip
+    steps = "generate_series(0, 9999) k"
+    insert(
+        Step, steps, id="-1 - k", run_id="0", position="k", step_id="'s' || k", tool="'reserve'",
+        provider="'reserve'", effect="'once'", attempts="1", payload="json_build_object('item', k)",
+        fingerprint="md5(k::text)", idempotency_key="'long:s' || k", status="'accepted'",
+        first_called_at="now()", closed_at="now()",
+    )  # fmt: skip
+    insert(
+        Attempt, steps, id="-1 - k", step_id="-1 - k", number="1", retry="false", started_at="now()",
+        deadline="now()", ended_at="now()", outcome="'accepted'",
+    )  # fmt: skip
 
 
 def _letters():
@@ -110,7 +210,7 @@ def _letters():
     insert(
         Cause, "generate_series(1, 300) cause", id="cause", fingerprint="md5(cause::text)", reason=reason,
         workflow="'flow-' || cause % 8", tool="'mail'", provider="'mail'", error_code="'E' || cause",
-        pattern="'Order ‹n› failed: ' || md5(cause::text)",
+        source=SOURCE, pattern="'Order ‹n› failed: ' || md5(cause::text)",
     )  # fmt: skip
     insert(
         Letter, "made WHERE failed", id="n", run_id="n", cause_id="cause", step_id="4 * n + 3", reason=reason,
@@ -126,6 +226,9 @@ def _letters():
         action="CASE WHEN n % 50 = 0 THEN 'letter.discard' ELSE 'letter.replay' END",
         run_id="'order-' || n", reason="'Mended in ticket ' || n / 1000", hash="md5(n::text) || md5(customer)",
     )  # fmt: skip
+
+
+def _batch():
     totals = """'{"letters": 10000, "repeats": 0, "sensitive": [], "held": [], "calls": {}}'"""
     insert(
         Batch,
@@ -165,3 +268,20 @@ def _rollups():
                 total="3",
                 peak="1",
             )
+        _costs(grain, start, f"generate_series(0, {days * 86400 // grain}) back")
+    insert(
+        CauseRollup, "generate_series(1, 300) cause", grain="0", start="'2000-01-01'", cause="cause",
+        workflow="'flow-' || cause % 8", provider="'mail'", letters="1", **SPENT,
+    )  # fmt: skip
+
+
+def _costs(grain, start, stretches):
+    cells = f"{stretches}, generate_series(1, 4) k"
+    place = {"grain": str(grain), "start": start, "workflow": "'flow-' || k"}
+    insert(
+        PromptRollup, cells, **place, provider="'draft'", model="'model-' || k % 2",
+        prompt_version="'v' || (back + k) % 3", outcome="'answered'", runs="1", **SPENT,
+    )  # fmt: skip
+    insert(
+        CauseRollup, cells, **place, provider="'mail'", cause="1 + (back + k) % 20", letters="1", **SPENT
+    )  # fmt: skip

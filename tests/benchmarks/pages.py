@@ -1,11 +1,16 @@
-"""Every page on a history of two sizes, and the engine's rate on the larger."""
+"""Every page on a history of two sizes, and the engine's rate on the larger.
 
-from tests.deployment import HOME, deployed  # isort: skip
+With BENCH_HOME=FOLDER there is only the larger history, which is generated once and kept there.
+"""
+
+from tests.deployment import HOME, KEPT, deployed  # isort: skip
 
 import argparse
 import gc
+import os
 import time
 from datetime import timedelta
+from functools import partial
 from statistics import median, quantiles
 
 from django.db import connection
@@ -14,6 +19,8 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from dashboard.models import User
+from deadletters.models import Batch, BatchStatus
+from evidence.catalog import catalog
 from evidence.config import config
 from tests.benchmarks import history
 from tests.benchmarks.contenders import Nixie
@@ -25,6 +32,11 @@ PAGES = """
 /dead-letters/?status=replayed&doubt=yes /dead-letters/?workflow=flow-1 /dead-letters/?provider=mail
 /dead-letters/?status=replayed&since={day}&until={day} /dead-letters/?q=c999@example.com
 /dead-letters/?q=nothing /dead-letters/?status=replayed&q=E17 /dead-letters/?run_id=order-5000
+/dead-letters/?q=E25 /dead-letters/?q=c999@ /dead-letters/?q=order-2 /dead-letters/?effects=yes
+/dead-letters/?metadata=tenant=t0 /dead-letters/?metadata=tenant=t999 /dead-letters/?source=queue
+/causes/25/ /sources/ /sources/queue/ /approvals/ /approvals/20/ /erasure/
+/runs/?status=waiting /runs/?status=running /runs/?metadata=tenant=t0 /runs/?metadata=tenant=t999
+/runs/long/ /audit/?q=ticket /audit/?q=order-5000
 /dead-letters/{newest}/ /dead-letters/5000/ /causes/ /causes/1/ /causes/200/ /batches/ /batches/1/
 /runs/ /runs/?cursor=5000 /runs/?status=discarded
 /runs/?q=order-5000 /runs/?q=flow-3 /runs/?q=nothing
@@ -38,11 +50,10 @@ PAGES = """
 /alerts/ /rules/ /reports/ /reports/last-day/
 /admin/deadletters/letter/ /admin/evidence/step/
 """
-TEAMS = f"""
-teams.all = {{ workflows = {[f"flow-{number}" for number in range(8)]}, sources = ["queue"] }}
-teams.one = {{ workflows = ["flow-1"] }}
-"""
-PREVIEW = "a preview of 10,000 letters"
+FORMS = {
+    "preview": ("/batches/preview/", {"action": "replay", "of": "matching", "filter": "cause=1"}),
+    "erasure": ("/erasure/", {"subject": "c999@example.com"}),
+}
 
 
 def timed(ask, times):
@@ -70,15 +81,27 @@ def facts_of(letters):
     return {"newest": letters * 5 // 2, "day": timezone.localdate() - timedelta(200)}
 
 
-def measure(letters):
+def asking(client, page, letters):
+    """`page` is an address, or the name of a form."""
+    if page in FORMS:
+        return partial(client.post, *FORMS[page])
+    return partial(client.get, page.format(**facts_of(letters)))
+
+
+def measure(letters, pages):
     client = signed_in("ana")
-    facts = facts_of(letters)
-    found = {
-        page: timed(lambda page=page: client.get(page.format(**facts)), 20)
-        for page in PAGES.split()
-    }
-    form = {"action": "replay", "of": "matching", "filter": "cause=1"}
-    return found | {PREVIEW: timed(lambda: client.post("/batches/preview/", form), 3)}
+    found = {}
+    for page in pages:
+        found[page] = timed(asking(client, page, letters), 5 if page in FORMS else 20)
+    Batch.objects.filter(status=BatchStatus.PREVIEW).delete()
+    return found
+
+
+def configure():
+    os.environ["QUEUE_SECRET"] = "whsec_" + "A" * 32
+    (HOME / "nixie.toml").write_text(history.CONFIG)
+    config.cache_clear()
+    catalog.cache_clear()
 
 
 def in_turns(clients, address, times):
@@ -92,16 +115,15 @@ def in_turns(clients, address, times):
     return [median(took[client]) if client in took else None for client in clients]
 
 
-def cost_of_teams(letters, times):
+def cost_of_teams(letters, pages, times):
     """A team that has all the work gets the same rows, so the difference is the scoping alone."""
-    (HOME / "nixie.toml").write_text(TEAMS)
-    config.cache_clear()
-    connection.close()  # the next is set up for teams
     clients = [signed_in("ana"), signed_in("ben", ["all"]), signed_in("cem", ["one"])]
     print(f"Median milliseconds with {letters:,} letters: in no team, in a team that has")
     print("all eight workflows, and in a team that has one")
     ratios = []
-    for page in PAGES.split():
+    for page in pages:
+        if page in FORMS:
+            continue
         plain, *scoped = in_turns(clients, page.format(**facts_of(letters)), times)
         cells = [f"{took:6.1f} ×{took / plain:<5.2f}" if took else " " * 13 for took in scoped]
         print(f"{plain:6.1f} {' '.join(cells)} {page}", flush=True)
@@ -120,28 +142,48 @@ def engine_rate(stack):
     return figure
 
 
-def main(letters, teams, times):
+def one_size(letters, still_open, pages, teams, times):
+    configure()
+    if not history.is_there(letters, still_open):
+        history.generate(letters, still_open)
+    history.sql("VACUUM ANALYZE")  # a migration may have added an index
+    if teams:
+        cost_of_teams(letters, pages, times)
+        return
+    print(f"Milliseconds at p95, and queries, with {letters:,} letters and {still_open:,} open")
+    for page, (took, queries) in measure(letters, pages).items():
+        print(f"{took:6.0f}{queries:4}  {page}")
+
+
+def two_sizes(stack, letters, still_open, pages, times):
+    empty, sizes = engine_rate(stack), []
+    configure()
+    for part in (10, 1):
+        history.generate(letters // part, still_open // part)
+        sizes.append(measure(letters // part, pages))
+    print(f"Milliseconds at p95, and queries, with {letters // 10:,} and {letters:,} letters")
+    for page in pages:
+        (small, few), (large, many) = (size[page] for size in sizes)
+        print(f"{small:6.0f}{large:6.0f}  ×{large / small:<5.1f}{few:3}{many:3}  {page}")
+    cost_of_teams(letters, pages, times)
+    print(f"{history.bytes_per_step():.0f} bytes a step, with its attempt, run and indexes")
+    print(f"Steps a second: {empty:.0f} when empty, {engine_rate(stack):.0f} with the history")
+
+
+def main(letters, still_open, pages, teams, times):
+    pages = pages or [*PAGES.split(), *FORMS]
     with deployed() as (_, stack):
-        if teams:
-            history.generate(letters)
-            cost_of_teams(letters, times)
-            return
-        empty, sizes = engine_rate(stack), []
-        for size in (letters, 10 * letters):
-            history.generate(size)
-            sizes.append(measure(size))
-        print(f"Milliseconds at p95, and queries, with {letters:,} and {10 * letters:,} letters")
-        for page in sizes[0]:
-            (small, few), (large, many) = (size[page] for size in sizes)
-            print(f"{small:6.0f}{large:6.0f}  ×{large / small:<5.1f}{few:3}{many:3}  {page}")
-        print(f"{history.bytes_per_step():.0f} bytes a step, with its attempt, run and indexes")
-        print(f"Steps a second: {empty:.0f} when empty, {engine_rate(stack):.0f} with the history")
-        cost_of_teams(10 * letters, times)
+        if KEPT or teams:
+            one_size(letters, still_open, pages, teams, times)
+        else:
+            two_sizes(stack, letters, still_open, pages, times)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--letters", type=int, default=100_000, help="in the smaller history")
+    parser.add_argument("pages", nargs="*", help="only these addresses, `preview` or `erasure`")
+    parser.add_argument("--letters", type=int, default=1_000_000, help="in the larger history")
+    parser.add_argument("--open", type=int, default=200_000, dest="still_open", help="of those")
     parser.add_argument("--teams", action="store_true", help="only what scoping by team costs")
     parser.add_argument("--times", type=int, default=21, help="turns of each page, for that")
     main(**vars(parser.parse_args()))
