@@ -1,28 +1,18 @@
 """Groups letters by cause, and says in plain words what the facts suggest."""
 
 import re
-from collections import Counter, defaultdict
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import lru_cache
 from typing import Any
 
 from django.contrib.postgres.expressions import ArraySubquery
-from django.db.models import (
-    Case,
-    Count,
-    Exists,
-    F,
-    Func,
-    IntegerField,
-    OuterRef,
-    Q,
-    Subquery,
-    Value,
-    When,
-)
+from django.contrib.postgres.fields import ArrayField
+from django.db.models import Case, Exists, Func, IntegerField, OuterRef, Q, QuerySet, Subquery, When
+from django.db.models.expressions import RawSQL
 from django.utils import timezone
 
+from deadletters import tallies
 from deadletters.models import Cause, Letter, LetterStatus
 from evidence import providers
 from evidence.letters import RESULT_NOT_KEPT, Failure
@@ -221,36 +211,41 @@ class Summary:
     replays_failed: int
     trend: list[int]  # new letters an hour, oldest first
     advice: str
-    count: int = 0  # letters to review, as are `effects` and `doubt`
-    effects: int = 0
-    doubt: int = 0
+    count: int  # letters to review, as are `effects` and `doubt`
+    effects: int
+    doubt: int
 
 
 def open_causes(limit: int = 100) -> list[Summary]:
     """The largest groups of letters to review."""
-    pending = Letter.objects.filter(status=LetterStatus.PENDING_REVIEW).values("cause")
-    largest = pending.annotate(size=Count("pk")).order_by("-size", "-cause")[:limit]
-    return summarise([row["cause"] for row in largest])
+    return _summaries(tallies.largest(limit))
 
 
-def summarise(cause_ids: list[int]) -> list[Summary]:
-    """Reads the letters to review and the latest others, however long the history is."""
-    causes = _with_history(cause_ids)
-    counts = _pending_counts(cause_ids)
-    trends = _trends(cause_ids)
+def summarise(cause_id: int) -> Summary:
+    """One cause, which need not have a letter to review."""
+    return _summaries({cause_id: tallies.of_cause(cause_id)})[0]
+
+
+def _summaries(counts: dict[int, tallies.ToReview]) -> list[Summary]:
+    """Reads the last day's letters and the latest replays, however long the history is."""
+    if not counts:
+        return []
+    causes = _with_history(list(counts))
     states = providers.states()
     paused = providers.paused_workflows()
     summaries = []
-    for pk in cause_ids:
+    for pk, to_review in counts.items():
         cause = causes[pk]
         summary = Summary(
             cause,
-            **counts.get(pk, {}),
+            count=to_review.letters,
+            effects=to_review.with_effects,
+            doubt=to_review.in_doubt,
             first_seen=cause.first,
             last_seen=cause.last,
             replays_succeeded=cause.replays.count(True),
             replays_failed=cause.replays.count(False),
-            trend=[trends[pk][hours_old] for hours_old in reversed(range(TREND_HOURS))],
+            trend=cause.trend,
             advice=advice(cause, cause.last, states, paused) if cause.last else "",
         )
         if cause.reason == StopReason.UNKNOWN_OUTCOME and not summary.doubt:
@@ -260,7 +255,7 @@ def summarise(cause_ids: list[int]) -> list[Summary]:
 
 
 def _with_history(cause_ids: list[int]) -> dict[int, Any]:
-    """The causes by id, with the times of their `first` and `last` letters, and `replays`.
+    """The causes by id, with the times of their `first` and `last` letters, `trend` and `replays`.
 
     Each of the latest replays is True if it worked, False if it failed, and None until then.
     """
@@ -274,36 +269,25 @@ def _with_history(cause_ids: list[int]) -> dict[int, Any]:
     return Cause.objects.annotate(
         first=Subquery(times[:1]),
         last=Subquery(times.reverse()[:1]),
+        trend=_trend(letters),
         replays=ArraySubquery(replayed.values(worked=worked)[:LATEST_REPLAYS]),
     ).in_bulk(cause_ids)
 
 
-def _pending_counts(cause_ids: list[int]) -> dict[int, dict[str, int]]:
-    """By cause, the counts of its letters to review, under the names that `Summary` has."""
-    pending = Letter.objects.filter(cause__in=cause_ids, status=LetterStatus.PENDING_REVIEW)
-    figures = pending.values_list("cause").annotate(
-        size=Count("pk"),
-        with_effects=Count("pk", filter=Q(effects__gt=0)),
-        in_doubt=Count("pk", filter=Q(doubt=True)),
-    )
-    return {
-        cause: {"count": size, "effects": with_effects, "doubt": in_doubt}
-        for cause, size, with_effects, in_doubt in figures
-    }
+def _trend(letters: QuerySet[Letter]) -> Func:
+    """How many of these came in each of the latest hours, oldest first.
 
-
-def _trends(cause_ids: list[int]) -> dict[int, Counter[int]]:
-    """By cause, the number of letters of each age in whole hours."""
+    A count for each hour reads only the index, and is several times as quick as a GROUP BY.
+    """
     now = timezone.now()
-    hours_old = Func(
-        Value(now) - F("created_at"),
-        template="floor(extract(epoch FROM %(expressions)s) / 3600)::int",
-        output_field=IntegerField(),
+    in_the_hour = letters.filter(
+        created_at__gt=RawSQL("%s - (age + 1) * interval '1 hour'", [now]),
+        created_at__lte=RawSQL("%s - age * interval '1 hour'", [now]),
     )
-    recent = Letter.objects.filter(
-        cause__in=cause_ids, created_at__gt=now - timedelta(hours=TREND_HOURS)
+    count = in_the_hour.values(count=Func(template="count(*)", output_field=IntegerField()))
+    ages = f"generate_series({TREND_HOURS - 1}, 0, -1) age"
+    return Func(
+        Subquery(count),
+        template=f"ARRAY(SELECT %(expressions)s FROM {ages})",
+        output_field=ArrayField(IntegerField()),
     )
-    trends: dict[int, Counter[int]] = defaultdict(Counter)
-    for cause, age, count in recent.values_list("cause", hours_old).annotate(Count("pk")):
-        trends[cause][age] = count
-    return trends

@@ -21,6 +21,7 @@ from evidence.values import MAX_ID, storable_text
 
 YES_NO = [("yes", "Yes"), ("no", "No")]
 MAX_FILTER = 512
+MOST_FETCHED = 10_000  # ids, for a search by a part of a text
 METADATA_PREFIX = "metadata."  # and a name make a filter
 # The dead runs include those that a person cancelled or declined.
 _RUN_LABELS = dict(RunStatus.choices) | {RunStatus.DEAD.value: "Stopped"}
@@ -124,6 +125,29 @@ def _among(field: str, *id_queries: QuerySet) -> Q:
     return Q(_Any(F(field), ids))
 
 
+def _open_with_a_part(text: str) -> Q:
+    """The open letters that have this in their error, or in their run's ids or subject."""
+    in_error = Q(error_message__icontains=text)
+    named = Run.objects.filter(
+        Q(run_id__icontains=text) | Q(task_id__icontains=text) | Q(subject__icontains=text)
+    )
+    in_names = Exists(named.filter(pk=OuterRef("run")))
+    # Each of these has an index. The run of a letter to review is dead.
+    ways = [
+        Letter.objects.filter(in_error, status__in=OPEN).values_list("run", flat=True),
+        named.filter(status=RunStatus.DEAD).values_list("pk", flat=True),
+        Letter.objects.filter(in_names, status=LetterStatus.COMPENSATING).values_list(
+            "run", flat=True
+        ),
+    ]
+    runs: list[int] = []
+    for way in ways:
+        runs += way[: MOST_FETCHED + 1]
+        if len(runs) > MOST_FETCHED:  # so many match that a page of them is soon found
+            return Q(status__in=OPEN) & (in_error | in_names)
+    return Q(_Any(F("run"), runs), status__in=OPEN)
+
+
 class LetterFilter(StrictFilterSet):
     """The filters on letters."""
 
@@ -157,12 +181,8 @@ class LetterFilter(StrictFilterSet):
         """Any letter by a whole value or by its cause's words, and an open one by a part."""
         words = Q(pattern__icontains=text) | Q(error_code__icontains=text)
         causes = Cause.objects.filter(words | Q(workflow=text) | Q(tool=text)).values_list("pk")
-        part = Q()
-        for field in ("run__run_id", "run__task_id", "run__subject", "error_message"):
-            part |= Q(**{f"{field}__icontains": text})
-        still_open = Letter.objects.filter(part, status__in=OPEN).values_list("run")
-        about = _among("run", runs_about(text), _runs_traced_as(text), still_open)
-        return letters.filter(_among("cause", causes) | about)
+        about = _among("run", runs_about(text), _runs_traced_as(text))
+        return letters.filter(_among("cause", causes) | about | _open_with_a_part(text))
 
     def having(self, letters: QuerySet, name: str, answer: str) -> QuerySet:
         """The letters that have, or lack, what a yes-or-no filter names."""

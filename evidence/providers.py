@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from django.db.models import Max, Q
+from django.db.models import Max, OuterRef, Q, QuerySet, Subquery
 from django.db.models.functions import Now
 from django.utils import timezone
 
@@ -190,9 +190,10 @@ class State:
 
 def states() -> dict[str, State]:
     """The state of each provider, by its name."""
-    newest = Attempt.objects.order_by("-pk").values("pk")[:RECENT_ATTEMPTS]
     transient = Q(outcome__in=[Outcome.RETRYABLE, Outcome.UNKNOWN])
-    by_provider = Attempt.objects.filter(pk__in=newest).values_list("step__provider")
+    # With a join, PostgreSQL may read every step.
+    provider = Step.objects.filter(pk=OuterRef("step")).order_by().values("provider")
+    by_provider = _latest_attempts().values_list(Subquery(provider))
     latest = by_provider.annotate(
         accepted=Max("ended_at", filter=Q(outcome=Outcome.ACCEPTED)),
         failed=Max("ended_at", filter=transient),
@@ -207,3 +208,11 @@ def states() -> dict[str, State]:
         name: State(rows.get(name) or Provider(name), _limits(name), **times.get(name, {}))
         for name in names()
     }
+
+
+def _latest_attempts() -> QuerySet[Attempt]:
+    """Their first id is fetched beforehand, so that PostgreSQL knows how few they are."""
+    newest_first = Attempt.objects.order_by("-pk").values_list("pk", flat=True)
+    with teams.everything():
+        first = newest_first[RECENT_ATTEMPTS - 1 :].first()
+    return Attempt.objects.filter(pk__gte=first or 0)

@@ -12,6 +12,7 @@ from django.utils import timezone
 
 from dashboard.access import accounts
 from dashboard.models import Token, User
+from deadletters.tallies import Tally
 from evidence import catalog, leftovers, masking
 from evidence.config import config
 from tests.servers import MailServer, RedisServer, WebServer, program
@@ -65,7 +66,8 @@ def db(django_db_setup, django_db_blocker):
 
 def empty_database():
     kept = {"auth", "contenttypes"}
-    tables = [m._meta.db_table for m in apps.get_models() if m._meta.app_label not in kept]
+    models = [*apps.get_models(), Tally]
+    tables = [m._meta.db_table for m in models if m._meta.app_label not in kept]
     with transaction.atomic(), connection.cursor() as cursor:
         cursor.execute("SET LOCAL session_replication_role = replica")  # no triggers
         cursor.execute(";".join(f"DELETE FROM {table}" for table in tables))

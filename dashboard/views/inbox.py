@@ -3,6 +3,7 @@
 from typing import Any
 from urllib.parse import urlencode
 
+from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST, require_safe
@@ -11,9 +12,9 @@ from dashboard.views import forms
 from dashboard.views.acting import operator
 from dashboard.views.forms import read
 from dashboard.views.paging import filters_of, page_of, tabs
-from deadletters import causes, claims
+from deadletters import causes, claims, tallies
 from deadletters.context import ownership
-from deadletters.filters import LetterFilter
+from deadletters.filters import METADATA_PREFIX, LetterFilter
 from deadletters.models import AuditEntry, Cause, Letter, LetterStatus
 from evidence.errors import Invalid
 from evidence.models import Run, StopReason
@@ -50,7 +51,7 @@ def all_causes(request: HttpRequest) -> HttpResponse:
 def cause(request: HttpRequest, pk: int) -> HttpResponse:
     """One cause, with its letters."""
     subject = get_object_or_404(Cause, pk=pk)
-    [summary] = causes.summarise([pk])
+    summary = causes.summarise(pk)
     given = filters_of(request.GET) | {"cause": str(pk)}
     context: dict[str, Any] = {"cause": subject, "summary": summary}
     assignments = AuditEntry.objects.filter(target=subject.audit_target, action="cause.assign")
@@ -108,10 +109,24 @@ def _listing(
         page = page_of(request, light)
     except Invalid as error:
         return render(request, template, context | {"error": str(error)}, status=422)
-    counted = tabs(of_any_status, LetterStatus.choices)
+    counted = tabs(
+        of_any_status, LetterStatus.choices, exact=_exact_counts(of_any_status, narrowed)
+    )
     context |= {"page": page, "tabs": counted}
     context["no_runs"] = not page.items and not Run.objects.exists()
     if chosen["status"] == LetterStatus.PENDING_REVIEW:
         context["matching"] = counted[0]["count"]
+        context["more_match"] = counted[0]["more"]
         context["any_in_doubt"] = listed.filter(doubt=True).exists()
     return render(request, template, context)
+
+
+def _exact_counts(letters: QuerySet[Letter], narrowed: dict[str, str]) -> dict[str, int]:
+    """The letters to review are counted to their end, unless that means reading all their runs."""
+    if any(name in ("q", "metadata") or name.startswith(METADATA_PREFIX) for name in narrowed):
+        return {}
+    if not narrowed:
+        count = tallies.total().letters
+    else:
+        count = letters.filter(status=LetterStatus.PENDING_REVIEW).count()
+    return {LetterStatus.PENDING_REVIEW: count}

@@ -8,7 +8,8 @@ from django.db.models import Count
 from django.http import HttpRequest
 
 from dashboard.measures import unanswered
-from deadletters.models import Batch, BatchStatus, Letter, LetterStatus
+from deadletters import tallies
+from deadletters.models import Batch, BatchStatus
 
 
 def waiting_counts(request: HttpRequest) -> dict[str, Callable[[], dict[str, Any]]]:
@@ -20,7 +21,7 @@ def waiting_counts(request: HttpRequest) -> dict[str, Callable[[], dict[str, Any
         by_status = Batch.objects.filter(status__in=needs_a_person).values_list("status")
         batches = dict(by_status.annotate(Count("pk")))
         return {
-            "letters": Letter.objects.filter(status=LetterStatus.PENDING_REVIEW).count(),
+            "letters": tallies.total().letters,
             "batches": sum(batches.values()),
             "approvals": unanswered.count(besides=batches.get(BatchStatus.AWAITING_APPROVAL, 0)),
         }

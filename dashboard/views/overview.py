@@ -15,7 +15,7 @@ from dashboard.measures.series import RANGES, Span
 from dashboard.notices import channels
 from dashboard.views import forms
 from dashboard.views.acting import operator
-from deadletters import causes, providers
+from deadletters import causes, providers, tallies
 from deadletters.models import Batch, BatchStatus, Letter, LetterStatus
 from evidence import lanes
 from evidence.guard import agents
@@ -31,12 +31,8 @@ def show(request: HttpRequest) -> HttpResponse:
         range_name = "1h"
     pending = Letter.objects.filter(status=LetterStatus.PENDING_REVIEW)
     context = {
-        "letters": pending.aggregate(
-            count=Count("pk"),
-            in_doubt=Count("pk", filter=Q(doubt=True)),
-            with_effects=Count("pk", filter=Q(effects__gt=0)),
-            oldest=Min("created_at"),
-        ),
+        "to_review": tallies.total(),
+        "oldest_letter": pending.aggregate(oldest=Min("created_at"))["oldest"],
         "causes": causes.open_causes(limit=3),
         "workers": staffing.current(),
         "agents": agents.presences(),

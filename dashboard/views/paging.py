@@ -11,7 +11,7 @@ from deadletters.filters import Page, page
 from deadletters.models import AuditEntry
 
 PAGE_SIZE = 50
-COUNT_UP_TO = 10_000  # past this, a tab of ended work says so instead of counting on
+COUNT_UP_TO = 10_000  # past this, a tab says so instead of counting on
 
 
 def filters_of(query: QueryDict) -> dict[str, str]:
@@ -39,17 +39,20 @@ def _status_is(status: str) -> Q:
 
 
 def tabs(
-    rows: QuerySet, choices: list[tuple[Any, Any]], having: Callable[[str], Q] = _status_is
+    rows: QuerySet,
+    choices: list[tuple[Any, Any]],
+    having: Callable[[str], Q] = _status_is,
+    *,
+    exact: dict[str, int],
 ) -> list[dict]:
-    """Counts as navigation. The first status, the work at hand, is counted to its end."""
+    """Counts as navigation. A status without an `exact` count is counted only so far."""
     counted = []
-    for position, (status, label) in enumerate(choices):
-        in_status = rows.filter(having(status))
-        if position == 0:
-            count = in_status.count()
+    for status, label in choices:
+        if status in exact:
+            count = exact[status]
             more = False
         else:
-            count = in_status[: COUNT_UP_TO + 1].count()
+            count = rows.filter(having(status))[: COUNT_UP_TO + 1].count()
             more = count > COUNT_UP_TO
             count = min(count, COUNT_UP_TO)
         counted.append({"value": status, "label": label, "count": count, "more": more})

@@ -13,8 +13,7 @@ from dashboard.measures.series import choices
 from dashboard.views import forms
 from dashboard.views.acting import operator
 from dashboard.views.forms import read
-from deadletters import providers, workflows
-from deadletters.models import Letter, LetterStatus
+from deadletters import providers, tallies, workflows
 from evidence import lanes, teams
 from evidence.catalog import catalog
 from evidence.config import config
@@ -28,9 +27,7 @@ def index(request: HttpRequest) -> HttpResponse:
     """Each provider, with its tools and the work that depends on it."""
     in_flight = _counts(Step.objects.filter(status=StepStatus.RUNNING), by="provider")
     queued = _counts(Run.objects.filter(lane__gt="", due_at__isnull=False), by="lane")
-    letters = _counts(
-        Letter.objects.filter(status=LetterStatus.PENDING_REVIEW), by="cause__provider"
-    )
+    letters = tallies.by_provider()
     tools = team_tools.within_reach().values()
     shown = providers.within_reach()
     rows = [
@@ -40,7 +37,7 @@ def index(request: HttpRequest) -> HttpResponse:
             "tools": [tool for tool in tools if tool.provider == name],
             "in_flight": in_flight.get(name, 0),
             "queued": queued.get(name, 0),
-            "letters": letters.get(name, 0),
+            "letters": letters[name],
         }
         for name, state in states().items()
         if name in shown

@@ -31,12 +31,14 @@ def index(request: HttpRequest) -> HttpResponse:
         page = page_of(request, RunFilter.select(chosen).defer("input", "result"))
     except Invalid as error:
         return render(request, "runs/list.html", context | {"error": str(error)}, status=422)
-    of_any_status = {name: value for name, value in chosen.items() if name != "status"}
+    narrowed = {name: value for name, value in chosen.items() if name != "status"}
+    of_any_status = RunFilter.select(narrowed)
+    running = of_any_status.filter(run_is(RunStatus.RUNNING)).count()
     lines = run_lines.of(page.items)
     context |= {
         "page": page,
         "lines": lines,
-        "tabs": tabs(RunFilter.select(of_any_status), RUN_STATUSES, run_is),
+        "tabs": tabs(of_any_status, RUN_STATUSES, run_is, exact={RunStatus.RUNNING: running}),
         "query": urlencode(chosen),
         "any_to_cancel": any(line.can_be_cancelled for line in lines),
         "no_runs": not Run.objects.exists(),

@@ -14,6 +14,7 @@ from dashboard.measures import rollups
 from dashboard.measures.definitions import MEASURES
 from dashboard.models import CauseRollup, CostWatermark, PromptRollup, Rollup
 from deadletters.models import AuditEntry, Batch, BatchItem, Cause, Letter, ModelCall
+from deadletters.tallies import Tally
 from evidence.models import Approval, Attempt, Run, Step
 
 CONFIG = f"""
@@ -23,7 +24,7 @@ teams.all = {{ workflows = {[f"flow-{number}" for number in range(8)]}, sources 
 teams.one = {{ workflows = ["flow-1"] }}
 """
 LARGE = [Run, Step, Attempt, Letter, AuditEntry, ModelCall, Approval]
-SMALL = [Cause, Batch, Rollup, PromptRollup, CauseRollup, CostWatermark]
+SMALL = [Cause, Batch, Rollup, PromptRollup, CauseRollup, CostWatermark, Tally]
 SOURCE = "CASE WHEN cause % 50 = 7 THEN 'queue' ELSE '' END"
 SPENT = {"calls": "1", "input_tokens": "900", "output_tokens": "120", "known_usd": "0.004"}
 
@@ -70,6 +71,7 @@ def generate(letters, still_open):
         _model_calls()
         _waiting_runs(letters)
         _long_run()
+    _tallies()
     _batch()
     sql("DROP TABLE made; RESET ALL")
     for model in (Run, Step, Attempt, Letter, Approval, Cause, Batch):
@@ -226,6 +228,14 @@ def _letters():
         action="CASE WHEN n % 50 = 0 THEN 'letter.discard' ELSE 'letter.replay' END",
         run_id="'order-' || n", reason="'Mended in ticket ' || n / 1000", hash="md5(n::text) || md5(customer)",
     )  # fmt: skip
+
+
+def _tallies():
+    """No trigger has counted the letters."""
+    sql("""
+        INSERT INTO deadletters_tally (cause_id, letters, effects, doubt)
+        SELECT cause, count(*), count(*), 0 FROM made WHERE open GROUP BY cause
+    """)
 
 
 def _batch():

@@ -9,6 +9,7 @@ from collections import Counter
 
 from django.db import transaction
 
+from deadletters.batches.controls import MAX_RATE
 from deadletters.models import Letter
 from evidence import start_run
 from evidence.models import Run
@@ -29,7 +30,7 @@ breaker_cooldown = 1
 STEPS = [{"step_id": name, "tool": name, "payload": {}} for name in ("charge", "mail")]
 
 
-def outage(letters):
+def outage(letters, rate):
     down = Reply(429, {"message": "Try again later."})
     with (
         WebServer(lambda asked: down if asked.path == "/mail" else Reply()) as provider,
@@ -50,7 +51,7 @@ def outage(letters):
         asked = {"action": "replay", "filter": {"workflow": "order"}}
         batch = f"/batches/{api.post('/batches', json=asked).json()['id']}"
         previewed, fresh = time.monotonic(), 0
-        api.post(f"{batch}/confirm", json={"reason": "The provider is back."})
+        api.post(f"{batch}/confirm", json={"reason": "The provider is back.", "rate": rate})
         while (now := api.get(batch).json())["status"] == "running":
             api.post("/runs", json={"run_id": f"fresh-{fresh}", "workflow": "new", "steps": STEPS})
             fresh += 1
@@ -73,4 +74,5 @@ def outage(letters):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--letters", type=int, default=10_000)
+    parser.add_argument("--rate", type=float, default=MAX_RATE, help="letters a second, at most")
     outage(**vars(parser.parse_args()))

@@ -18,6 +18,7 @@ from dashboard.models import Rollup, Watermark
 from dashboard.notices import alerts
 from dashboard.web.api import api
 from deadletters.models import Letter
+from deadletters.tallies import Tally
 from evidence.models import Run
 from evidence.steps import own_step
 from tests.teams.company import OURS, THEIRS
@@ -119,7 +120,7 @@ def test_every_route_and_every_operation_of_the_api_is_tried():
 
 
 def test_every_table_says_whose_its_rows_are():
-    own = [model._meta.db_table for model in apps.get_models()]
+    own = [model._meta.db_table for model in [*apps.get_models(), Tally]]
     assert {table for table in own if table.startswith(tables.APPS)} == {
         *tables.ROWS,
         *tables.SHARED,

@@ -162,6 +162,7 @@ ROWS: dict[str, Rows] = {
     "deadletters_cause": _work,
     # A cause has the workflow and the source of its letters' runs, and there are far fewer.
     "deadletters_letter": WithIts("cause_id", "deadletters_cause"),
+    "deadletters_tally": WithIts("cause_id", "deadletters_cause"),
     "deadletters_note": _either(
         WithIts("letter_id", "deadletters_letter"), WithIts("cause_id", "deadletters_cause")
     ),
