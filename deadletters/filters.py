@@ -8,7 +8,7 @@ from typing import Any
 
 import django_filters as filters
 from django import forms
-from django.db.models import Exists, F, Lookup, OuterRef, Q, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.utils import timezone
 
 from deadletters.causes import OF_AN_OUTAGE
@@ -107,22 +107,12 @@ class StrictFilterSet(filters.FilterSet):
         return rows
 
 
-class _Any(Lookup):
-    """`column = ANY(array)`: one parameter, however many ids there are."""
-
-    prepare_rhs = False
-
-    def as_sql(self, compiler: Any, connection: Any) -> Any:
-        column, parameters = self.process_lhs(compiler, connection)
-        return f"{column} = ANY(%s::bigint[])", (*parameters, self.rhs)
-
-
 def _among(field: str, *id_queries: QuerySet) -> Q:
     """The ids are fetched first: under an OR, PostgreSQL uses no index for a subquery."""
     ids: list[int] = []
     for query in id_queries:
         ids.extend(pk for (pk,) in query)
-    return Q(_Any(F(field), ids))
+    return Q(**{f"{field}__among": ids})
 
 
 def _open_with_a_part(text: str) -> Q:
@@ -145,7 +135,7 @@ def _open_with_a_part(text: str) -> Q:
         runs += way[: MOST_FETCHED + 1]
         if len(runs) > MOST_FETCHED:  # so many match that a page of them is soon found
             return Q(status__in=OPEN) & (in_error | in_names)
-    return Q(_Any(F("run"), runs), status__in=OPEN)
+    return Q(run__among=runs, status__in=OPEN)
 
 
 class LetterFilter(StrictFilterSet):

@@ -41,7 +41,7 @@ def order_blocker(letter: Letter) -> Blocker | None:
 
 def held_back(letter_ids: list[int]) -> dict[int, Blocker]:
     """Those of these letters that a batch of them must not replay."""
-    chosen = QueueMessage.objects.filter(run__letters__in=letter_ids)
+    chosen = QueueMessage.objects.filter(run__letters__pk__among=letter_ids)
     copies = chosen.exclude(copy_of="").values_list("run__letters", flat=True)
     held = dict.fromkeys(copies, Blocker(Code.POSSIBLE_COPY))
     going = set(letter_ids) - held.keys()

@@ -38,7 +38,7 @@ def locked(letter_id: int, version: int | None = None) -> Iterator[StoppedRun]:
 
 def load(letter_ids: Iterable[int], *, lock: bool = False) -> list[StoppedRun]:
     """Those of these letters that exist, in a fixed number of queries."""
-    rows = Letter.objects.filter(pk__in=letter_ids).order_by("pk")
+    rows = Letter.objects.filter(pk__among=letter_ids).order_by("pk")
     if lock:
         Run.objects.filter(pk__in=rows.values("run")).lock()
     letters = bulk.read(rows, "traceback", "difference")
@@ -60,7 +60,7 @@ def with_steps(letter: Letter) -> StoppedRun:
 
 
 def _runs(run_ids: list[int]) -> dict[int, Run]:
-    runs = {run.pk: run for run in bulk.read(Run.objects.filter(pk__in=run_ids), "input")}
+    runs = {run.pk: run for run in bulk.read(Run.objects.filter(pk__among=run_ids), "input")}
     need_input = [run.pk for run in runs.values() if kinds.KINDS[run.kind].plans_read_input]
     for pk, run_input in Run.objects.filter(pk__in=need_input).values_list("pk", "input"):
         runs[pk].input = run_input
@@ -69,7 +69,7 @@ def _runs(run_ids: list[int]) -> dict[int, Run]:
 
 def _steps(runs: dict[int, Run]) -> dict[int, list[Step]]:
     steps = defaultdict(list)
-    for step in bulk.read(Step.objects.filter(run__in=list(runs)), *_HEAVY_FIELDS):
+    for step in bulk.read(Step.objects.filter(run__among=runs), *_HEAVY_FIELDS):
         step._state.fields_cache = {"run": runs[step.run_id]}  # `step.run = …`, without its checks
         steps[step.run_id].append(step)
     return steps

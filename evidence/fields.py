@@ -1,4 +1,4 @@
-"""The model field for JSON that must be kept exactly, and a look-up for long lists of text."""
+"""The model field for JSON that must be kept exactly, and a look-up for long lists."""
 
 from typing import Any
 
@@ -49,8 +49,17 @@ class Among(models.Lookup):
 
     lookup_name = "among"
     prepare_rhs = False
+    item_type = "text"
 
     def as_sql(self, compiler: Any, connection: Any) -> tuple[str, tuple[Any, ...]]:
         """The condition, and its parameters."""
         column, parameters = self.process_lhs(compiler, connection)
-        return f"{column} = ANY(%s::text[])", (*parameters, list(self.rhs))
+        return f"{column} = ANY(%s::{self.item_type}[])", (*parameters, list(self.rhs))
+
+
+@models.IntegerField.register_lookup
+@models.ForeignKey.register_lookup
+class AmongIds(Among):
+    """The same for ids."""
+
+    item_type = "bigint"

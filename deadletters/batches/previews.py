@@ -37,7 +37,7 @@ from evidence.values import MAX_ID
 MAX_LETTERS = 50_000
 DEFAULT_RATE = 250.0
 PREVIEW_LASTS = timedelta(days=1)
-LOADED_AT_ONCE = 2000
+LOADED_AT_ONCE = 500
 
 Judged = tuple[Planned, Blocker | None]  # a letter's plan, and why a batch would hold it back
 
@@ -162,13 +162,15 @@ def freeze(
         owner_user_id=actor.user_id,
     )
     for item in items:
-        item.batch = batch
+        item.batch_id = batch.pk
     bulk.insert(items)
     return batch
 
 
 def _item(plan: Plan, held_by: Blocker | None) -> BatchItem:
-    item = BatchItem(letter_id=plan.letter.pk, plan_hash=plan.hash, state=ItemState.WAITING)
+    item = bulk.new(
+        BatchItem, letter_id=plan.letter.pk, plan_hash=plan.hash, state=ItemState.WAITING
+    )
     if plan.verdicts:
         item.verdicts = [verdict._asdict() for verdict in plan.verdicts]
     if held_by:
