@@ -8,9 +8,11 @@ from typing import Any
 
 import django_filters as filters
 from django import forms
-from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models import Exists, OuterRef, Prefetch, Q, QuerySet, Subquery
+from django.db.models.lookups import IsNull
 from django.utils import timezone
 
+from deadletters import tallies
 from deadletters.causes import OF_AN_OUTAGE
 from deadletters.models import OPEN, AuditEntry, Cause, Letter, LetterStatus, Stage
 from deadletters.search import run_id_stem, run_named, runs_about
@@ -115,20 +117,23 @@ def _among(field: str, *id_queries: QuerySet) -> Q:
     return Q(**{f"{field}__among": ids})
 
 
-def _open_with_a_part(text: str) -> Q:
-    """The open letters that have this in their error, or in their run's ids or subject."""
-    in_error = Q(error_message__icontains=text)
+def _open_with_a_part(text: str, *, besides_causes: list[int]) -> Q:
+    """The open letters that have this in their error, or in their run's ids or subject.
+
+    Those of `besides_causes` may be left out. They may be most of an outage's letters.
+    """
     named = Run.objects.filter(
         Q(run_id__icontains=text) | Q(task_id__icontains=text) | Q(subject__icontains=text)
     )
-    in_names = Exists(named.filter(pk=OuterRef("run")))
-    # Each of these has an index. The run of a letter to review is dead.
+    # For an EXISTS, PostgreSQL may read all runs first.
+    in_names = IsNull(Subquery(named.filter(pk=OuterRef("run")).values("pk")), False)
+    in_error = Q(error_message__icontains=text)
+    letters = Letter.objects.values_list("run", flat=True)
+    other_causes = tallies.causes().difference(besides_causes)
     ways = [
-        Letter.objects.filter(in_error, status__in=OPEN).values_list("run", flat=True),
-        named.filter(status=RunStatus.DEAD).values_list("pk", flat=True),
-        Letter.objects.filter(in_names, status=LetterStatus.COMPENSATING).values_list(
-            "run", flat=True
-        ),
+        named.filter(status=RunStatus.DEAD).values_list("pk", flat=True),  # so its letter is open
+        letters.filter(in_error, status=LetterStatus.PENDING_REVIEW, cause__among=other_causes),
+        letters.filter(in_error | in_names, status=LetterStatus.COMPENSATING),
     ]
     runs: list[int] = []
     for way in ways:
@@ -170,9 +175,11 @@ class LetterFilter(StrictFilterSet):
     def search(self, letters: QuerySet, _: str, text: str) -> QuerySet:
         """Any letter by a whole value or by its cause's words, and an open one by a part."""
         words = Q(pattern__icontains=text) | Q(error_code__icontains=text)
-        causes = Cause.objects.filter(words | Q(workflow=text) | Q(tool=text)).values_list("pk")
+        whole = Q(workflow=text) | Q(tool=text)
+        causes = list(Cause.objects.filter(words | whole).values_list("pk", flat=True))
         about = _among("run", runs_about(text), _runs_traced_as(text))
-        return letters.filter(_among("cause", causes) | about | _open_with_a_part(text))
+        by_part = _open_with_a_part(text, besides_causes=causes)
+        return letters.filter(Q(cause__among=causes) | about | by_part)
 
     def having(self, letters: QuerySet, name: str, answer: str) -> QuerySet:
         """The letters that have, or lack, what a yes-or-no filter names."""
@@ -185,6 +192,12 @@ class LetterFilter(StrictFilterSet):
         if answer == "yes":
             return letters.filter(conditions[name])
         return letters.filter(~conditions[name])
+
+
+def with_runs_and_causes(letters: QuerySet[Letter]) -> QuerySet[Letter]:
+    """For a page. With joins, PostgreSQL may walk back from the newest letter to find old ones."""
+    runs = Prefetch("run", Run.objects.defer("input", "result"))
+    return letters.prefetch_related(runs, "cause")
 
 
 def run_is(status: str) -> Q:

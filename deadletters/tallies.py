@@ -60,6 +60,11 @@ def of_cause(cause_id: int) -> ToReview:
     return ToReview(*Tally.objects.filter(cause_id=cause_id).aggregate(**_SUMS).values())
 
 
+def causes() -> set[int]:
+    """The ids of the causes that have letters to review, and maybe of a few that just had."""
+    return set(Tally.objects.values_list("cause_id", flat=True))
+
+
 def largest(limit: int) -> dict[int, ToReview]:
     """By id, the causes that have most letters to review, largest first."""
     causes = Tally.objects.values_list("cause_id").annotate(**_SUMS).filter(size__gt=0)

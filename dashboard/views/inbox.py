@@ -11,10 +11,17 @@ from django.views.decorators.http import require_POST, require_safe
 from dashboard.views import forms
 from dashboard.views.acting import operator
 from dashboard.views.forms import read
-from dashboard.views.paging import filters_of, page_of, tabs
+from dashboard.views.paging import (
+    COUNT_FOUND_UP_TO,
+    COUNT_UP_TO,
+    filters_of,
+    is_searched,
+    page_of,
+    tabs,
+)
 from deadletters import causes, claims, tallies
 from deadletters.context import ownership
-from deadletters.filters import METADATA_PREFIX, LetterFilter
+from deadletters.filters import LetterFilter, with_runs_and_causes
 from deadletters.models import AuditEntry, Cause, Letter, LetterStatus
 from evidence.errors import Invalid
 from evidence.models import Run, StopReason
@@ -23,7 +30,7 @@ from evidence.teams import tools as team_tools
 CAUSES_IN_INBOX = 6
 MOST_CAUSES = 100
 LATEST_ASSIGNMENTS = 3
-_HEAVY_FIELDS = ["run__input", "run__result", "completed_steps", "traceback", "difference"]
+_HEAVY_FIELDS = ["completed_steps", "traceback", "difference"]
 
 
 @require_safe
@@ -105,13 +112,11 @@ def _listing(
     try:
         of_any_status = LetterFilter.select(narrowed)
         listed = of_any_status & LetterFilter.select({"status": chosen["status"]})
-        light = listed.select_related("run", "cause").defer(*_HEAVY_FIELDS)
+        light = with_runs_and_causes(listed).defer(*_HEAVY_FIELDS)
         page = page_of(request, light)
     except Invalid as error:
         return render(request, template, context | {"error": str(error)}, status=422)
-    counted = tabs(
-        of_any_status, LetterStatus.choices, exact=_exact_counts(of_any_status, narrowed)
-    )
+    counted = _tabs(of_any_status, narrowed)
     context |= {"page": page, "tabs": counted}
     context["no_runs"] = not page.items and not Run.objects.exists()
     if chosen["status"] == LetterStatus.PENDING_REVIEW:
@@ -121,12 +126,13 @@ def _listing(
     return render(request, template, context)
 
 
-def _exact_counts(letters: QuerySet[Letter], narrowed: dict[str, str]) -> dict[str, int]:
-    """The letters to review are counted to their end, unless that means reading all their runs."""
-    if any(name in ("q", "metadata") or name.startswith(METADATA_PREFIX) for name in narrowed):
-        return {}
-    if not narrowed:
-        count = tallies.total().letters
+def _tabs(letters: QuerySet[Letter], narrowed: dict[str, str]) -> list[dict]:
+    """The letters to review are counted to their end, unless they are searched."""
+    if is_searched(narrowed):
+        return tabs(letters, LetterStatus.choices, exact={}, up_to=COUNT_FOUND_UP_TO)
+    if narrowed:
+        to_review = letters.filter(status=LetterStatus.PENDING_REVIEW).count()
     else:
-        count = letters.filter(status=LetterStatus.PENDING_REVIEW).count()
-    return {LetterStatus.PENDING_REVIEW: count}
+        to_review = tallies.total().letters
+    exact = {LetterStatus.PENDING_REVIEW.value: to_review}
+    return tabs(letters, LetterStatus.choices, exact=exact, up_to=COUNT_UP_TO)

@@ -12,6 +12,7 @@ from deadletters.models import AuditEntry
 
 PAGE_SIZE = 50
 COUNT_UP_TO = 10_000  # past this, a tab says so instead of counting on
+COUNT_FOUND_UP_TO = 1000  # in a list that `is_searched`
 
 
 def filters_of(query: QueryDict) -> dict[str, str]:
@@ -44,16 +45,23 @@ def tabs(
     having: Callable[[str], Q] = _status_is,
     *,
     exact: dict[str, int],
+    up_to: int,
 ) -> list[dict]:
-    """Counts as navigation. A status without an `exact` count is counted only so far."""
+    """Counts as navigation. A status without an `exact` count is counted `up_to` so many."""
     counted = []
     for status, label in choices:
         if status in exact:
             count = exact[status]
             more = False
         else:
-            count = rows.filter(having(status))[: COUNT_UP_TO + 1].count()
-            more = count > COUNT_UP_TO
-            count = min(count, COUNT_UP_TO)
+            # In the order of the list, so that the same index serves
+            count = rows.filter(having(status)).order_by("-pk")[: up_to + 1].count()
+            more = count > up_to
+            count = min(count, up_to)
         counted.append({"value": status, "label": label, "count": count, "more": more})
     return counted
+
+
+def is_searched(given: dict[str, str]) -> bool:
+    """Whether one of these filters has to read each row's run, or its text."""
+    return any(name.partition(".")[0] in ("q", "metadata", "source") for name in given)

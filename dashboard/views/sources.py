@@ -8,10 +8,10 @@ from django.shortcuts import render
 from django.views.decorators.http import require_safe
 
 from dashboard.measures import sources
-from deadletters.models import Letter, LetterStatus
 from evidence import teams
 from evidence.catalog import catalog
 from evidence.config import config
+from evidence.models import Run, RunStatus
 
 
 @require_safe
@@ -30,8 +30,8 @@ def show(request: HttpRequest, name: str) -> HttpResponse:
 
 
 def _rows() -> dict[str, dict[str, Any]]:
-    pending = Letter.objects.filter(status=LetterStatus.PENDING_REVIEW)
-    letters = dict(pending.values_list("run__source").annotate(Count("pk")))
+    stopped = Run.objects.filter(status=RunStatus.DEAD)  # each has one letter to review
+    letters = dict(stopped.exclude(source="").values_list("source").annotate(size=Count("*")))
     queues = {state.source.name: state for state in sources.queues()}
     return {
         name: {

@@ -10,7 +10,7 @@ from deadletters import actions, edits, stopped_runs, verdicts, wording
 from deadletters.api.batches import BatchOut, Limit, Why
 from deadletters.batches import single
 from deadletters.context import links
-from deadletters.filters import LetterFilter, Page, page
+from deadletters.filters import LetterFilter, Page, page, with_runs_and_causes
 from deadletters.kinds import StoppedRun
 from deadletters.models import BatchAction, Letter
 from deadletters.outside import exporting
@@ -114,13 +114,7 @@ def list_letters(request: ApiRequest, limit: Limit = 50, cursor: str = "") -> Pa
     given = {name: value for name, value in request.GET.items() if value}
     given.pop("limit", None)
     given.pop("cursor", None)
-    return page(
-        LetterFilter.select(given)
-        .select_related("run", "cause")
-        .defer("run__input", "run__result"),
-        cursor,
-        limit,
-    )
+    return page(with_runs_and_causes(LetterFilter.select(given)), cursor, limit)
 
 
 @router.get("/dead-letters/{id}", response=LetterOut)

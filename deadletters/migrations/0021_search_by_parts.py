@@ -8,7 +8,7 @@ INDEXES = """
         CREATE EXTENSION IF NOT EXISTS pg_trgm;
         CREATE INDEX letter_parts ON deadletters_letter
             USING gin (upper(error_message) gin_trgm_ops)
-            WITH (gin_pending_list_limit = 512) WHERE status IN ('pending_review', 'compensating');
+            WITH (gin_pending_list_limit = 512) WHERE status = 'pending_review';
         CREATE INDEX run_parts ON evidence_run USING gin (
             upper(run_id) gin_trgm_ops, upper(task_id) gin_trgm_ops, upper(subject) gin_trgm_ops
         ) WITH (gin_pending_list_limit = 512) WHERE status = 'dead';

@@ -1,0 +1,44 @@
+"""Lists that have more rows than are fetched or counted."""
+
+import pytest
+from django.db import connection
+
+from dashboard.views import inbox
+from deadletters import filters
+from deadletters.filters import LetterFilter
+from evidence import Rejected
+from tests.support import act, text
+
+
+def found(q):
+    return sorted(LetterFilter.select({"q": q}).values_list("run__run_id", flat=True))
+
+
+@pytest.mark.parametrize("most_fetched", [0, 100])
+def test_a_part_finds_open_letters_however_many_match(world, monkeypatch, most_fetched):
+    monkeypatch.setattr(filters, "MOST_FETCHED", most_fetched)
+    for name, number in (("open", 4711), ("undoing", 4712), ("gone", 4713)):
+        refusal = Rejected(f"Invoice {number} is void")
+        world.fail(f"shop-{name}", "charge", "mail", how=refusal, subject=f"{name}@example.com")
+    world.fail("other", "mail", how=Rejected("No 471"))
+    act("compensate", "shop-undoing")
+    act("discard", "shop-gone")
+    assert found("HOP-") == found("@example") == found("ice 47") == ["shop-open", "shop-undoing"]
+    assert found("471") == ["other", "shop-open", "shop-undoing"]
+    assert found("is void") == ["shop-gone", "shop-open", "shop-undoing"]
+    assert found("4713") == found("s%p") == []
+
+
+def test_a_search_says_where_it_stopped_counting(world, browser, monkeypatch):
+    monkeypatch.setattr(inbox, "COUNT_FOUND_UP_TO", 2)
+    world.outage(3, "mail", how=Rejected("full"))
+    operator = browser("operator")
+    searched = text(operator.get("/dead-letters/", {"q": "full"}))
+    assert "To review 2+" in searched and "All 2+ matching" in searched
+    assert "All 3 matching" in text(operator.get("/dead-letters/", {"tool": "mail"}))
+
+
+def test_parts_have_indexes_where_postgresql_has_the_extension(db):
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT indexname FROM pg_indexes WHERE indexdef LIKE '%gin_trgm_ops%'")
+        assert sorted(cursor.fetchall()) == [("audit_parts",), ("letter_parts",), ("run_parts",)]
