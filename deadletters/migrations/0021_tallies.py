@@ -76,7 +76,7 @@ EARLY_VACUUM = """
 
 
 class Migration(migrations.Migration):
-    dependencies = [("deadletters", "0019_task_progress")]
+    dependencies = [("deadletters", "0020_letters_counted_by_team")]
 
     operations = [
         migrations.RunSQL(

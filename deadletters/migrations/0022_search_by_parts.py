@@ -23,7 +23,7 @@ INDEXES = """
 
 
 class Migration(migrations.Migration):
-    dependencies = [("deadletters", "0020_tallies"), ("evidence", "0016_erasure")]
+    dependencies = [("deadletters", "0021_tallies"), ("evidence", "0016_erasure")]
 
     operations = [
         migrations.RunSQL([INDEXES], "DROP INDEX IF EXISTS letter_parts, run_parts, audit_parts"),
