@@ -13,7 +13,7 @@ from dashboard.costs import totals
 from dashboard.costs.cells import OTHER_CAUSES
 from dashboard.measures.charts import Chart
 from dashboard.measures.definitions import OTHER_LINES, Kind, Measure, letters_in
-from dashboard.measures.series import MOST_LINES, OTHERS, Line, Series, Span, cause_names
+from dashboard.measures.series import OTHERS, Line, Series, Span, cause_names, own_lines
 from dashboard.models import CauseRollup, PromptRollup
 from deadletters.models import ModelCall
 from evidence.masking import mask_text
@@ -222,9 +222,8 @@ def _line_names(measure: Measure, cells: list[Any]) -> dict[str, str]:
     sizes: Counter[str] = Counter()
     for cell in cells:
         sizes[cell["line"]] += cell["amount"]
-    room = MOST_LINES if len(sizes) <= MOST_LINES else MOST_LINES - 1
     shared = str(OTHER_CAUSES) if measure.line == "cause" else OTHER_LINES
-    keys = sorted([key for key, _ in sizes.most_common() if key != shared][:room])
+    keys = own_lines(sizes, shared=shared)
     if measure.line == "cause":
         names = cause_names(keys)
     elif measure.line == "prompt":

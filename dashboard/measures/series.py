@@ -225,15 +225,21 @@ def _line_names(measure: Measure, cells: list[Any]) -> dict[str, str]:
     sizes: Counter[str] = Counter()
     for cell in cells:
         sizes[cell["line"]] += cell["sum"]
-    room = MOST_LINES if len(sizes) <= MOST_LINES else MOST_LINES - 1
-    largest = [key for key, _ in sizes.most_common() if key != OTHER_LINES][:room]
+    keys = own_lines(sizes, shared=OTHER_LINES)
     if measure.line == "cause":
-        names = cause_names(largest)
+        names = cause_names(keys)
     else:
-        names = {key: key for key in sorted(largest)}  # so that a provider keeps its colour
+        names = {key: key for key in keys}
     if len(sizes) > len(names):
         names[OTHER_LINES] = OTHERS
     return names or {"": "All"}
+
+
+def own_lines(sizes: Counter[str], *, shared: str) -> list[str]:
+    """The largest keys, in an order by which each keeps its colour from one refresh to the next."""
+    room = MOST_LINES if len(sizes) <= MOST_LINES else MOST_LINES - 1
+    largest_first = sorted(sizes.keys() - {shared}, key=lambda key: (-sizes[key], key))
+    return sorted(largest_first[:room])
 
 
 def cause_names(keys: list[str]) -> dict[str, str]:

@@ -8,7 +8,7 @@ from django.shortcuts import redirect, render
 from django.urls import reverse
 from django.views.decorators.http import require_http_methods, require_POST, require_safe
 
-from dashboard.views import forms, providers, run_lines
+from dashboard.views import forms, providers, refusals, run_lines
 from dashboard.views.acting import actor, operator
 from dashboard.views.forms import read
 from dashboard.views.paging import history_of, page_of
@@ -141,7 +141,7 @@ def _page(request: HttpRequest, batch: Batch, refusal: Refusal | None = None) ->
         "approval": totals.needs_approval,
         "cannot_approve": controls.cannot_approve(batch, actor(request)),
         "history": history_of(batch.audit_target),
-        "refusal": refusal,
+        "refusal": refusal and refusals.in_words(refusal),
         "typed": request.POST,
     }
     if batch.status in (BatchStatus.PREVIEW, BatchStatus.AWAITING_APPROVAL):

@@ -153,7 +153,7 @@ def test_doubt_is_settled_in_bulk_and_a_refusal_keeps_the_list(world, page):
     pasted.fill('id,key\nch_0,r0:charge\nch_1,"r1:charge')
     page.get_by_label("The list is complete").check()
     button(page, "Preview").click()
-    expect(alert(page)).to_contain_text("line 3 is not valid CSV")
+    expect(alert(page)).to_contain_text("Line 3 is not valid CSV")
     expect(page.get_by_label("The list is complete")).to_be_checked()
     pasted.fill(pasted.input_value() + '"')
     button(page, "Preview").click()

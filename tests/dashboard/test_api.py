@@ -235,6 +235,10 @@ def test_every_route_enforces_its_role(world, api):
             "heartbeat": {"agent": AGENT, "holds": []},
             "work": {"agent": AGENT, "workflows": ["shop"]},
         }
+        if path == "/task-progress":
+            return {"id": "t", "holder": "h", "status": "running", "record": {"taskId": "t"}}
+        if path == "/task-progress/heartbeat":
+            return {"holders": []}
         if path == "/bulk/runs":
             return {"runs": [RUN]}
         verdict = {"outcome": "rejected"} if path.endswith("resolve") else {}

@@ -166,7 +166,7 @@ def test_the_web_server_does_not_start_without_the_library_or_the_secret(provide
     assert provider.secret not in mask_text(f"sent {provider.secret}")
     monkeypatch.delenv("SSO_SECRET")
     monkeypatch.setitem(sys.modules, "authlib", None)
-    with pytest.raises(ConfigError, match=r"nixie-ops\[sso\].*sso.client_secret_env.*SSO_SECRET"):
+    with pytest.raises(ConfigError, match=r"'.\[sso\]'.*sso.client_secret_env.*SSO_SECRET"):
         call_command("web")
 
 
