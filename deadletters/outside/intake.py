@@ -15,9 +15,9 @@ from django.utils import timezone
 
 from deadletters import audit
 from deadletters.models import OPEN, Letter
-from deadletters.outside import attaching, handback, message_tasks, storing
+from deadletters.outside import attaching, handback, message_tasks, old_failures, storing
 from deadletters.outside.attaching import Attachment
-from deadletters.outside.records import CLOCKS_DIFFER_BY, MessageRecord, Record
+from deadletters.outside.records import MessageRecord, Record
 from deadletters.outside.storing import NewLetter
 from deadletters.search import run_id_stem
 from evidence import bulk, teams
@@ -214,7 +214,7 @@ def _take_turn(arrivals: list[Arrival], actor: Actor, *, stored: bool) -> None:
     new_letters = []
     for arrival in arrivals:
         previous = latest.get(arrival.task)
-        if previous and stored and _is_old_news(arrival.record, previous):
+        if previous and stored and old_failures.is_covered(arrival.record, previous):
             _count_as_part_of(previous, arrival)
             storing.note_old_failure(arrival.record, previous, actor=actor)
             continue
@@ -232,6 +232,9 @@ def _take_turn(arrivals: list[Arrival], actor: Actor, *, stored: bool) -> None:
     for arrival, letter in zip(added, storing.add(new_letters), strict=True):
         arrival.result = Result.ADDED
         arrival.letter_id = letter.pk
+        previous = latest.get(arrival.task)
+        if previous and stored and old_failures.predates_settling(arrival.record, previous):
+            old_failures.warn(letter, actor=actor)
 
 
 def _lock_tasks(arrivals: list[Arrival]) -> tuple[dict[Task, Letter], set[int]]:
@@ -246,21 +249,6 @@ def _lock_tasks(arrivals: list[Arrival]) -> tuple[dict[Task, Letter], set[int]]:
         if task not in latest or latest[task].run_id not in live_runs:  # a live one comes first
             latest[task] = letter
     return latest, live_runs
-
-
-def _is_old_news(record: Record, letter: Letter) -> bool:
-    """Whether it failed before this letter was settled, so that another letter would repeat work.
-
-    The reporter's clock may be behind, and a replay may fail at once, so a close call is news.
-    """
-    if isinstance(record, MessageRecord) or record.status not in OPEN or letter.status in OPEN:
-        return False
-    if record.enqueued_at is None or letter.settled_at is None:
-        return False
-    if letter.version == 1:  # it came settled, from a Nixie that may have had both as letters
-        return False
-    leeway = min(CLOCKS_DIFFER_BY, (letter.settled_at - letter.created_at) / 2)
-    return record.enqueued_at < letter.settled_at - leeway
 
 
 def _count_as_part_of(letter: Letter, arrival: Arrival) -> None:

@@ -131,21 +131,46 @@ def test_a_source_named_only_once_makes_no_second_letter_of_any_kind(load, shop,
     assert list(Letter.objects.values_list("run__source", flat=True)) == ["shop"] * 6
 
 
-def test_a_failure_from_before_a_replay_is_no_failure_of_that_replay(load, shop):
-    def failed(at):
-        return json.dumps({"taskId": "a-1", "source": "shop", "enqueuedAt": at.isoformat()})
+def failure_at(moment, **more):
+    record = {"taskId": "a-1", "source": "shop", "originalPayload": {"order": 7}}
+    return json.dumps(record | {"enqueuedAt": moment.isoformat()} | more)
 
-    load(failed(THEN))
+
+def replayed_failure(load, moment):
+    load(failure_at(moment))
     act("replay", "a-1", plan_hash=plan_of("a-1").hash)
     drain()
-    as_another_system_saw_it = failed(THEN + timedelta(seconds=1))
+    return Letter.objects.get()
+
+
+def test_a_failure_from_before_a_replay_is_no_failure_of_that_replay(load, shop):
+    first = replayed_failure(load, THEN)
+    as_flower_saw_it = failure_at(
+        THEN + timedelta(seconds=1), originalPayload="(7,)", payloadProblem="It may be cut."
+    )
     for _ in range(2):
-        assert load(as_another_system_saw_it)[1] == ONE_THERE
-    first = Letter.objects.get()
+        assert load(as_flower_saw_it)[1] == ONE_THERE
     assert "before this letter was settled" in first.notes.get().text
-    by_a_slow_clock = failed(first.settled_at - timedelta(minutes=1))
-    assert load(by_a_slow_clock)[1] == ONE_ADDED
-    assert Letter.objects.latest("pk").previous == first
+    assert load(failure_at(THEN - timedelta(hours=1)))[1] == ONE_THERE
+
+
+@pytest.mark.parametrize(
+    ("seconds_later", "more"),
+    [
+        pytest.param(30, {}, id="the replay's, by a slow clock"),
+        pytest.param(-1, {"originalPayload": {"order": 8}}, id="another payload"),
+        pytest.param(-1, {"workflow": "refund"}, id="another workflow"),
+        pytest.param(-1, {"executionTrace": {"completedSteps": ["charge"]}}, id="an effect"),
+        pytest.param(-1, {"executionTrace": {"unknownSteps": ["charge"]}}, id="doubt"),
+    ],
+)
+def test_a_failure_that_a_settled_letter_may_not_cover_is_kept(load, shop, seconds_later, more):
+    failed_at = datetime.now(UTC) - timedelta(minutes=4)
+    first = replayed_failure(load, failed_at)
+    another = failure_at(failed_at + timedelta(seconds=seconds_later), **more)
+    assert [load(another)[1] for _ in range(2)] == [ONE_ADDED, ONE_THERE]
+    second = Letter.objects.get(previous=first)
+    assert f"before letter {first.pk} of the same task" in second.notes.get().text
 
 
 def test_an_export_keeps_a_failure_that_was_reported_late(load):
