@@ -70,7 +70,9 @@ def new_step(
     run: Run, position: int, request: StepRequest, after: Step | None = None, **fields: Any
 ) -> Step:
     """The step that an agent asks for. `after` is the newest earlier row with the same step_id."""
-    team_tools.require(run.workflow, request.tool)
+    is_a_turn = (fields.get("declared") or {}).get("turn")
+    if not is_a_turn:  # which calls no tool
+        team_tools.require(run.workflow, request.tool)
     decision = request.decision or Decision()
     secrets = []
     if request.intent or decision.rationale:

@@ -14,6 +14,7 @@ from evidence.guard.messages import CallRequest
 from evidence.letters import RESULT_NOT_KEPT, STEPS_DIFFER, Failure, expiry
 from evidence.models import Run, RunStatus, Step, StepStatus, StopReason
 from evidence.receipts import Rejected
+from evidence.teams import tools as team_tools
 from evidence.tools.base import Tool
 from evidence.transitions import attempts, new_rows, runs, steps
 from evidence.transitions.statements import columns_of, execute, read
@@ -58,6 +59,7 @@ def _from_the_record(run: Run, request: CallRequest) -> Instruction:
 
 
 def _answer(run: Run, request: CallRequest) -> Instruction | Failure:
+    team_tools.require_declared(request.tool, request.settings or {})
     if run.status == RunStatus.COMPENSATING:
         step: Step | Failure = _next_undo(run, request)
     elif not request.step_id.endswith(step_ids.UNDO):

@@ -83,6 +83,24 @@ def test_a_workflow_without_a_list_has_no_tool_of_another_team(company, ours):
     assert guard.do("own") == "call" and guard.leave() == "go_on"
 
 
+@pytest.mark.parametrize("workflow", [f"{OURS}-flow", f"{OURS}-agent"])
+def test_a_declaration_leads_to_no_tool_of_another_team(company, ours, workflow):
+    tool("common")(company._tool("common"))
+    tool("model")(company._tool("model"))
+    company.setup("workflows.payroll.tools = ['model']")
+    guard = Agent(ours, "g", workflow)
+    guard.enter()
+    call = {"hold": guard.hold, "ticket": guard.hold, "step_id": "s", "payload": {}}
+    for name, declared in [
+        (f"{OURS}-charge", {"compensate_with": f"{THEIRS}-refund"}),  # a worker would call it
+        (f"{THEIRS}-charge", {"turn": True}),  # its failures would open their breaker
+    ]:
+        assert guard.post("calls", **call, tool=name, declared=declared).status_code == 403
+    assert guard.do("model", declared={"turn": True}) == "call"
+    for undo in (f"{OURS}-refund", "common", "its-own"):
+        assert guard.do(undo, tool=f"{OURS}-charge", declared={"compensate_with": undo}) == "call"
+
+
 def test_a_taken_id_tells_nothing_of_its_run(ours, theirs):
     taken = {"detail": "The id order is taken. Choose another.", "code": "other_run"}
     started = ours.post("/runs", run_id="order", workflow=f"{OURS}-flow", open=True)
