@@ -44,6 +44,9 @@ class Sso(BaseModel):
     )
     label: Text = Field("your company account", description='What follows "Sign in with".')
     passwords: bool = Field(True, description="Whether local accounts may sign in by password.")
+    mixed_approvals: bool = Field(
+        False, description="Whether a local account and one of the provider's count as two people."
+    )
     trust_for: Seconds = Field(
         30 * 86400, description="Seconds after a sign-in for which that person's tokens work."
     )

@@ -140,6 +140,8 @@ def _page(request: HttpRequest, batch: Batch, refusal: Refusal | None = None) ->
         "items": [_row(item) for item in page.items],
         "approval": totals.needs_approval,
         "cannot_approve": controls.cannot_approve(batch, actor(request)),
+        "is_own": controls.is_own(batch, actor(request)),
+        "of_anothers_rule": controls.is_of_anothers_rule(batch),
         "history": history_of(batch.audit_target),
         "refusal": refusal and refusals.in_words(refusal),
         "typed": request.POST,

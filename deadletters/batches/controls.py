@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from django.contrib.auth import get_user_model
 from django.db.models import Count, QuerySet
 from django.utils import timezone
 
@@ -26,6 +27,7 @@ from deadletters.models import (
 from deadletters.plans import Options
 from evidence import teams
 from evidence.access import Actor
+from evidence.config import config
 from evidence.errors import Conflict, Forbidden, Invalid, NotFound
 
 MIN_RATE = 0.01
@@ -119,9 +121,27 @@ def cannot_approve(batch: Batch, actor: Actor) -> str:
     """Why this actor may not be the second operator, if so."""
     if actor.user_id is None:
         return _NO_PERSON
-    if _is_own(batch, actor):
+    if is_own(batch, actor):
         return "Nobody approves their own request."
+    if _may_be_one_person(batch, actor):
+        return (
+            "A local account and one of single sign-on may be one person. "
+            "The second operator must sign in the same way as the first."
+        )
     return ""
+
+
+def is_own(batch: Batch, actor: Actor) -> bool:
+    """Whether the batch is this actor's, by their account or by their name."""
+    same_person = actor.user_id is not None and actor.user_id == batch.owner_user_id
+    return same_person or actor.name == batch.owner
+
+
+def is_of_anothers_rule(batch: Batch) -> bool:
+    """Whether a team may only watch it, since a rule that is not the team's own has started it."""
+    if teams.current() is None or batch.rule_id is None:
+        return False
+    return not Rule.objects.filter(pk=batch.rule_id).exists()
 
 
 def pause(batch_id: int, *, actor: Actor, reason: str) -> Batch:
@@ -177,7 +197,7 @@ def _locked(batch_id: int, actor: Actor, *statuses: BatchStatus) -> Iterator[Bat
     actor.require("settle letters")
     with audit.together():
         batch = find(batch_id, lock=True)
-        if batch.rule_id and not Rule.objects.filter(pk=batch.rule_id).exists():
+        if is_of_anothers_rule(batch):
             teams.require_everything("steer the batch of a rule that is not the team's own")
         if batch.status not in statuses:
             raise Conflict(_who_came_first(batch))
@@ -192,16 +212,20 @@ def _who_came_first(batch: Batch) -> str:
     return wording.with_last_entry(words, batch.audit_target, _WHAT_THEY_DID)
 
 
-def _is_own(batch: Batch, actor: Actor) -> bool:
-    same_person = actor.user_id is not None and actor.user_id == batch.owner_user_id
-    return same_person or actor.name == batch.owner
+def _may_be_one_person(batch: Batch, actor: Actor) -> bool:
+    """Only accounts of one issuer, or two local ones, are known to be different people's."""
+    sso = config().sso
+    if sso is None or sso.mixed_approvals:
+        return False
+    both = get_user_model().objects.filter(pk__in=[batch.owner_user_id, actor.user_id])
+    return both.values("sso_issuer").distinct().count() > 1
 
 
 def _end_as(batch: Batch, actor: Actor) -> str:
     """Note how a batch that is being stopped ends. Returns the audit log's word for that."""
     if batch.status != BatchStatus.AWAITING_APPROVAL:
         return "stop"
-    if _is_own(batch, actor):
+    if is_own(batch, actor):
         batch.ending = Ending.WITHDRAWN
         return "withdraw"
     batch.ending = Ending.DECLINED

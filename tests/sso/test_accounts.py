@@ -167,6 +167,24 @@ def test_a_connected_account_is_still_one_person_to_the_rule_of_two(sign_in, acc
         nixie("user", "connect", "ana", "--subject", "s2")
 
 
+def test_a_local_account_and_one_of_single_sign_on_may_be_one_person(
+    sign_in, account, provider, configure
+):
+    local, colleague = account("ana"), account("ben")
+    sign_in("s1", preferred_username="ana", groups=["support"])
+    signed_on = User.objects.get(username="ana-2")
+
+    def why_not(asker, approver):
+        request = Batch(owner=asker.username, owner_user_id=asker.pk)
+        return controls.cannot_approve(request, approver.actor("page"))
+
+    assert "may be one person" in why_not(local, signed_on)
+    assert "may be one person" in why_not(signed_on, local)
+    assert not why_not(local, colleague)
+    configure(provider.toml("mixed_approvals = true"))
+    assert not why_not(local, signed_on)
+
+
 def test_with_passwords_off_only_a_link_signs_a_local_account_in(
     provider, configure, signed_in, api, clock
 ):
