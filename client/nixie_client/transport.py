@@ -134,7 +134,7 @@ def _refusal(answer: httpx.Response) -> NixieError:
     if not isinstance(detail, str):
         detail = answer.text
     if answer.status_code == HTTPStatus.UNAUTHORIZED:
-        detail = f"{detail.rstrip('.')}. Check NIXIE_TOKEN: it may be wrong, or revoked."
+        detail = f"{detail.rstrip('.')}. Check NIXIE_TOKEN: it may be wrong, revoked or expired."
     error = NixieError(f"HTTP {answer.status_code}: {detail[:500]}", answer.status_code)
     error.facts = facts
     if isinstance(facts.get("code"), str):

@@ -5,16 +5,19 @@ from typing import Any
 
 from django.core import checks
 
-from dashboard.models import Token, User
+from dashboard.models import Schedule, Token, User
 from dashboard.runtime import database, home
 from dashboard.runtime.cluster import Cluster
+from deadletters.models import Rule
+from evidence import teams
+from evidence.catalog import catalog
 from evidence.config import config
 from evidence.teams.tools import has_a_list
 
 
 def check_teams(**_: Any) -> list[checks.CheckMessage]:
     """Warnings, as each of these may be meant."""
-    warnings = list(_workflows_without_a_list())
+    warnings = [*_workflows_without_a_list(), *_work_of_no_team()]
     if home.database_is_private() and not Cluster(home.path()).data.exists():
         return warnings
     with database.running():
@@ -30,6 +33,24 @@ def _workflows_without_a_list() -> Iterator[checks.CheckMessage]:
                 f"teams.{name}.workflows: these have no list of tools: {', '.join(unlisted)}",
                 hint="The team may use every tool that no list names. Set [workflows.NAME] tools.",
                 id="nixie.W003",
+            )
+
+
+def _work_of_no_team() -> Iterator[checks.CheckMessage]:
+    """This is also how a misspelt name in a team's table shows."""
+    if not config().teams:
+        return
+    taken = teams.Reach.of(config().teams)
+    left_over = {
+        "workflows": {*config().workflows, *catalog().workflows} - taken.workflows,
+        "sources": config().sources.keys() - taken.sources,
+    }
+    for key, names in left_over.items():
+        if names:
+            yield checks.Warning(
+                f"No team has these {key}, so none sees their work: {', '.join(sorted(names))}",
+                hint=f"Add each to [teams.NAME] {key}, spelt exactly so.",
+                id="nixie.W004",
             )
 
 
@@ -49,11 +70,17 @@ def _tokens_without_a_team() -> Iterator[checks.CheckMessage]:
 
 
 def _former_teams() -> Iterator[checks.CheckMessage]:
-    members: list[User | Token] = [*User.objects.filter(is_active=True), *_tokens_in_use()]
-    for member in members:
-        if former := [team for team in member.teams if team not in config().teams]:
+    in_use: list[Any] = [
+        *User.objects.filter(is_active=True),
+        *_tokens_in_use(),
+        *Rule.objects.all(),
+        *Schedule.objects.all(),
+    ]
+    for row in in_use:
+        if former := teams.former(row.teams):
+            name = row.name if isinstance(row, Rule) else row
             yield checks.Warning(
-                f"The {member._meta.verbose_name} {member} has a team that nixie.toml lacks, and "
+                f"The {row._meta.verbose_name} {name} has a team that nixie.toml lacks, and "
                 f"reaches none of its work: {', '.join(former)}",
                 id="nixie.W002",
             )

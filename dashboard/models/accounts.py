@@ -11,8 +11,8 @@ from django.db.models import CheckConstraint, Q, UniqueConstraint
 from django.utils import timezone
 
 from evidence.access import Actor, Role
-from evidence.config import config
 from evidence.fields import ExactJSONField
+from evidence.teams import Reach, former
 from evidence.teams.owned import teams_field
 
 USER_ROLES = [Role.VIEWER, Role.OPERATOR, Role.ADMIN]  # from the least trusted
@@ -63,7 +63,12 @@ class User(AbstractBaseUser):
     @property
     def former_teams(self) -> list[str]:
         """Those of their teams that nixie.toml no longer has."""
-        return [team for team in self.teams if team not in config().teams]
+        return former(self.teams)
+
+    @property
+    def first_workflow(self) -> str:
+        """One that their teams have, for an example. Empty if there is none."""
+        return min(Reach.of(self.teams).workflows, default="")
 
     @property
     def is_operator(self) -> bool:

@@ -50,6 +50,7 @@ def make(schedule: Schedule, *, since: datetime, until: datetime) -> Report:
         until=until,
     )
     with teams.on_behalf_of(report.teams):
+        report.teams = teams.names() or report.teams  # without any that has left nixie.toml
         report.facts = mask(_facts(report))
     return report
 

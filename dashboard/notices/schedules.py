@@ -106,6 +106,8 @@ def send_now(schedule: Schedule, *, actor: Actor) -> Report:
     actor.require("settle letters")
     if not (schedule.recipients and config().mail):
         raise Conflict("Sending needs recipients, and a [mail] table in nixie.toml.")
+    if schedule.covers_nothing:
+        raise Conflict("None of this schedule's teams is in nixie.toml any more.")
     report = _issue(preview(schedule), schedule)
     audit.record(actor, "report.send", target=report.audit_target, name=schedule.name)
     return report
@@ -124,6 +126,8 @@ def report_due() -> None:
 def _catch_up(pk: int, measured_until: datetime) -> None:
     schedule = Schedule.objects.select_for_update(skip_locked=True).filter(pk=pk).first()
     if schedule is None:  # removed, or another scheduler is at it
+        return
+    if schedule.covers_nothing:  # its report would say that nothing is open
         return
     due_ends = takewhile(lambda end: end <= measured_until, _ends(schedule))
     for end in deque(due_ends, maxlen=MOST_MISSED):

@@ -21,6 +21,7 @@ class Reach:
     teams: frozenset[str]
     workflows: frozenset[str]
     sources: frozenset[str]
+    other_teams: frozenset[str]  # the rest of those in nixie.toml
 
     @classmethod
     def of(cls, names: Collection[str]) -> Self:
@@ -30,6 +31,7 @@ class Reach:
             teams=frozenset(known),
             workflows=frozenset(name for team in known.values() for name in team.workflows),
             sources=frozenset(name for team in known.values() for name in team.sources),
+            other_teams=frozenset(config().teams.keys() - known.keys()),
         )
 
 
@@ -47,6 +49,11 @@ def names() -> list[str]:
     if reach is None:
         return []
     return sorted(reach.teams)
+
+
+def former(teams: Collection[str]) -> list[str]:
+    """Those of these teams that nixie.toml no longer has."""
+    return [team for team in teams if team not in config().teams]
 
 
 def switch_to(teams: Collection[str] | None) -> None:
@@ -101,8 +108,16 @@ def has_run(*, workflow: str, source: str) -> bool:
     return reach is None or workflow in reach.workflows or source in reach.sources
 
 
+def require_any_reach() -> None:
+    """Raise Forbidden for someone who is in teams, but in none that is left."""
+    reach = current()
+    if reach is not None and not reach.teams:
+        raise Forbidden("None of your teams is in nixie.toml any more.")
+
+
 def require_workflow(name: str) -> None:
     """Raise Forbidden unless the workflow is within reach."""
+    require_any_reach()
     if not has_workflow(name):
         raise Forbidden(f"{name[:128]!r} is not a workflow of your team.")
 
@@ -112,6 +127,10 @@ def require_report(*, workflow: str, source: str) -> None:
     reach = current()
     if reach is None:
         return
+    require_any_reach()
+    if not source:
+        own = ", ".join(sorted(reach.sources)) or "none"
+        raise Forbidden(f"It names no source. Those of your team: {own}.")
     if source not in reach.sources:
         raise Forbidden(f"{source!r} is not a source of your team.")
     if any(workflow in team.workflows for team in config().teams.values()):

@@ -6,7 +6,6 @@ from django.contrib.postgres.fields import ArrayField
 from django.db import models
 
 from evidence import teams
-from evidence.errors import Forbidden
 
 
 def teams_field() -> ArrayField:
@@ -24,9 +23,13 @@ class Owned(models.Model):
 
     def give_to_present_teams(self) -> None:
         """For a new row. Without a team it would cover all work."""
+        teams.require_any_reach()
         self.teams = teams.names()
-        if teams.current() is not None and not self.teams:
-            raise Forbidden("None of your teams is in nixie.toml any more.")
+
+    @property
+    def covers_nothing(self) -> bool:
+        """Whether it has teams, and all of them have left nixie.toml."""
+        return bool(self.teams) and teams.former(self.teams) == self.teams
 
     def validate_unique(self, exclude: Any = None) -> None:
         """A name is taken even if another team has it."""

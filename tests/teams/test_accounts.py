@@ -15,7 +15,7 @@ from deadletters.models import AuditEntry
 from evidence.config import config
 from evidence.errors import ConfigError, Forbidden, Invalid
 from tests.support import PASSWORD
-from tests.teams.company import OURS, THEIRS
+from tests.teams.company import OURS, THEIRS, rule_form, schedule_form
 
 TEAMS = "[teams.support]\nworkflows = ['support']\n[teams.billing]\nworkflows = ['billing']\n"
 
@@ -127,3 +127,15 @@ def test_the_check_for_a_deploy_names_what_has_no_team(account, configure, monke
     assert "The token new has a team that nixie.toml lacks" in check_teams()[0].msg
     with pytest.raises(CommandError, match="W002"):
         nixie("check", "--deploy", "--fail-level", "WARNING")
+
+
+def test_the_check_names_what_a_renamed_team_leaves_behind(company, monkeypatch):
+    monkeypatch.setattr(home, "database_is_private", lambda: False)
+    browser = company.browser(OURS)
+    browser.post("/rules/new/", rule_form("tidy"))
+    browser.post("/reports/schedules/new/", schedule_form(OURS))
+    company.setup("workflows.left.tools = []\nteams.new.workflows = ['Left']", teams=[THEIRS])
+    warnings = "\n".join(warning.msg for warning in check_teams())
+    assert "The rule tidy has a team that nixie.toml lacks" in warnings
+    assert f"The schedule {OURS}-report has a team that nixie.toml lacks" in warnings
+    assert "No team has these workflows, so none sees their work: left\n" in warnings

@@ -8,9 +8,10 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from django.db.models import Count, Exists, OuterRef, Q
 
 from dashboard.access.scoping import tables
-from dashboard.models import Alert, Report, Schedule
+from dashboard.measures import rollups
+from dashboard.models import Alert, Report, Schedule, Watermark
 from dashboard.notices import alerts, outbox, schedules
-from deadletters import audit
+from deadletters import audit, retention
 from deadletters.models import Batch, Cause, Letter, Rule
 from deadletters.rules import running
 from evidence import teams
@@ -94,6 +95,8 @@ def test_a_team_holds_up_nothing_that_serves_all(company, clock):
     ours = company.browser(OURS)
     batch = Batch.objects.get().get_absolute_url()
     assert ours.post(f"{batch}control/", WHY | {"do": "pause"}).status_code == 403
+    assert 'value="pause"' not in ours.get(batch).text
+    assert 'value="pause"' in company.browser().get(batch).text
     assert ours.post(f"/providers/{OURS}-mail/pause/", WHY).status_code == 403
     assert not Provider.objects.filter(paused=True).exists()
 
@@ -132,11 +135,15 @@ def test_an_upload_takes_only_the_teams_own_records(company):
     page = company.browser(OURS).post("/dead-letters/import/", {"file": file}).getvalue().decode()
     assert "1 added" in page and "is not a source of your team" in page
     assert Run.objects.get().source == f"{OURS}-queue"
+    file = SimpleUploadedFile("failures.jsonl", json.dumps(record(OURS, source="")).encode())
+    page = company.browser(OURS).post("/dead-letters/import/", {"file": file}).getvalue().decode()
+    assert f"It names no source. Those of your team: {OURS}-queue." in page
 
 
 @pytest.mark.parametrize("left", [[THEIRS], []])
 def test_whoever_was_in_a_removed_team_reaches_nothing(company, letters, left):
     browser, token = company.browser(OURS), company.api(OURS, role="operator")
+    agent = company.api(OURS)
     company.setup(teams=left)
     page = text(browser.get("/dead-letters/"))
     assert "-run" not in page and f"nixie.toml no longer has your team {OURS}" in page
@@ -144,3 +151,57 @@ def test_whoever_was_in_a_removed_team_reaches_nothing(company, letters, left):
     assert browser.post("/rules/new/", rule_form("mine")).status_code == 403
     assert browser.post("/reports/schedules/new/", schedule_form(OURS)).status_code == 403
     assert len(company.api(role="operator").get("/dead-letters").json()["items"]) == 2
+    refused = agent.post("/runs", run_id="new", workflow=f"{OURS}-flow", open=True)
+    assert refused.json() == {"detail": "None of your teams is in nixie.toml any more."}
+
+
+def test_what_two_teams_made_stays_with_the_one_that_is_left(company, letters, clock):
+    both, ours = company.browser(OURS, THEIRS), company.browser(OURS)
+    rule = rule_of(both, "tidy").get_absolute_url()
+    schedule = both.post("/reports/schedules/new/", schedule_form(OURS)).url
+    earlier_report = both.post(f"{schedule}send/").url
+    assert ours.get(rule).status_code == ours.get(schedule).status_code == 404
+    company.setup(teams=[OURS])
+    clock(minutes=2)
+    let_them_work()
+    assert pending() == {f"{THEIRS}-run"}
+    assert ours.get(rule).status_code == 200
+    assert ours.get(ours.post(f"{schedule}send/").url).status_code == 200
+    assert ours.get(earlier_report).status_code == 404
+
+
+def test_a_removed_teams_schedule_does_not_report_that_all_is_well(company, letters, clock):
+    company.browser(OURS).post("/reports/schedules/new/", schedule_form(OURS))
+    company.setup(teams=[THEIRS])
+    Watermark.objects.all().delete()
+    clock(days=1, minutes=5)
+    rollups.roll_up()
+    schedules.report_due()
+    admin = company.browser()
+    address = Schedule.objects.get().get_absolute_url()
+    assert admin.post(f"{address}send/").status_code == 409
+    assert not Report.objects.exists()
+    assert "makes no report" in text(admin.get(address))
+    company.setup()
+    schedules.report_due()
+    assert Report.objects.get().facts["open"] == 1
+
+
+def test_a_team_keeps_its_own_entries_when_retention_removes_the_run(company, letters, clock):
+    for team, letter in zip((OURS, THEIRS), letters, strict=True):
+        company.api(team, role="operator").post(f"/dead-letters/{letter.pk}/discard", WHY)
+    company.setup("retention.runs = 60")
+    clock(minutes=2)
+    retention.sweep()
+    assert not Run.objects.exists()
+    log = company.browser(OURS).get("/audit/export.csv").getvalue().decode()
+    assert f"{OURS}-run" in log and THEIRS not in log
+
+
+def test_the_pages_say_what_is_true_for_a_team(company, configure):
+    configure("alerts.apprise_env = ['CHAT']\nteams.quiet.workflows = ['nightly']")
+    browser = company.browser("quiet")
+    overview, alerts_page = text(browser.get("/")), text(browser.get("/alerts/"))
+    assert "Nobody is alerted" not in overview and "Your team is not alerted" in overview
+    assert "only on this page" not in alerts_page
+    assert "--team quiet" in overview and '"workflow": "nightly"' in overview

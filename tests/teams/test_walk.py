@@ -80,6 +80,7 @@ class Walker:
                     status, text = self.ask(attempt, work)
                     assert status in (200, 302, 403), attempt.address
                     shown[attempt.address] = VARYING.sub("", text).splitlines()
+            shown["/metrics"].sort()  # its samples come in any order
             return shown
 
 

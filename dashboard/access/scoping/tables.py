@@ -62,6 +62,12 @@ def _owned(row: str, reach: Reach) -> str:
     return f"({row}.teams <> '{{}}' AND {row}.teams <@ {_array(reach.teams)})"
 
 
+def _in_its_charge(row: str, reach: Reach) -> str:
+    """As `_owned`, for what acts from now on: a team that has left nixie.toml does not count."""
+    own, others = _array(reach.teams), _array(reach.other_teams)
+    return f"({row}.teams && {own} AND NOT {row}.teams && {others})"
+
+
 def _addressed(row: str, reach: Reach) -> str:
     return f"{row}.team = ANY({_array(reach.teams)})"
 
@@ -125,21 +131,19 @@ def _rollup(row: str, reach: Reach) -> str:
 
 
 def _audit_entry(row: str, reach: Reach) -> str:
-    """By the run or the thing that it names, and else by the teams of whoever acted."""
+    """By the run or the thing that it names. If that is gone, by the teams of whoever acted."""
     its_run = _looked_up("evidence_run", f"{{its}}.run_id = {row}.run_id", reach)
     cases = [f"WHEN {row}.run_id <> '' THEN {its_run}"]
     for noun, table in _TARGETS.items():
         its_target = _looked_up(
             table, f"{{its}}.id = split_part({row}.target, ' ', 2)::bigint", reach
         )
-        if noun in ("rule", "schedule"):  # which may have been removed
-            its_target += f" OR {_owned(row, reach)}"
         cases.append(f"WHEN starts_with({row}.target, '{noun} ') THEN {its_target}")
     own_workflows = _array(f"workflow {name}" for name in reach.workflows)
     cases.append(
         f"WHEN starts_with({row}.target, 'workflow ') THEN {row}.target = ANY({own_workflows})"
     )
-    return f"CASE {' '.join(cases)} ELSE {_owned(row, reach)} END"
+    return f"coalesce(CASE {' '.join(cases)} END, {_owned(row, reach)})"
 
 
 _TARGETS = {
@@ -170,14 +174,14 @@ ROWS: dict[str, Rows] = {
     "deadletters_drain": _source,
     "deadletters_batch": _batch,
     "deadletters_batchitem": WithIts("batch_id", "deadletters_batch"),
-    "deadletters_rule": _owned,
+    "deadletters_rule": _in_its_charge,
     "deadletters_auditentry": _audit_entry,
     "dashboard_rollup": _rollup,
     # A task of a source ran elsewhere, so none of its model calls is known.
     "deadletters_modelcall": _workflow,
     "dashboard_promptrollup": _workflow,
     "dashboard_causerollup": _workflow,
-    "dashboard_schedule": _owned,
+    "dashboard_schedule": _in_its_charge,
     "dashboard_report": _owned,
     "dashboard_alert": _addressed,
     "dashboard_delivery": _either(_addressed, WithIts("report_id", "dashboard_report")),

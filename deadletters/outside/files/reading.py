@@ -47,6 +47,8 @@ class Options:
         if source and source not in teams.configured_sources():
             known = ", ".join(teams.configured_sources()) or "none"
             problem = f"nixie.toml has no [sources.{safe_text(source, 128)}]; it has {known}"
+            if teams.current() is not None:
+                problem = f"must be one of your team's in nixie.toml: {known}"
             raise Invalid("source", problem)
         mapping = Mapping.of(fields, time_zone)
         if mapping.paths and chosen is not OWN:
