@@ -253,7 +253,8 @@ def test_every_route_enforces_its_role(world, api):
         assert send(nobody, path).status_code == 401, path
         assert (send(viewer, path).status_code == 403) == (method == "post"), path
         is_a_report = (method, path) == ("post", "/dead-letters")
-        for_agents = is_a_report or path.startswith(("/runs", "/bulk", "/replays", "/agents"))
+        of_agents = ("/runs", "/bulk", "/replays", "/agents", "/task-progress")
+        for_agents = is_a_report or path.startswith(of_agents)
         for_agents = for_agents and not path.endswith("/cancel")
         assert (send(agent, path).status_code == 403) != for_agents, path
 
