@@ -12,7 +12,14 @@ from django.db import connections
 from evidence import leftovers, logs, threads
 from evidence.masking import mask, safe_text, secrets_in
 from evidence.models import Run, Step
-from evidence.receipts import Outcome, Receipt, ToolError
+from evidence.receipts import (
+    LONGEST_CODE,
+    LONGEST_MESSAGE,
+    LONGEST_TRACE,
+    Outcome,
+    Receipt,
+    ToolError,
+)
 from evidence.tools import exceptions, traffic
 from evidence.tools.base import Call, Tool
 from evidence.tools.sources.base import Source
@@ -132,9 +139,9 @@ def storable(tool: Tool, payload: Any, receipt: Receipt) -> Receipt:
     secrets = secrets_in([payload, receipt.result])
     return replace(
         receipt,
-        code=safe_text(str(receipt.code), 128),
-        message=safe_text(receipt.message, 2000, secrets),
-        reply=safe_text(receipt.reply, 8000, secrets),
+        code=safe_text(str(receipt.code), LONGEST_CODE),
+        message=safe_text(receipt.message, LONGEST_MESSAGE, secrets),
+        reply=safe_text(receipt.reply, LONGEST_TRACE, secrets),
         provider_message_id=safe_text(receipt.provider_message_id, 256),
         detail=mask(receipt.detail, secrets),
     )

@@ -4,12 +4,14 @@
 run's row locked, so a change is never stored without its letter.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, Self
 
 from django.core.exceptions import ImproperlyConfigured
 
+from evidence.masking import safe_text
 from evidence.models import Approval, Event, Run, Step, StopReason
+from evidence.receipts import LONGEST_CODE, LONGEST_MESSAGE, LONGEST_TRACE
 
 # The codes of a run whose workflow has changed
 STEPS_DIFFER = "steps_differ"
@@ -30,6 +32,15 @@ class Failure:
     differs_at: str = ""  # the stored step that a workflow's code no longer asks for
     asked_now: dict[str, Any] = field(default_factory=dict)  # its payloads that differ, by step
     keepable: bool = False  # those steps are finished, and nothing else differs
+
+    def storable(self, secrets: list[str]) -> Self:
+        """With its text masked and bounded. `secrets` are those of the payloads it may quote."""
+        return replace(
+            self,
+            code=safe_text(self.code, LONGEST_CODE),
+            message=safe_text(self.message, LONGEST_MESSAGE, secrets),
+            trace=safe_text(self.trace, LONGEST_TRACE, secrets),
+        )
 
     def as_json(self) -> dict[str, Any]:
         """As a run that is stopping keeps it."""

@@ -12,6 +12,10 @@ from django.utils import timezone
 _NUMBER = re.compile(r"\d{1,12}(\.\d+)?", re.ASCII)
 
 MAX_RETRY_AFTER = 86400  # seconds
+# How many characters are stored of a receipt or a failure
+LONGEST_CODE = 128
+LONGEST_MESSAGE = 2000
+LONGEST_TRACE = 8000  # or of a provider's reply
 REPEAT = "already_applied"  # in a receipt's detail: the provider answered from its store of keys
 
 

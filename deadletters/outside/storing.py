@@ -118,13 +118,11 @@ def _not_after_now(moment: datetime | None) -> datetime:
 def _failure(record: Record) -> Failure:
     reported = record.failure_reason
     secrets = secrets_in([record.original_payload, record.execution_trace.step_results])
-    return Failure(
-        reported.reason,
-        step=_stand_in(reported.tool, reported.provider),
-        code=safe_text(reported.error_code, 128),
-        message=safe_text(reported.error_message, 2000, secrets),
-        trace=safe_text(reported.traceback, 8000, secrets),
+    step = _stand_in(reported.tool, reported.provider)
+    failure = Failure(
+        reported.reason, reported.error_code, reported.error_message, step, reported.traceback
     )
+    return failure.storable(secrets)
 
 
 @lru_cache(maxsize=100)

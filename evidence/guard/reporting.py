@@ -5,14 +5,13 @@ from typing import Any
 
 from django.db import transaction
 
-from evidence import calls, live_calls, policy, providers
+from evidence import calls, live_calls, policy, providers, refusals
 from evidence.catalog import catalog
 from evidence.errors import NotFound
 from evidence.guard import holds, instructions
 from evidence.guard.instructions import Instruction
 from evidence.guard.messages import LookupRequest, ReceiptRequest
 from evidence.letters import Failure
-from evidence.masking import mask, secrets_in
 from evidence.models import IN_PROGRESS, Attempt, EventKind, Run, Step, StepStatus, StopReason
 from evidence.receipts import Outcome, Receipt
 from evidence.reconciliation import events, late_results
@@ -72,7 +71,8 @@ def _record_in_time(run: Run, step: Step, request: ReceiptRequest) -> None:
     attempts.record_receipt(run, step, receipt)
     _note_lost_result(step, request, receipt)
     if step.status == StepStatus.REJECTED and stop is None:
-        _keep_refusal(step, request, receipt)
+        refusal = Failure(StopReason.REJECTED, receipt.code, receipt.message, step)
+        refusals.keep(refusal, exception=_if_storable(request.refusal))
     if receipt.outcome == Outcome.UNKNOWN and tool.name in catalog().tools:
         providers.count_failure(tool)
     if stop:
@@ -138,12 +138,6 @@ def _note_lost_result(step: Step, request: ReceiptRequest, receipt: Receipt) -> 
     if step.accepted and step.result is None and (request.result_problem or too_large):
         step.result_lost = True
         step.save(update_fields=["result_lost"])
-
-
-def _keep_refusal(step: Step, request: ReceiptRequest, receipt: Receipt) -> None:
-    refusal = mask(_if_storable(request.refusal), secrets_in(step.payload))
-    step.refusal = {"code": receipt.code, "message": receipt.message, "refusal": refusal}
-    step.save(update_fields=["refusal"])
 
 
 def _if_storable(value: Any) -> Any:

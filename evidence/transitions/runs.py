@@ -14,7 +14,7 @@ from django.utils import timezone
 
 from evidence import letters
 from evidence.letters import Failure
-from evidence.masking import safe_text, secrets_in
+from evidence.masking import secrets_in
 from evidence.models import Run, RunStatus, Step, StepStatus, StopReason
 from evidence.signals import announce_agent_work, announce_news, announce_work
 from evidence.transitions import steps
@@ -209,13 +209,7 @@ def _fit_to_store(run: Run, failure: Failure) -> Failure:
     step = failure.step
     if step and step.doubt:
         failure = replace(failure, reason=StopReason.UNKNOWN_OUTCOME)
-    secrets = secrets_in([run.input, step and step.payload])
-    return replace(
-        failure,
-        code=safe_text(failure.code, 128),
-        message=safe_text(failure.message, 2000, secrets),
-        trace=safe_text(failure.trace, 8000, secrets),
-    )
+    return failure.storable(secrets_in([run.input, step and step.payload]))
 
 
 def _end(
