@@ -168,7 +168,7 @@ def _rest(run: Run, step_ids: list[str]) -> None:
     """The agent is wanted again when a wait ends. One may have ended while it was leaving."""
     still_waiting = run.steps.filter(waiting=True, step_id__in=step_ids)
     if not step_ids or still_waiting.count() < len(set(step_ids)):
-        holds.want_agent(run)
+        runs.want_agent(run)
 
 
 def _failure(run: Run, error: Error) -> Failure:

@@ -16,7 +16,7 @@ from evidence.errors import NotFound
 from evidence.guard.messages import HeartbeatRequest
 from evidence.letters import Failure
 from evidence.models import IN_PROGRESS, Run, RunStatus, Step, StepStatus, StopReason
-from evidence.signals import announce_agent_work
+from evidence.transitions import runs
 from evidence.transitions.statements import execute
 from evidence.values import storable_text
 
@@ -95,17 +95,10 @@ def renew(request: HeartbeatRequest) -> list[UUID]:
     return [hold for hold in request.holds if hold not in renewed and not _take_back(hold)]
 
 
-def want_agent(run: Run) -> None:
-    """Offer a locked run to the agents that serve its workflow."""
-    unclaimed = Run.objects.filter(pk=run.pk, held_until=None, wanted_since=None)
-    unclaimed.update(wanted_since=Now())
-    announce_agent_work()
-
-
 def leave_undo_to_agent(run: Run, undo: Step) -> None:
     """A worker has come to an undo that only the run's agent can make."""
     if Step.objects.unfinished().filter(pk=undo.pk).exists():
-        want_agent(run)
+        runs.want_agent(run)
         leases.idle(run, seconds=config().engine.abandon_after)
     else:  # it has been made since the claim
         leases.release(run)

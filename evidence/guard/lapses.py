@@ -36,7 +36,7 @@ def end_hold(run: Run) -> None:
     elif run.status == RunStatus.COMPENSATING:
         submissions.revise(run)  # a worker sees which undo is next
     else:
-        holds.want_agent(run)
+        runs.want_agent(run)
 
 
 def end_open_attempts(run: Run) -> list[Failure]:

@@ -1,6 +1,6 @@
 """Every change of a run's status.
 
-Each function ends the run's lease, and its agent's hold. All but `finish` need a transaction in
+Each change ends the run's lease, and its agent's hold. All but `finish` need a transaction in
 which the run's row is locked.
 """
 
@@ -126,9 +126,18 @@ def finish_stopping(run: Run) -> bool:
 def resume(*runs: Run, **changes: Any) -> None:
     """Let dead runs go on, with these changes to their fields. An open one wants its agent."""
     _make_due(runs, RESUME, **changes)
-    if for_agents := [run.pk for run in runs if run.open]:
-        Run.objects.filter(pk__in=for_agents).update(wanted_since=Now())
-        announce_agent_work()
+    if for_agents := [run for run in runs if run.open]:
+        want_agent(*for_agents)
+
+
+def want_agent(*runs: Run) -> None:
+    """Offer these runs to the agents that serve their workflows, unless one holds them.
+
+    A run that is on offer already keeps its place. Its status, lease and hold stay as they are.
+    """
+    unclaimed = Run.objects.filter(held_until=None, wanted_since=None)
+    unclaimed.filter(pk__in=[run.pk for run in runs]).update(wanted_since=Now())
+    announce_agent_work()
 
 
 def hand_back(run: Run, *, report_due_at: datetime | None = None) -> None:

@@ -5,8 +5,9 @@ from django.utils import timezone
 
 from evidence import leases
 from evidence.models import Run, Step
-from evidence.signals import announce_agent_work, announce_news, announce_work
+from evidence.signals import announce_news, announce_work
 from evidence.tools.base import YEAR
+from evidence.transitions import runs
 
 
 def park(step: Step) -> None:
@@ -28,6 +29,6 @@ def wake(step: Step) -> None:
         row.update(lease=None, lane="", due_at=Now(), waiting_since=timezone.now())
         announce_work()
     if run.guarded and run.open and not run.held:
-        row.update(wanted_since=run.wanted_since or Now(), lapses=0)
-        announce_agent_work()
+        row.update(lapses=0)
+        runs.want_agent(run)
     announce_news([run.run_id])
