@@ -43,7 +43,8 @@ def admit(tool: Tool, step: Step) -> Failure | Wait | None:
     if step.scope is not None and step.scope in paused_workflows():
         return Wait(lane=lanes.of_workflow(step.scope))
     provider, now = _lock(tool.provider)
-    if provider.open_until and provider.open_until > now and not provider.paused:
+    if provider.is_barred(now) and not provider.paused:
+        assert provider.open_until
         # Only another call can settle a doubt, and a pause has promised that its steps wait.
         if step.doubt or _waited_through_a_pause(step, provider):
             return Wait((provider.open_until - now).total_seconds())
@@ -85,6 +86,11 @@ def names() -> list[str]:
     """The configured providers, and those of the tools that only agents have declared."""
     declared = Provider.objects.filter(declared=True).values_list("name", flat=True)
     return sorted({*catalog().providers, *declared})
+
+
+def paused_names() -> set[str]:
+    """The providers that are paused, and the lanes of the workflows that are."""
+    return set(Provider.objects.filter(paused=True).values_list("name", flat=True))
 
 
 def paused_workflows() -> list[str]:
@@ -156,8 +162,7 @@ def _rate_from(provider: Provider, now: datetime) -> datetime:
 
 
 def _room(provider: Provider, now: datetime) -> int:
-    on_trial = provider.trial_until and provider.trial_until > now
-    if provider.paused or on_trial:
+    if provider.paused or provider.is_on_trial(now):
         return 0
     limits = _limits(provider.name)
     room = UNLIMITED

@@ -7,9 +7,8 @@ from typing import Any
 from django.utils import timezone
 
 from deadletters.models import Drain
-from evidence import teams
+from evidence import providers, teams
 from evidence.catalog import catalog
-from evidence.models import Provider
 from evidence.tools.sources.queues import QueueSource
 
 STALE_AFTER = timedelta(seconds=30)  # a drainer reads its queue every few seconds
@@ -57,7 +56,7 @@ def queues() -> list[QueueState]:
     if not sources:
         return []
     drains = Drain.objects.in_bulk()
-    paused = set(Provider.objects.filter(paused=True).values_list("name", flat=True))
+    paused = providers.paused_names()
     return [
         QueueState(source, drains.get(source.name, Drain()), source.provider in paused)
         for source in sources

@@ -11,7 +11,7 @@ from django.utils import timezone
 from deadletters.batches import retries, watching
 from deadletters.models import Batch, BatchStatus, ItemState
 from evidence import heartbeats, providers
-from evidence.models import Attempt, Provider, Run, Step, StepStatus
+from evidence.models import Attempt, Run, Step, StepStatus
 
 SLOW = timedelta(seconds=10)  # a shorter wait is the ordinary course of things
 
@@ -82,7 +82,7 @@ def _due_at(attempt: Attempt) -> datetime:
 
 
 def _in_lanes(runs: QuerySet[Run]) -> Iterator[Wait]:
-    paused = set(Provider.objects.filter(paused=True).values_list("name", flat=True))
+    paused = providers.paused_names()
     for lane, count in runs.exclude(lane="").values_list("lane").annotate(Count("pk")):
         if lane in paused:
             yield Wait(Awaited.PAUSED, count, lane)

@@ -114,7 +114,7 @@ def _needs_a_trial(state: providers.State) -> bool:
     now = timezone.now()
     if not state.row.failures or state.row.paused or state.barred:
         return False
-    if state.row.trial_until and state.row.trial_until > now:
+    if state.row.is_on_trial(now):
         return False
     # A trial that ends in doubt costs a person a verdict, so each makes the next one wait longer.
     in_doubt = Letter.objects.filter(

@@ -11,7 +11,7 @@ from django.db.models.functions import Now
 from evidence import calls, providers
 from evidence.catalog import catalog
 from evidence.database import brief_transaction
-from evidence.models import Provider, Run, RunStatus, Step, StepStatus
+from evidence.models import Run, RunStatus, Step, StepStatus
 from evidence.receipts import Outcome
 from evidence.tools.sources.base import PREFIX, Source
 
@@ -42,7 +42,7 @@ def _sources() -> list[Source]:
     waking = [tool for tool in catalog().tools.values() if isinstance(tool, Source) and tool.wakes]
     if not waking:
         return []
-    paused = set(Provider.objects.filter(paused=True).values_list("name", flat=True))
+    paused = providers.paused_names()
     return [source for source in waking if source.provider not in paused]
 
 

@@ -25,6 +25,10 @@ class Provider(models.Model):
         """Whether its breaker is open, and it is too early for a trial."""
         return self.open_until is not None and self.open_until > now
 
+    def is_on_trial(self, now: datetime) -> bool:
+        """Whether one call is testing if its breaker may close."""
+        return self.trial_until is not None and self.trial_until > now
+
 
 class Heartbeat(models.Model):
     """When a worker or a scheduler was last alive."""
