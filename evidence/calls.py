@@ -55,7 +55,7 @@ def call_tool(tool: Tool, payload: Any, call: Call, late: Callable[[Receipt], No
         receipt = answer.get(timeout=max(call.deadline - time.monotonic(), 0) + GRACE)
     except Empty:
         _leave_behind(leftovers.add(leftovers.Kind.CALL, tool.provider, key=call.key), answer, late)
-        receipt = _timeout(tool)
+        receipt = timed_out(tool)
     return tool.labelled(receipt)
 
 
@@ -82,7 +82,7 @@ def _ask(tool: Tool, payload: Any, question: Callable[[], Receipt]) -> Receipt:
         return answer.get(timeout=tool.timeout + GRACE)
     except Empty:
         _leave_behind(leftovers.add(leftovers.Kind.QUESTION, tool.provider), answer, lambda _: None)
-        return _timeout(tool)
+        return timed_out(tool)
 
 
 def _leave_behind(
@@ -97,7 +97,8 @@ def _leave_behind(
     threads.start(wait)
 
 
-def _timeout(tool: Tool) -> Receipt:
+def timed_out(tool: Tool) -> Receipt:
+    """The receipt of a call that has passed its time limit."""
     return Receipt(Outcome.UNKNOWN, "timeout", f"No answer within {tool.timeout:g} seconds.")
 
 

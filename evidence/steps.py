@@ -140,6 +140,13 @@ def next_generation(step: Step, **changes: Any) -> Step:
     return _keyed(_newest(step.run, step.step_id), **fields | changes)
 
 
+def first_key(run: Run, step_id: str, *, is_undo: bool = False) -> str:
+    """The idempotency key of a step's first generation."""
+    if is_undo:  # its id is made of a key already
+        return f"{run.run_id}:{step_id}"
+    return f"{run.run_id}:{step_ids.in_key(step_id)}"
+
+
 def next_position(run: Run) -> int:
     """The place after the run's last step."""
     return run.steps.aggregate(last=Max("position", default=-1))["last"] + 1
@@ -151,10 +158,7 @@ def _newest(run: Run, step_id: str) -> Step | None:
 
 def _keyed(after: Step | None, **fields: Any) -> Step:
     step = Step(**fields)
-    name = step.step_id
-    if not step.undoes_id:  # the id of an undo is made of a key already
-        name = step_ids.in_key(name)
-    step.idempotency_key = f"{step.run.run_id}:{name}"
+    step.idempotency_key = first_key(step.run, step.step_id, is_undo=bool(step.undoes_id))
     if after:
         step.generation = after.generation + 1
         step.attempts = after.attempts

@@ -208,8 +208,7 @@ def close_run(run_id: str) -> Run:
         raise Conflict(f"Run {run_id} is guarded, and ends when its agent leaves the guard.")
     if run.open:
         run.open = False
-        goes_on = run.status == RunStatus.RUNNING and not run.stopping
-        if goes_on and not run.steps.unfinished().exists():
+        if run.goes_on and not run.steps.unfinished().exists():
             runs.finish_closed(run)
         revise(run)
     return run

@@ -97,7 +97,7 @@ def _take_look_ups(request: WorkRequest, *, limit: int) -> list[Step]:
 
 def _job_for(run: Run) -> dict[str, Any]:
     if run.status == RunStatus.COMPENSATING:
-        return _job("undo", run, run.steps.unfinished().filter(undoes__isnull=False).first())
+        return _job("undo", run, run.steps.next_undo())
     return _job("resume", run, None)
 
 

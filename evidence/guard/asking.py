@@ -89,7 +89,7 @@ def _answer(run: Run, request: CallRequest) -> Instruction | Failure:
 def _next_undo(run: Run, request: CallRequest) -> Step:
     """The undo that is asked for, if its turn has come or it has been made."""
     undo = finding.current_step(run, request.step_id)
-    waiting = run.steps.unfinished().filter(undoes__isnull=False).first()
+    waiting = run.steps.next_undo()
     if undo is None or not undo.is_undo or not (undo.accepted or undo == waiting):
         raise Invalid("step_id", "the run is being compensated, and this is not its next undo")
     return undo

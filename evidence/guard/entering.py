@@ -157,7 +157,7 @@ def _interrupt(run: Run, request: LeaveRequest) -> Instruction:
 
 def _left_before(run: Run, request: LeaveRequest) -> Instruction:
     """The same request may come twice, or from a process that only read a succeeded run."""
-    if run.status in (RunStatus.SUCCEEDED, RunStatus.COMPENSATED):
+    if run.is_final:
         return instructions.GO_ON
     if run.hold == request.hold and run.ended_at is None and not run.stopping:
         return instructions.GO_ON
@@ -180,9 +180,9 @@ def _failure(run: Run, error: Error) -> Failure:
 
 def _failed_step(run: Run, error: Error) -> Step | None:
     """The call that the code did not go on from: the one that it names, or its last."""
-    current = run.steps.current()
     if run.status == RunStatus.COMPENSATING:
-        return current.unfinished().filter(undoes__isnull=False).first()
+        return run.steps.next_undo()
+    current = run.steps.current()
     step = current.filter(step_id=error.step_id).first() or current.filter(unmet=False).last()
     if step and step.refused:
         return step

@@ -5,7 +5,7 @@ from django.utils import timezone
 from evidence.errors import Invalid
 from evidence.guard import instructions
 from evidence.guard.instructions import Instruction
-from evidence.models import ApprovalStatus, Run, RunStatus, Step
+from evidence.models import ApprovalStatus, Run, Step
 from evidence.tools import waits
 from evidence.tools.base import Tool
 from evidence.transitions import steps
@@ -34,7 +34,7 @@ def ask_approval(step: Step, tool: Tool) -> Instruction | None:
     step.save()
     if approvals.check(step, tool):
         return None
-    if step.run.status != RunStatus.RUNNING or step.run.stopping:
+    if not step.run.goes_on:
         return instructions.stop(step.run)
     if step.refused:
         return instructions.raise_again(step)
@@ -44,7 +44,7 @@ def ask_approval(step: Step, tool: Tool) -> Instruction | None:
 def end_due_waits(run: Run) -> None:
     """End those of the agent's own waits whose time has come. A worker sees to its own."""
     for step in run.steps.filter(waiting=True, wake_at__lte=timezone.now(), declared__isnull=False):
-        if run.status != RunStatus.RUNNING or run.stopping:
+        if not run.goes_on:
             return
         if step.is_wait:
             timers.check(step)

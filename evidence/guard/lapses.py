@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from django.utils import timezone
 
-from evidence import live_calls, policy, submissions
+from evidence import calls, live_calls, policy, submissions
 from evidence.catalog import catalog
 from evidence.config import config
 from evidence.guard import holds
@@ -59,8 +59,7 @@ def end_overdue(run: Run) -> None:
         step = attempt.step
         if attempt.deadline > now or step.effect == "none":
             continue
-        timeout = catalog().guarded_tool(step.tool, step.declared).timeout
-        receipt = Receipt(Outcome.UNKNOWN, "timeout", f"No answer within {timeout:g} seconds.")
+        receipt = calls.timed_out(catalog().guarded_tool(step.tool, step.declared))
         live_calls.note(step, until=now + timedelta(seconds=config().engine.hold))
         steps.put_in_doubt(step)
         attempts.record_receipt(run, step, receipt)

@@ -8,11 +8,11 @@ call, on every later resume too.
 
 from django.db.models import Q, QuerySet
 
-from evidence import finding, step_ids, submissions
+from evidence import finding, submissions
 from evidence.guard.messages import CallRequest
 from evidence.letters import Failure
 from evidence.models import Divergence, DivergenceVerdict, Run, Step, StepStatus, StopReason
-from evidence.steps import fingerprint, new_step
+from evidence.steps import fingerprint, first_key, new_step
 from evidence.transitions import steps
 from evidence.transitions.statements import execute
 from evidence.values import MAX_STEPS, digest
@@ -43,7 +43,7 @@ def step_for(run: Run, request: CallRequest) -> Step | Failure:
     same_id = finding.current_step(run, request.step_id)
     if same_id and same_id.fingerprint == fingerprint(request):
         return _meet(same_id)
-    key = f"{run.run_id}:{step_ids.in_key(request.step_id)}"
+    key = first_key(run, request.step_id)
     position, id_was_used, resumed = execute(_FACTS, run=run.pk, key=key, tool=request.tool)[0]
     if position >= MAX_STEPS:
         too_long = f"A run has at most {MAX_STEPS:,} steps."

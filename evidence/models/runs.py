@@ -230,6 +230,16 @@ class Run(models.Model):
         return RunKind.STEP_LIST
 
     @property
+    def goes_on(self) -> bool:
+        """Whether it may take a further step of its task."""
+        return self.status == RunStatus.RUNNING and not self.stopping
+
+    @property
+    def is_final(self) -> bool:
+        """Whether it has a status from which no transition leads."""
+        return self.status in (RunStatus.SUCCEEDED, RunStatus.COMPENSATED)
+
+    @property
     def held(self) -> bool:
         """Whether an agent's process holds it, as far as Nixie has noticed."""
         return self.held_until is not None

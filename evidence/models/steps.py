@@ -37,6 +37,10 @@ class StepQuerySet(models.QuerySet["Step"]):
         """The current steps that have not been accepted."""
         return self.current().exclude(status=StepStatus.ACCEPTED)
 
+    def next_undo(self) -> "Step | None":
+        """The step of a compensation whose turn it is."""
+        return self.unfinished().filter(undoes__isnull=False).first()
+
 
 class Step(models.Model):
     """One action under one key. An edit or a repeat is a new row that supersedes the old one."""

@@ -14,7 +14,6 @@ from evidence.models import (
     Event,
     EventKind,
     Run,
-    RunStatus,
     Step,
     StepStatus,
     StopReason,
@@ -177,7 +176,7 @@ def _reopen(step: Step) -> None:
     run = step.run
     since = run.steps.filter(step_id=step.step_id, generation__gte=step.generation)
     sent = since.filter(Q(status__in=[StepStatus.RUNNING, StepStatus.ACCEPTED]) | Q(doubt=True))
-    if run.status in (RunStatus.SUCCEEDED, RunStatus.COMPENSATED) or sent.exists():
+    if run.is_final or sent.exists():
         return
     steps.reinstate(step)
     steps.put_in_doubt(step)

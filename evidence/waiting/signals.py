@@ -1,7 +1,7 @@
 """Takes in a signal for a run, and hands it to a step that waits for it."""
 
 from evidence.errors import Conflict
-from evidence.models import Run, RunKind, RunStatus, Signal
+from evidence.models import Run, RunKind, Signal
 from evidence.requests import SignalRequest
 from evidence.tools.waits import WAIT_FOR
 from evidence.waiting import parking, timers
@@ -13,7 +13,7 @@ def receive(run: Run, request: SignalRequest, *, sender: str) -> tuple[Signal, b
     """Keep a signal for a locked run. Returns it, and whether it is new."""
     if earlier := run.signals.filter(signal_id=request.signal_id).first():
         return earlier, False
-    if run.status in (RunStatus.SUCCEEDED, RunStatus.COMPENSATED):
+    if run.is_final:
         raise Conflict(f"Run {run.name} is {run.status}, and takes no signal.")
     if run.kind == RunKind.REPORTED:
         raise Conflict(f"{run.name} runs in another system, to which Nixie passes no signal.")
