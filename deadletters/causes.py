@@ -14,8 +14,17 @@ from django.utils import timezone
 
 from deadletters import tallies
 from deadletters.models import Cause, Letter, LetterStatus
-from evidence import providers
-from evidence.letters import RESULT_NOT_KEPT, Failure
+from evidence import policy, providers
+from evidence.engine import last_resort
+from evidence.letters import (
+    EXPIRED,
+    NOT_REPORTED,
+    NOT_RESENT,
+    RESTORED,
+    RESULT_NOT_KEPT,
+    VERDICT_CONTRADICTED,
+    Failure,
+)
 from evidence.models import SAID_NO, Run, RunStatus, StopReason
 from evidence.values import digest
 
@@ -26,15 +35,15 @@ RECENT_FAILURE = timedelta(seconds=30)
 OUTAGE = (StopReason.EXHAUSTED, StopReason.CIRCUIT_OPEN)
 # The codes of doubt that does not come from a provider's failure to answer.
 _OTHER_DOUBT = (
-    "worker_lost",
-    "engine_failed",
-    "code_timeout",
-    "agent_lost",
-    "not_resent",
-    "restored",
-    "verdict_contradicted",
-    "no_report",
-    "expired",
+    policy.WORKER_LOST,
+    policy.AGENT_LOST,
+    last_resort.ENGINE_FAILED,
+    last_resort.CODE_TIMEOUT,
+    NOT_RESENT,
+    RESTORED,
+    VERDICT_CONTRADICTED,
+    NOT_REPORTED,
+    EXPIRED,
 )
 # The letters that a failing provider leaves behind, in doubt or not.
 OF_AN_OUTAGE = Q(cause__reason__in=OUTAGE) | (

@@ -18,6 +18,12 @@ STEPS_DIFFER = "steps_differ"
 NO_SUCH_WORKFLOW = "missing"
 # The code of a resumed run that needs a result which could not be stored
 RESULT_NOT_KEPT = "result_not_kept"
+# The codes of doubt for which no provider is to blame
+NOT_RESENT = "not_resent"
+RESTORED = "restored"
+VERDICT_CONTRADICTED = "verdict_contradicted"
+NOT_REPORTED = "no_report"
+EXPIRED = "expired"
 
 
 @dataclass(frozen=True)
@@ -64,7 +70,7 @@ class Failure:
 def expiry(step: Step | None = None) -> Failure:
     """Why a run past its deadline stops."""
     passed = "The run's deadline passed before it ended."
-    return Failure(StopReason.EXPIRED, "expired", passed, step)
+    return Failure(StopReason.EXPIRED, EXPIRED, passed, step)
 
 
 class LetterWriter(Protocol):

@@ -6,7 +6,7 @@ from django.utils import timezone
 from evidence import policy, providers
 from evidence.catalog import catalog
 from evidence.errors import ConfigError
-from evidence.letters import Failure
+from evidence.letters import RESTORED, Failure
 from evidence.models import LIVE, Event, EventKind, Run, RunStatus, Step, StopReason
 from evidence.tools.base import Tool
 
@@ -34,7 +34,7 @@ def risk_of_repeat(run: Run, step: Step, tool: Tool) -> Failure | None:
     if may_have_run(run, step.step_id, tool):
         step.doubt = True
         step.first_called_at = step.first_called_at or run.created_at
-        code = "restored"
+        code = RESTORED
         why = WHY
     if policy.may_send(step, tool):
         return None

@@ -12,7 +12,7 @@ from deadletters.models import LetterStatus
 from deadletters.outside import undos
 from evidence.access import Actor, nixie
 from evidence.errors import NotFound
-from evidence.letters import Failure
+from evidence.letters import NOT_REPORTED, Failure
 from evidence.models import Event, EventKind, Run, Step, StepStatus, StopReason
 from evidence.receipts import Outcome
 from evidence.reconciliation import deliveries
@@ -143,5 +143,5 @@ def _stop_in_doubt(run: Run) -> None:
         awaited = UNDO
     steps.retire(run.steps.filter(step_id=awaited))
     step = own_step(run, awaited, doubt=True, first_called_at=run.ended_at)
-    runs.stop(run, Failure(StopReason.UNKNOWN_OUTCOME, "no_report", NO_REPORT, step))
+    runs.stop(run, Failure(StopReason.UNKNOWN_OUTCOME, NOT_REPORTED, NO_REPORT, step))
     actions.record(letter, nixie("engine"), "no_report")

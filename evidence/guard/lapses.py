@@ -8,7 +8,7 @@ from evidence import calls, live_calls, policy, submissions
 from evidence.catalog import catalog
 from evidence.config import config
 from evidence.guard import holds
-from evidence.letters import Failure
+from evidence.letters import NOT_RESENT, Failure
 from evidence.models import Attempt, Run, RunStatus, StopReason
 from evidence.receipts import Outcome, Receipt
 from evidence.transitions import attempts, runs, steps
@@ -71,7 +71,7 @@ def stop_in_doubt(run: Run) -> bool:
     step = run.steps.current().filter(doubt=True, declared__isnull=False).first()
     if step is not None:
         why = "An earlier call may have been applied, and its agent has not sent it again."
-        runs.stop(run, Failure(StopReason.UNKNOWN_OUTCOME, "not_resent", why, step))
+        runs.stop(run, Failure(StopReason.UNKNOWN_OUTCOME, NOT_RESENT, why, step))
     return step is not None
 
 

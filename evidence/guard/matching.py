@@ -10,7 +10,7 @@ from django.db.models import Q, QuerySet
 
 from evidence import finding, submissions
 from evidence.guard.messages import CallRequest
-from evidence.letters import Failure
+from evidence.letters import NOT_RESENT, Failure
 from evidence.models import Divergence, DivergenceVerdict, Run, Step, StepStatus, StopReason
 from evidence.steps import fingerprint, first_key, new_step
 from evidence.transitions import steps
@@ -137,7 +137,7 @@ def _diverge(run: Run, request: CallRequest, earlier: list[Step]) -> Failure:
     for step in earlier:
         if step.doubt:
             why = "It may have been applied, and the agent now asks for another call in its place."
-            return Failure(StopReason.UNKNOWN_OUTCOME, "not_resent", why, step)
+            return Failure(StopReason.UNKNOWN_OUTCOME, NOT_RESENT, why, step)
     Divergence.objects.create(run=run, tool=request.tool, payload=request.payload)
     why = f"The resumed agent asks for a {request.tool} that may be an earlier one, reworded."
     return Failure(StopReason.DIVERGED, "diverged", why, earlier[0])

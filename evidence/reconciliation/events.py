@@ -8,7 +8,7 @@ from django.db.models import Q
 from evidence import calls, letters
 from evidence.catalog import catalog
 from evidence.database import brief_transaction
-from evidence.letters import Failure
+from evidence.letters import VERDICT_CONTRADICTED, Failure
 from evidence.models import (
     IN_PROGRESS,
     Event,
@@ -65,7 +65,7 @@ def settle(step: Step, event: Event) -> None:
 def back_in_doubt(step: Step) -> Failure:
     """Why a run stops when evidence contradicts a verdict."""
     message = "New evidence shows that this step did happen, so the run went no further."
-    return Failure(StopReason.UNKNOWN_OUTCOME, "verdict_contradicted", message, step)
+    return Failure(StopReason.UNKNOWN_OUTCOME, VERDICT_CONTRADICTED, message, step)
 
 
 def of_receipt(step: Step, kind: EventKind, receipt: Receipt, external_id: str = "") -> Event:
