@@ -3,7 +3,7 @@
 from django.db import transaction
 
 from deadletters import audit
-from deadletters.batches import controls
+from deadletters.batches import transitions as batch_transitions
 from deadletters.models import AuditEntry, Rule
 from evidence import providers, recovery
 from evidence.access import Actor
@@ -17,7 +17,7 @@ def pause_everything(*, actor: Actor, reason: str) -> int:
     for name in recovery.providers_to_pause():
         providers.set_paused(name, True)
     runs = recovery.doubt_the_unfinished()
-    batches = controls.pause_all()
+    batches = batch_transitions.pause_all()
     rules = Rule.objects.filter(enabled=True).update(enabled=False)
     audit.record(
         actor,

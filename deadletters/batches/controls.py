@@ -6,15 +6,13 @@ from typing import Any
 
 from django.contrib.auth import get_user_model
 from django.db.models import Count, QuerySet
-from django.utils import timezone
 
 from deadletters import audit, stopped_runs, wording
 from deadletters.actions import Planned
-from deadletters.batches import planning
+from deadletters.batches import planning, transitions
 from deadletters.batches.totals import Totals
 from deadletters.blockers import Blocker, Code
 from deadletters.models import (
-    UNENDED,
     Batch,
     BatchAction,
     BatchItem,
@@ -146,39 +144,30 @@ def is_of_anothers_rule(batch: Batch) -> bool:
 
 def pause(batch_id: int, *, actor: Actor, reason: str) -> Batch:
     """Start no further letter for now."""
-    with _locked(batch_id, actor, BatchStatus.RUNNING) as batch:
-        batch.status = BatchStatus.PAUSED
+    with _locked(batch_id, actor, *transitions.PAUSE.sources) as batch:
+        transitions.pause(batch)
         _record(batch, actor, "pause", audit.checked_reason(reason))
     return batch
 
 
-def pause_all() -> int:
-    """Pause every running batch, and say how many. The caller puts that on record."""
-    return Batch.objects.filter(status=BatchStatus.RUNNING).update(status=BatchStatus.PAUSED)
-
-
 def resume(batch_id: int, *, actor: Actor, reason: str) -> Batch:
-    """Go on, with a wave of one again: the world may have changed meanwhile."""
-    with _locked(batch_id, actor, BatchStatus.PAUSED, BatchStatus.HALTED) as batch:
-        batch.status = BatchStatus.RUNNING
-        batch.halt_reason = ""
-        batch.wave += 1
-        batch.wave_size = 1
+    """Let a batch go on that is paused or halted."""
+    with _locked(batch_id, actor, *transitions.RESUME.sources) as batch:
+        transitions.resume(batch)
         _record(batch, actor, "resume", audit.checked_reason(reason))
     return batch
 
 
 def stop(batch_id: int, *, actor: Actor, reason: str) -> Batch:
     """End a batch, or decline a request. Letters not yet started stay as they are."""
-    with _locked(batch_id, actor, *UNENDED) as batch:
+    with _locked(batch_id, actor, *transitions.STOP.sources) as batch:
         reason = audit.checked_reason(reason)
         _record(batch, actor, _end_as(batch, actor), reason)
         not_started = batch.items.filter(state=ItemState.WAITING)
         for letter_id, run_id in not_started.values_list("letter", "letter__run__run_id"):
             record_skip(batch, actor, letter_id=letter_id, run_id=run_id, why=reason)
         not_started.update(state=ItemState.STOPPED)
-        batch.status = BatchStatus.STOPPED
-        batch.ended_at = timezone.now()
+        transitions.stop(batch)
         _switch_its_rule_off(batch, actor, reason)
     return batch
 
@@ -193,7 +182,7 @@ def record_skip(batch: Batch, actor: Actor, *, letter_id: int, run_id: str, why:
 
 
 @contextmanager
-def _locked(batch_id: int, actor: Actor, *statuses: BatchStatus) -> Iterator[Batch]:
+def _locked(batch_id: int, actor: Actor, *statuses: str) -> Iterator[Batch]:
     actor.require("settle letters")
     with audit.together():
         batch = find(batch_id, lock=True)
@@ -235,13 +224,12 @@ def _end_as(batch: Batch, actor: Actor) -> str:
 def _request_approval(batch: Batch, actor: Actor, approval: Blocker) -> None:
     if actor.user_id is None:
         raise Forbidden(_NO_PERSON)
-    batch.status = BatchStatus.AWAITING_APPROVAL
+    transitions.request_approval(batch)
     _record(batch, actor, "request", batch.reason, needs_approval_because=wording.because(approval))
 
 
 def _start(batch: Batch, actor: Actor, action: str, reason: str) -> None:
-    batch.status = BatchStatus.RUNNING
-    batch.started_at = batch.next_at = timezone.now()
+    transitions.start(batch)
     _record(batch, actor, action, reason, rate=batch.rate)
     _record_held(batch, batch.items.filter(state=ItemState.HELD))
 

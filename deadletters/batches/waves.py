@@ -13,7 +13,7 @@ from django.utils import timezone
 
 from deadletters import actions, audit, queue_messages, stopped_runs
 from deadletters.actions import Planned
-from deadletters.batches import controls, planning, retries, settling, watching
+from deadletters.batches import controls, planning, retries, settling, transitions, watching
 from deadletters.blockers import Blocker, Code
 from deadletters.kinds import StoppedRun
 from deadletters.models import (
@@ -198,15 +198,13 @@ def _room_under_the_rate(batch: Batch) -> int:
 
 
 def _halt(batch: Batch, what_happened: str, *, wave: int = 0) -> None:
-    batch.status = BatchStatus.HALTED
-    batch.halt_reason = f"In wave {wave or batch.wave}, {what_happened}."
+    transitions.halt(batch, reason=f"In wave {wave or batch.wave}, {what_happened}.")
     target = batch.audit_target
     audit.record(nixie(target), "batch.halt", target=target, reason=batch.halt_reason)
 
 
 def _finish(batch: Batch) -> None:
-    batch.status = BatchStatus.DONE
-    batch.ended_at = timezone.now()
+    transitions.finish(batch)
     counts: dict[str, Any] = controls.progress(batch)
     if counts[ItemState.DOUBT]:
         batch.ending = Ending.DOUBT

@@ -25,7 +25,7 @@ class BatchAction(models.TextChoices):
 
 
 class BatchStatus(models.TextChoices):
-    """Where a batch stands."""
+    """Only `deadletters.batches.transitions` writes it, and has the table of allowed moves."""
 
     PREVIEW = "preview"
     AWAITING_APPROVAL = "awaiting_approval", "Awaiting approval"

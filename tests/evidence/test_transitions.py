@@ -12,6 +12,7 @@ from django.db import connection
 
 from deadletters import transitions as letter_transitions
 from deadletters import wording
+from deadletters.batches import transitions as batch_transitions
 from deadletters.blockers import Code
 from deadletters.kinds import KINDS
 from evidence import Rejected, letters, policy
@@ -30,6 +31,7 @@ TABLES = {
     "A step": steps.TABLE,
     "An approval": approvals.TABLE,
     "A letter": letter_transitions.TABLE,
+    "A batch": batch_transitions.TABLE,
 }
 
 
@@ -50,19 +52,14 @@ def test_a_move_that_the_table_lacks_is_refused():
 def status_writes(tree):
     """The lines that assign a status, or pass one to a model or an update."""
     writers = {"update", "create", "get_or_create", "Run", "Step", "Attempt", "Letter", "own_step"}
+    columns = ("status", "superseded", "undone_at")
     for node in ast.walk(tree):
         if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
-            if node.attr in ("status", "superseded", "undone_at") and ast.unparse(
-                node.value
-            ) not in ("batch", "progress"):
+            if node.attr in columns and ast.unparse(node.value) != "progress":
                 yield ast.unparse(node)
         elif isinstance(node, ast.Call) and ast.unparse(node.func).split(".")[-1] in writers:
             for keyword in node.keywords:
-                if keyword.arg in (
-                    "status",
-                    "superseded",
-                    "undone_at",
-                ) and "Batch" not in ast.unparse(keyword):
+                if keyword.arg in columns:
                     yield ast.unparse(node)
 
 
