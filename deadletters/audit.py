@@ -15,13 +15,13 @@ from deadletters.models import AuditEntry
 from evidence import bulk, teams
 from evidence.access import Actor
 from evidence.errors import Invalid
+from evidence.locks import Lock
 from evidence.masking import safe_text
 from evidence.values import digest
 
 GENESIS = "0" * 64
 MAX_REASON = 2000
 REDACT = "audit.redact"  # the action of an entry that vouches for the new text of earlier ones
-_CHAIN_LOCK = 0x4E49584945  # "NIXIE"
 _gathered: ContextVar[list[AuditEntry] | None] = ContextVar("gathered", default=None)
 
 
@@ -97,8 +97,7 @@ def head() -> tuple[int, str]:
 
 def _append(entries: list[AuditEntry]) -> None:
     assert connection.in_atomic_block, "an audit entry belongs in the transaction of its change"
-    with connection.cursor() as cursor:
-        cursor.execute("SELECT pg_advisory_xact_lock(%s)", [_CHAIN_LOCK])
+    Lock.AUDIT.take()
     number, previous = head()
     for entry in entries:
         number += 1

@@ -4,7 +4,6 @@ from datetime import UTC
 from typing import Any
 
 from django.contrib.sessions.models import Session
-from django.db import connection
 from django.db.models import Exists, OuterRef
 
 from dashboard.erasure import columns, entries, finding, owning, scanning, wording
@@ -18,13 +17,13 @@ from deadletters.models import Batch, Cause, Letter, Note
 from deadletters.outside import intake
 from evidence.access import Actor
 from evidence.errors import Conflict
+from evidence.locks import Lock
 from evidence.models import Erased, RemovedRun, Run
 from evidence.values import ERASED
 
 # An export carries this, so that no other deployment takes what is left for the payload.
 NOT_WHOLE = "A person's data was erased from it."
 CHANGED = "The person's runs have changed meanwhile, so nothing was erased. Look again."
-_LOCK = 0x4E495845  # "NIXE"
 
 
 def erase(subject: str, *, actor: Actor, reason: str = "", previewed: str = "") -> Findings:
@@ -33,8 +32,7 @@ def erase(subject: str, *, actor: Actor, reason: str = "", previewed: str = "") 
     if reason.strip():
         reason = audit.checked_reason(reason)
     with audit.together():
-        with connection.cursor() as cursor:
-            cursor.execute("SELECT pg_advisory_xact_lock(%s)", [_LOCK])
+        Lock.ERASURE.take()
         found = finding.find(subject, actor=actor)
         _lock_if_ended(found)
         if previewed and previewed != found.fingerprint:

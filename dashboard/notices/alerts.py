@@ -15,6 +15,7 @@ from evidence import teams
 from evidence.access import Actor
 from evidence.config import config
 from evidence.errors import Conflict
+from evidence.locks import Lock
 from evidence.prefix import without_prefix
 
 # The least time before each update; the last one holds from then on.
@@ -23,14 +24,13 @@ LAPSES_AFTER = timedelta(hours=1)
 # An incident that has begun so often in an hour must last a while before it is told of again.
 FLAPS = 3
 FLAPPING_PATIENCE = timedelta(minutes=5)
-_WATCH_LOCK = 0x4E495841  # "NIXA"
 
 
 @transaction.atomic
 def watch() -> None:
     """Bring the alerts into line with the current incidents, and queue the messages now due."""
     with connection.cursor() as cursor:
-        cursor.execute("SELECT pg_try_advisory_xact_lock(%s)", [_WATCH_LOCK])
+        cursor.execute("SELECT pg_try_advisory_xact_lock(%s)", [Lock.ALERTS.value])
         (locked,) = cursor.fetchone()
     if not locked:  # another scheduler is at it
         return

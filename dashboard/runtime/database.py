@@ -12,8 +12,7 @@ from django.db.migrations.executor import MigrationExecutor
 from dashboard.runtime import binaries, home
 from dashboard.runtime.cluster import Cluster
 from evidence.errors import ConfigError
-
-_SCHEMA_LOCK = 0x4E495853  # "NIXS"
+from evidence.locks import Lock
 
 
 @contextmanager
@@ -108,7 +107,7 @@ def _server_processes(client: psycopg.Connection[Any]) -> set[Any]:
 @contextmanager
 def _one_at_a_time() -> Iterator[None]:
     with connection.cursor() as cursor:
-        cursor.execute("SELECT pg_advisory_lock(%s)", [_SCHEMA_LOCK])
+        cursor.execute("SELECT pg_advisory_lock(%s)", [Lock.SCHEMA.value])
     try:
         yield
     finally:

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from enum import StrEnum
 from itertools import zip_longest
 
-from django.db import connection, transaction
+from django.db import transaction
 from django.utils import timezone
 
 from deadletters import audit
@@ -22,10 +22,9 @@ from deadletters.outside.storing import NewLetter
 from deadletters.search import run_id_stem
 from evidence import bulk, teams
 from evidence.access import Actor
+from evidence.locks import Lock
 from evidence.models import LIVE, RemovedRun, Run
 from evidence.values import digest
-
-_LOCK = 0x4E495849  # "NIXI"
 
 Task = tuple[str, str]  # a source, and a task's id there
 
@@ -68,8 +67,7 @@ def take(
     for record in records:
         teams.require_report(workflow=record.workflow, source=record.source)
     if alone:
-        with connection.cursor() as cursor:
-            cursor.execute("SELECT pg_advisory_xact_lock(%s)", [_LOCK])
+        Lock.INTAKE.take()
     if drained := _drained_among(records):
         message_tasks.attach_imported(drained, actor)
         message_tasks.number_deliveries(drained)

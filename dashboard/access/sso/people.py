@@ -4,7 +4,7 @@ import logging
 import re
 from itertools import count
 
-from django.db import connection, transaction
+from django.db import transaction
 from django.utils import timezone
 
 from dashboard.access import accounts, grants
@@ -15,13 +15,13 @@ from evidence import teams
 from evidence.access import Actor, nixie
 from evidence.config import config
 from evidence.errors import Conflict, Forbidden, Invalid
+from evidence.locks import Lock
 from evidence.sso_settings import Sso
 
 log = logging.getLogger(__name__)
 
 VIA = "single sign-on"
 LONGEST_NAME = 140  # which leaves room for a number
-_LOCK = 0x53534F  # "SSO"
 
 
 def admit(sso: Sso, identity: Identity) -> User:
@@ -95,8 +95,7 @@ def _bring_up_to_date(sso: Sso, identity: Identity) -> User | None:
 
 def _locked_account(sso: Sso, subject: str) -> User | None:
     """Sign-ins take turns, since two first ones may want the same account or the same name."""
-    with connection.cursor() as cursor:
-        cursor.execute("SELECT pg_advisory_xact_lock(%s)", [_LOCK])
+    Lock.SIGN_IN.take()
     known = User.objects.filter(sso_issuer=sso.issuer, sso_subject=subject)
     return known.select_for_update().first()
 
