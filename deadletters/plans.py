@@ -221,9 +221,9 @@ def approval_needed(
 def sensitive_within(workflow: str, tools: Iterable[Tool]) -> list[str]:
     """The names of those tools that are sensitive, and that this workflow may use."""
     names = {tool.name for tool in tools if tool.sensitive}
-    scope = config().workflows.get(workflow)
-    if scope and scope.tools is not None:
-        names &= set(scope.tools)
+    allowed = config().tools_of(workflow)
+    if allowed is not None:
+        names &= set(allowed)
     return sorted(names)
 
 

@@ -205,6 +205,11 @@ class Config(Section):
     sso: Sso | None = Field(None, description="Single sign-on through OpenID Connect.")
     prices: dict[str, Price] = Field({}, description="What models cost, by their names.")
 
+    def tools_of(self, workflow: str) -> list[str] | None:
+        """The only tools that a workflow may use, or None if it may use any."""
+        scope = self.workflows.get(workflow)
+        return scope.tools if scope else None
+
     def secret_variables(self) -> list[str]:
         """Those that Nixie's own channels need."""
         variables = list(self.alerts.apprise_env)

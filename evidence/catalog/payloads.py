@@ -39,6 +39,6 @@ def normalised(tool: Tool, payload: Any) -> Any:
 
 def check_scope(workflow: str | None, tool_name: str) -> None:
     """A workflow for which nixie.toml lists tools may call no other."""
-    scope = config().workflows.get(workflow or "")
-    if scope and scope.tools is not None and tool_name not in scope.tools:
+    allowed = config().tools_of(workflow or "")
+    if allowed is not None and tool_name not in allowed:
         raise Rejected(f"{workflow!r} may not use the tool {tool_name!r}.", code="out_of_scope")

@@ -23,8 +23,7 @@ def within_reach() -> dict[str, Tool]:
 
 def has_a_list(workflow: str) -> bool:
     """Whether nixie.toml names the only tools that the workflow may use."""
-    scope = config().workflows.get(workflow)
-    return scope is not None and scope.tools is not None
+    return config().tools_of(workflow) is not None
 
 
 def require(workflow: str, name: str) -> None:
@@ -66,7 +65,7 @@ def _tools_of(reach: teams.Reach, *, with_unlisted: bool) -> dict[str, Tool]:
 def _listed_by(workflows: Iterable[str]) -> set[str]:
     """With the tools that undo them."""
     names: set[str] = set()
-    for workflow in filter(has_a_list, workflows):
-        names.update(config().workflows[workflow].tools or [])
+    for workflow in workflows:
+        names.update(config().tools_of(workflow) or [])
     listed = [tool for name, tool in catalog().tools.items() if name in names]
     return names | {tool.compensate_with for tool in listed if tool.compensate_with}
