@@ -9,9 +9,11 @@ from datetime import UTC
 from typing import Any
 
 from django.db import connection, transaction
+from django.db.models import OuterRef, QuerySet, TextField, Value
+from django.db.models.functions import Concat
 from django.utils import timezone
 
-from deadletters.models import AuditEntry
+from deadletters.models import AuditEntry, Letter
 from evidence import bulk, teams
 from evidence.access import Actor
 from evidence.errors import Invalid
@@ -87,6 +89,12 @@ def redact(changes: dict[AuditEntry, dict[str, Any]], *, actor: Actor) -> None:
         digests[str(entry.id)] = _text_digest(entry)
     if digests:
         record(actor, REDACT, target="audit log", entries=len(digests), digests=digests)
+
+
+def about_the_letter() -> QuerySet[AuditEntry]:
+    """The entries about a letter, as a subquery of a query for letters."""
+    target = Concat(Value(Letter.AUDIT_PREFIX), OuterRef("pk"), output_field=TextField())
+    return AuditEntry.objects.filter(target=target)
 
 
 def head() -> tuple[int, str]:

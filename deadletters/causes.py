@@ -16,6 +16,7 @@ from deadletters import tallies
 from deadletters.models import Cause, Letter, LetterStatus
 from evidence import policy, providers
 from evidence.engine import last_resort
+from evidence.errors import NotFound
 from evidence.letters import (
     EXPIRED,
     NOT_REPORTED,
@@ -112,6 +113,13 @@ def pattern_of(message: str) -> str:
     for mark, varying in _VARYING.items():
         pattern = re.sub(varying, mark, pattern)
     return f"{status} {pattern}".strip()[:300]
+
+
+def get(cause_id: int) -> Cause:
+    """One cause, or NotFound."""
+    if cause := Cause.objects.filter(pk=cause_id).first():
+        return cause
+    raise NotFound(f"There is no cause {cause_id}.")
 
 
 def cause_of(run: Run, failure: Failure) -> Cause:

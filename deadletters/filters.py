@@ -19,7 +19,7 @@ from deadletters.search import run_id_stem, run_named, runs_about
 from evidence.context import metadata
 from evidence.errors import Invalid
 from evidence.models import WAITING, Run, RunStatus, Step, StopReason
-from evidence.values import MAX_ID, storable_text
+from evidence.values import MAX_ID, is_id, storable_text
 
 YES_NO = [("yes", "Yes"), ("no", "No")]
 MAX_FILTER = 512
@@ -281,7 +281,7 @@ def end_of_page(cursor: str | None) -> int:
     """The ids on the cursor's page are all below this."""
     if not cursor:
         return MAX_ID + 1
-    if not (cursor.isascii() and cursor.isdigit() and len(cursor) < 19):
+    if not is_id(cursor):
         raise Invalid("cursor", "is not one that an earlier page gave")
     return int(cursor)
 

@@ -25,6 +25,11 @@ class NotJson(ValueError):
     """A value holds something that JSON has no form for."""
 
 
+def is_id(text: str) -> bool:
+    """Whether this text from outside is a number that could be a row's id."""
+    return text.isascii() and text.isdecimal() and len(text) < len(str(MAX_ID))
+
+
 def dumps(value: Any) -> str:
     """JSON in ASCII, which carries any string exactly."""
     return _COMPACT(value)

@@ -7,14 +7,14 @@ from ninja import Router, Schema
 
 from dashboard.costs import accounting, totals
 from dashboard.measures.series import Span
-from deadletters.models import Cause
+from deadletters import causes
 from deadletters.spending import runs
-from evidence.errors import Invalid, NotFound
+from evidence.errors import Invalid
 from evidence.masking import mask_text
 from evidence.requests import Moment
 from evidence.routes import ApiRequest
 from evidence.submissions import find_run
-from evidence.values import MAX_ID, storable_text
+from evidence.values import storable_text
 
 router = Router(tags=["costs"])
 
@@ -138,10 +138,7 @@ def get_run_cost(request: ApiRequest, run_id: str) -> dict[str, Any]:
 def get_cause_cost(request: ApiRequest, id: int) -> totals.CauseRow:
     """What the failures of one cause have cost, over all time."""
     request.auth.require("read letters")
-    cause = Cause.objects.filter(pk=id).first() if abs(id) <= MAX_ID else None
-    if cause is None:
-        raise NotFound(f"There is no cause {id}.")
-    return totals.of_cause(cause)
+    return totals.of_cause(causes.get(id))
 
 
 def _span(since: datetime | None, until: datetime | None, filters: dict[str, Any]) -> Span:

@@ -2,10 +2,9 @@
 
 A replayed letter has left review, but it is settled only once its replay has worked."""
 
-from django.db.models import Exists, OuterRef, Q, QuerySet, TextField, Value
-from django.db.models.functions import Concat
+from django.db.models import Exists, OuterRef, Q
 
-from deadletters.models import OPEN, AuditEntry, Letter, LetterStatus
+from deadletters.models import OPEN, Letter, LetterStatus
 from evidence.models import RunStatus, Step, StepStatus
 from evidence.tools.waits import WAITS
 
@@ -33,9 +32,3 @@ _OWES_A_REPORT = Q(run__report_due_at__isnull=False)
 FAILED_AGAIN = _REPLAYED & _HAS_A_NEXT_LETTER
 UNDER_WAY = _REPLAYED & ~_HAS_A_NEXT_LETTER & (_NO_OUTCOME_YET | _OWES_A_REPORT)
 SETTLED = ~Q(status__in=OPEN) & ~FAILED_AGAIN & ~UNDER_WAY
-
-
-def entries_about_it() -> QuerySet[AuditEntry]:
-    """The audit entries about a letter, as a subquery of a query for letters."""
-    target = Concat(Value(Letter.AUDIT_PREFIX), OuterRef("pk"), output_field=TextField())
-    return AuditEntry.objects.filter(target=target)

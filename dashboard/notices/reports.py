@@ -133,7 +133,7 @@ def _acts(settled: QuerySet[Letter]) -> list[dict[str, Any]]:
     """Who settled how many of these letters in which way, the most frequent first."""
     acts = []
     for status, actions in SETTLED_BY.items():
-        entries = settling.entries_about_it().filter(action__in=actions).order_by("-pk")
+        entries = audit.about_the_letter().filter(action__in=actions).order_by("-pk")
         # A letter that was settled before it was imported has no such entry.
         who = Coalesce(Subquery(entries.values("actor")[:1]), Value("(elsewhere)"))
         counts = settled.filter(status=status).values_list(who).annotate(Count("pk"))

@@ -21,6 +21,7 @@ from deadletters.plans import Options
 from evidence.errors import Invalid, Refusal
 from evidence.models import Provider
 from evidence.providers import paused_workflows
+from evidence.values import is_id
 
 
 @require_safe
@@ -108,7 +109,7 @@ def _chosen_letters(given: QueryDict) -> tuple[QuerySet[Letter], str]:
         earlier = controls.find(chosen["batch"] or 0)
         return Letter.objects.filter(batch_items__batch=earlier), earlier.scope
     if chosen["of"] == "selected":
-        return previews.by_ids([int(pk) for pk in ticked if pk.isdecimal() and len(pk) < 19])
+        return previews.by_ids([int(pk) for pk in ticked if is_id(pk)])
     if filters := QueryDict(chosen["filter"]).dict():
         return previews.by_filter(filters)
     raise Invalid("filter", "is missing")

@@ -12,7 +12,7 @@ from dashboard.measures.series import RANGES
 from deadletters.models import BatchAction
 from deadletters.plans import Options
 from evidence.errors import Invalid, problems
-from evidence.values import MAX_PAYLOAD_BYTES, loads, storable_json, storable_text
+from evidence.values import MAX_PAYLOAD_BYTES, is_id, loads, storable_json, storable_text
 
 _PLAUSIBLE = [
     MinValueValidator(datetime(2000, 1, 1, tzinfo=UTC)),
@@ -182,7 +182,7 @@ def read(form: type[forms.Form], data: QueryDict) -> dict[str, Any]:
 
 def ids(ticked: list[str], *, most: int) -> list[int]:
     """The ids of the rows that were chosen, each once."""
-    if not all(pk.isascii() and pk.isdecimal() and len(pk) < 19 for pk in ticked):
+    if not all(is_id(pk) for pk in ticked):
         raise Invalid("ids", "must be numbers")
     if not 0 < len(ticked) <= most:
         raise Invalid("ids", f"select at least one, and at most {most:,}")

@@ -4,11 +4,11 @@ from datetime import datetime
 
 from ninja import Router, Schema
 
+from deadletters import causes
 from deadletters.api.batches import Limit
 from deadletters.context import ownership, runbooks
 from deadletters.filters import Page, page
 from deadletters.models import Cause
-from evidence.errors import NotFound
 from evidence.requests import Request
 from evidence.routes import ApiRequest
 
@@ -67,18 +67,13 @@ def list_causes(request: ApiRequest, limit: Limit = 50, cursor: str = "") -> Pag
 def get_cause(request: ApiRequest, id: int) -> Cause:
     """One cause."""
     request.auth.require("read letters")
-    return _find(id)
+    return causes.get(id)
 
 
 @router.post("/causes/{id}/assign", response=WholeCauseOut)
 def assign_cause(request: ApiRequest, id: int, body: Assignment) -> Cause:
     """Say who sees to the cause, and give the web address of its ticket."""
     request.auth.require("settle letters")
-    return ownership.assign(_find(id), actor=request.auth, owner=body.owner, ticket=body.ticket)
-
-
-def _find(cause_id: int) -> Cause:
-    cause = Cause.objects.filter(pk=cause_id).first()
-    if cause is None:
-        raise NotFound(f"There is no cause {cause_id}.")
-    return cause
+    return ownership.assign(
+        causes.get(id), actor=request.auth, owner=body.owner, ticket=body.ticket
+    )

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
-from django.db.models import Case, Exists, OuterRef, Q, QuerySet, TextField, Value, When
-from django.db.models.functions import Concat
+from django.db.models import Case, Exists, Q, QuerySet, Value, When
 from django.utils import timezone
 
+from deadletters import audit
 from deadletters.batches.previews import MAX_LETTERS
 from deadletters.blockers import Code
 from deadletters.causes import OUTAGE
-from deadletters.models import AuditEntry, BatchAction, Cause, Condition, Letter, LetterStatus, Rule
+from deadletters.models import BatchAction, Cause, Condition, Letter, LetterStatus, Rule
 from evidence import providers
 from evidence.catalog import catalog
 from evidence.config import config
@@ -69,8 +69,7 @@ def due(rule: Rule) -> Due:
 
 def _blockers(rule: Rule) -> dict[Code, Q]:
     now = timezone.now()
-    decisions = AuditEntry.objects.filter(
-        target=Concat(Value(Letter.AUDIT_PREFIX), OuterRef("pk"), output_field=TextField()),
+    decisions = audit.about_the_letter().filter(
         action__in=["letter.restore", "letter.resolve", "letter.match", "letter.compensate"],
     )
     blockers: dict[Code, Q] = {

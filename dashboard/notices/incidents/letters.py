@@ -12,6 +12,7 @@ from django.utils import timezone
 from dashboard.durations import age, exactly
 from dashboard.measures import settling
 from dashboard.notices.incidents.base import Incident, Kind, Tally, real_letters, to_review
+from deadletters import audit
 from deadletters.causes import OF_AN_OUTAGE
 from deadletters.context import runbooks
 from deadletters.models import OPEN, Batch, BatchItem, BatchStatus, Cause, Letter, LetterStatus
@@ -104,7 +105,7 @@ def failed_compensations(open_keys: set[str]) -> Iterator[Incident]:
     """It lasts through a second try, until that has worked."""
     key = Kind.COMPENSATIONS.key()
     failed = ~Q(compensation_error="")
-    failures = settling.entries_about_it().filter(action="letter.compensation_failed")
+    failures = audit.about_the_letter().filter(action="letter.compensation_failed")
     if key in open_keys:
         failed |= Q(Exists(failures), status=LetterStatus.COMPENSATING)
     latest_failure = Subquery(failures.order_by("-pk").values("pk")[:1])
