@@ -1,6 +1,5 @@
 """A run's steps as pages show them: a bounded window, with their evidence."""
 
-from collections import defaultdict
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
@@ -14,6 +13,7 @@ from deadletters import effects
 from deadletters.effects import Effect
 from deadletters.models import Letter
 from evidence.models import Attempt, Event, Run, RunStatus, Step
+from evidence.reconciliation import deliveries
 
 WINDOW = 40  # steps on one page
 LATEST = 10  # attempts shown for one step
@@ -154,17 +154,8 @@ def _add_waits(by_id: dict[int, Row]) -> None:
 
 
 def _add_evidence(by_id: dict[int, Row]) -> None:
-    by_message = defaultdict(list)
-    for row in by_id.values():
+    steps = [row.step for row in by_id.values()]
+    events = deliveries.by_step(steps, deliveries.events_of(steps).defer("result")[:MOST_EVENTS])
+    for pk, row in by_id.items():
         row.attempts = row.step.latest[::-1]  # type: ignore[attr-defined]
-        if row.step.provider_message_id:
-            by_message[row.step.provider, row.step.provider_message_id].append(row)
-    message_ids = [message_id for _provider, message_id in by_message]
-    unmatched = Q(step=None, provider_message_id__in=message_ids)  # they came before our receipt
-    events = Event.objects.filter(Q(step__in=by_id) | unmatched).defer("result")
-    for event in events[:MOST_EVENTS]:
-        if event.step_id:
-            by_id[event.step_id].events.append(event)
-        else:
-            for row in by_message[event.source, event.provider_message_id]:
-                row.events.append(event)
+        row.events = events[pk]

@@ -1,10 +1,7 @@
 """The account of steps that have rows, from their attempts and events."""
 
-from collections import defaultdict
 from dataclasses import dataclass, field
 from datetime import datetime
-
-from django.db.models import Q
 
 from deadletters.effects import mailings
 from deadletters.effects.account import Effect, State, Witness, Word
@@ -14,6 +11,7 @@ from evidence import bulk, recovery
 from evidence.catalog import catalog
 from evidence.models import Attempt, Event, EventKind, Run, Step, StepStatus
 from evidence.receipts import Outcome
+from evidence.reconciliation import deliveries
 from evidence.tools.sources.base import UNDO_REQUEST
 
 HEAVY_FIELDS = ["payload", "result", "rationale", "intent"]
@@ -76,19 +74,9 @@ def _evidence(steps: dict[int, Step]) -> list[Evidence]:
     by_id = {pk: Evidence(step) for pk, step in steps.items()}
     for attempt in bulk.read(Attempt.objects.filter(step__in=list(steps)), "reply", "message"):
         by_id[attempt.step_id].attempts.append(attempt)
-    by_message = defaultdict(list)
-    for step in steps.values():
-        if step.provider_message_id:
-            by_message[step.provider, step.provider_message_id].append(step.pk)
-    message_ids = [message_id for _provider, message_id in by_message]
-    before_the_receipt = Q(step=None, provider_message_id__in=message_ids)
-    events = Event.objects.filter(Q(step__in=list(steps)) | before_the_receipt)
-    for event in events.defer("result").order_by("pk"):
-        if event.step_id:
-            by_id[event.step_id].events.append(event)
-        else:
-            for pk in by_message[event.source, event.provider_message_id]:
-                by_id[pk].events.append(event)
+    events = deliveries.events_of(steps.values()).defer("result").order_by("pk")
+    for pk, its_events in deliveries.by_step(steps.values(), events).items():
+        by_id[pk].events = its_events
     return list(by_id.values())
 
 

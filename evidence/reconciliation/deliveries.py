@@ -1,10 +1,12 @@
 """A provider's delivery events, which may come twice, out of order or before our receipt."""
 
 import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 from datetime import datetime, timedelta
 from typing import Any
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from evidence.masking import safe_text
@@ -59,6 +61,29 @@ def match_early_events() -> None:
     for event in unmatched():
         if step := _sent_as(event):
             Event.objects.filter(pk=event.pk).update(step=step)
+
+
+def events_of(steps: Collection[Step]) -> QuerySet[Event]:
+    """These steps' events, and any that came before their receipts. Give them to `by_step`."""
+    message_ids = [step.provider_message_id for step in steps if step.provider_message_id]
+    early = Q(step=None, provider_message_id__in=message_ids)
+    return Event.objects.filter(Q(step__in=[step.pk for step in steps]) | early)
+
+
+def by_step(steps: Collection[Step], found: Iterable[Event]) -> dict[int, list[Event]]:
+    """These events under their steps' ids. An early one is known by its provider's id."""
+    by_message = defaultdict(list)
+    for step in steps:
+        by_message[step.provider, step.provider_message_id].append(step.pk)
+
+    sorted_out: dict[int, list[Event]] = {step.pk: [] for step in steps}
+    for event in found:
+        if event.step_id:
+            sorted_out[event.step_id].append(event)
+        else:
+            for pk in by_message[event.source, event.provider_message_id]:
+                sorted_out[pk].append(event)
+    return sorted_out
 
 
 def referred_to(reference: str, **narrowed: str) -> Step | None:
