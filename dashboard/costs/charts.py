@@ -177,7 +177,7 @@ class _Table:
 
 def chart(measure: CostMeasure, span: Span) -> CostChart:
     """One measure over a span."""
-    groups = totals.in_span(measure.table, span).values(line=_line(measure), point=span.point)
+    groups = span.cells_in(measure.table).values(line=_line(measure), point=span.point)
     cells = list(
         groups.annotate(amount=measure.amount, out_of=measure.out_of, all_calls=Sum("calls"))
     )
@@ -200,8 +200,7 @@ def chart(measure: CostMeasure, span: Span) -> CostChart:
     left_out = 0
     if measure.kind == Kind.COUNT:
         left_out = sum(cell["all_calls"] - cell["out_of"] for cell in cells)
-    made_up = [time for time, cell in span.samples.items() if cell["made_up"]]
-    return CostChart(Series(measure, span, lines, max(made_up, default=None)), left_out)
+    return CostChart(Series(measure, span, lines, span.made_up_until), left_out)
 
 
 def calls_behind(measure: CostMeasure, now: datetime) -> Any:

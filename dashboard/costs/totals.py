@@ -76,30 +76,20 @@ class CauseRow:
     spend: Spend
 
 
-def in_span(table: Any, span: Span) -> QuerySet[Any]:
-    """The rollups of one table that are in the span and pass its filter."""
-    cells = table.objects.filter(grain=span.grain, start__gte=span.since, start__lt=span.until)
-    if span.workflow:
-        cells = cells.filter(workflow=span.workflow)
-    if span.provider:
-        cells = cells.filter(provider=span.provider)
-    return cells
-
-
 def overall(span: Span) -> dict[str, Spend]:
     """All calls, those that failed, and those of runs that then failed."""
-    calls = in_span(PromptRollup, span)
+    calls = span.cells_in(PromptRollup)
     return {
         "total": Spend.summed(calls.aggregate(**sums())),
         "failed_calls": Spend.summed(calls.filter(FAILED_CALLS).aggregate(**sums())),
-        "failed_runs": Spend.summed(in_span(CauseRollup, span).aggregate(**sums())),
+        "failed_runs": Spend.summed(span.cells_in(CauseRollup).aggregate(**sums())),
     }
 
 
 def by_workflow(span: Span) -> list[WorkflowRow]:
     """The dearest first."""
-    groups = _dearest(in_span(PromptRollup, span), "workflow")
-    failed = in_span(CauseRollup, span).filter(workflow__in=[row["workflow"] for row in groups])
+    groups = _dearest(span.cells_in(PromptRollup), "workflow")
+    failed = span.cells_in(CauseRollup).filter(workflow__in=[row["workflow"] for row in groups])
     failures = {row["workflow"]: Spend.summed(row) for row in _dearest(failed, "workflow")}
     return [
         WorkflowRow(
@@ -113,7 +103,7 @@ def by_workflow(span: Span) -> list[WorkflowRow]:
 
 def by_prompt(span: Span) -> list[PromptRow]:
     """The worst first. A share counts for less while it rests on few calls or runs."""
-    groups = in_span(PromptRollup, span).values("workflow", "model", "prompt_version")
+    groups = span.cells_in(PromptRollup).values("workflow", "model", "prompt_version")
     groups = groups.annotate(
         **sums("runs", "failed_runs"),
         failed=Sum("calls", filter=FAILED_CALLS, default=0),
@@ -155,7 +145,7 @@ def suspect_prompts(span: Span) -> list[PromptRow]:
 
 def by_cause(span: Span) -> list[CauseRow]:
     """The dearest first."""
-    groups = _dearest(in_span(CauseRollup, span), "cause", "letters")
+    groups = _dearest(span.cells_in(CauseRollup), "cause", "letters")
     titles = cause_titles([group["cause"] for group in groups])
     return [
         CauseRow(

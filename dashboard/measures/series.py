@@ -69,7 +69,13 @@ class Span:
     @cached_property
     def samples(self) -> dict[datetime, Any]:
         """For each point at which Nixie was looking, the sums of its samples."""
-        return {cell["point"]: cell for cell in self.added_up(self._of(SAMPLES))}
+        cells = self._during(Rollup).filter(measure=SAMPLES)
+        return {cell["point"]: cell for cell in self.added_up(cells)}
+
+    @property
+    def made_up_until(self) -> datetime | None:
+        """The last point of the demo's made-up history, if the span has any."""
+        return max((time for time, cell in self.samples.items() if cell["made_up"]), default=None)
 
     @cached_property
     def grain(self) -> int:
@@ -91,7 +97,11 @@ class Span:
 
     def cells(self, measure: Measure) -> QuerySet[Rollup]:
         """A measure's rollups that are in the span and pass its filter."""
-        cells = self._of(measure.name)
+        return self.cells_in(Rollup).filter(measure=measure.name)
+
+    def cells_in(self, table: Any) -> QuerySet[Any]:
+        """The same, for all rows of any table of rollups."""
+        cells = self._during(table)
         if self.workflow:
             cells = cells.filter(workflow=self.workflow)
         if self.provider:
@@ -104,10 +114,8 @@ class Span:
             n=Sum("count"), sum=Sum("total"), most=Max("peak"), made_up=BoolOr("sample_data")
         )
 
-    def _of(self, measure: str) -> QuerySet[Rollup]:
-        return Rollup.objects.filter(
-            grain=self.grain, measure=measure, start__gte=self.since, start__lt=self.until
-        )
+    def _during(self, table: Any) -> QuerySet[Any]:
+        return table.objects.filter(grain=self.grain, start__gte=self.since, start__lt=self.until)
 
     def _is_made_of(self, grain: int) -> bool:
         """Whether every step holds only whole cells of that grain."""
@@ -194,8 +202,7 @@ def series(measure: Measure, span: Span) -> Series:
     if all(value is None for line in lines for value in line.values):
         lines = []
 
-    made_up = [time for time, cell in span.samples.items() if cell["made_up"]]
-    return Series(measure=measure, span=span, lines=lines, sample_until=max(made_up, default=None))
+    return Series(measure=measure, span=span, lines=lines, sample_until=span.made_up_until)
 
 
 def overall(measure: Measure, span: Span) -> float | None:
