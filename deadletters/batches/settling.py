@@ -19,6 +19,7 @@ from evidence.errors import Invalid
 from evidence.masking import safe_text
 from evidence.models import Step, StepStatus
 from evidence.reconciliation import verdicts
+from evidence.tools.paths import with_value
 
 
 @dataclass(frozen=True)
@@ -157,7 +158,7 @@ def _result(step: Step, provider_id: str) -> Any:
     """All that a list tells of the provider's answer."""
     if not provider_id:
         return None
-    return {_id_field(step): provider_id}
+    return with_value({}, _id_field(step), provider_id)
 
 
 def _may_go_on(stopped: StoppedRun, given: list[Verdict]) -> bool:

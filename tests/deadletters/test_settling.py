@@ -10,10 +10,11 @@ from django.utils import timezone
 from deadletters import audit
 from deadletters.batches import controls, listings, previews, settling, waves
 from deadletters.models import AuditEntry, Batch, Letter
-from evidence import Rejected, Unknown
+from evidence import Rejected, Unknown, start_run
 from evidence.errors import Invalid
 from evidence.models import Step
 from tests.deadletters.test_batches import start, work
+from tests.servers import DROP
 from tests.support import ANA, BEN, act, drain, held, letter_of, resolve, status_of, step_of, text
 from tests.world import LOST
 
@@ -75,6 +76,18 @@ def test_held_runs_can_be_refunded_by_the_listed_ids(world, outage):
     work(start("compensate"))
     assert [refund["result"]["id"] for refund in world.effects("refund")] == ["ch_0", "ch_1"]
     assert not world.effects("mail")
+
+
+def test_a_listed_id_stands_where_the_providers_own_answer_has_it(db, configure, web_server):
+    tool = f'kind = "http", url = "{web_server.url}"'
+    charge = f'{tool}, id_field = "charge.id", compensate_with = "refund"'
+    configure(f"tools = {{ refund = {{ {tool} }}, charge = {{ {charge} }} }}")
+    web_server.script(DROP)
+    start_run("r0", "shop", steps=[{"step_id": "charge", "tool": "charge", "payload": {}}])
+    drain()
+    work(confirm(preview(EXPORT, then="hold")))
+    act("compensate", "r0"), drain()
+    assert web_server.requests[-1].json["result"] == {"charge": {"id": "ch_0"}}
 
 
 def test_runs_go_on_in_waves_that_halt(world, outage):
