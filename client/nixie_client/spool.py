@@ -38,7 +38,7 @@ class Spool:
                 _send_file(path, client)
             except FileNotFoundError:
                 continue  # two processes may send one file, which Nixie takes once
-            except json.JSONDecodeError as error:
+            except (json.JSONDecodeError, UnicodeDecodeError) as error:
                 set_aside(path, error)
             except NixieError as error:
                 if not _is_refused_for_good(error):
@@ -91,11 +91,14 @@ def set_aside(path: Path, error: Exception) -> None:
 
 
 def _send_file(path: Path, client: "Client") -> None:
-    call = json.loads(path.read_text())
-    if "report" in call:
-        client.report(call["report"])
-    else:
-        client.succeeded(call["succeeded"])
+    match json.loads(path.read_text()):
+        case {"report": record}:
+            client.report(record)
+        case {"succeeded": key}:
+            client.succeeded(key)
+        case _:
+            set_aside(path, ValueError("it holds no report"))
+            return
     path.unlink()
 
 

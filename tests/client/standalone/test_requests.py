@@ -109,6 +109,16 @@ def test_the_spool_sets_an_unknown_replay_key_aside(nixie, client, tmp_path, bod
     assert [path.suffix for path in spool.folder.iterdir()] == [".refused"]
 
 
+@pytest.mark.parametrize("content", [b"", b"\xff\xfe", b"{}", b"null"])
+def test_a_damaged_file_holds_up_no_later_report(nixie, client, tmp_path, content):
+    spool = Spool(tmp_path / "spool")
+    spool.keep("succeeded", "key")
+    (spool.folder / "0.json").write_bytes(content)
+    spool.send(client)
+    assert nixie.next_request() == ("/api/v1/replays/key/succeeded", None)
+    assert [path.name for path in spool.folder.iterdir()] == ["0.refused"]
+
+
 @pytest.mark.parametrize(
     "body", [{"detail": "Not Found"}, {"detail": "No replay has this key.", "code": "another"}]
 )
