@@ -1,4 +1,4 @@
-"""Many rows at once, where the ORM's time for each would add up to seconds."""
+"""Rows in great numbers, where the ORM's time for each would add up to seconds."""
 
 from collections.abc import Callable, Iterable
 from functools import cache
@@ -31,6 +31,13 @@ def new(model: type[Row], **given: Any) -> Row:
         else:  # a related row, or a property
             setattr(row, name, value)
     return row
+
+
+def copy(row: Row) -> Row:
+    """As `copy.copy(row)`, without the round of pickling. The two share their related rows."""
+    twin = object.__new__(type(row))
+    twin.__dict__ = dict(vars(row))
+    return twin
 
 
 @cache

@@ -5,7 +5,7 @@ from typing import Any
 
 from django.db.models import Max
 
-from evidence import step_ids
+from evidence import bulk, step_ids
 from evidence.catalog import catalog
 from evidence.masking import safe_text, secrets_in
 from evidence.models import Run, Step
@@ -157,7 +157,7 @@ def _newest(run: Run, step_id: str) -> Step | None:
 
 
 def _keyed(after: Step | None, **fields: Any) -> Step:
-    step = Step(**fields)
+    step = bulk.new(Step, **fields)
     step.idempotency_key = first_key(step.run, step.step_id, is_undo=bool(step.undoes_id))
     if after:
         step.generation = after.generation + 1

@@ -7,7 +7,7 @@ from django.db import transaction
 from django.utils import timezone
 from pydantic import ValidationError
 
-from evidence import finding, teams
+from evidence import bulk, finding, teams
 from evidence.catalog import catalog
 from evidence.context.metadata import current_trace, merged
 from evidence.errors import Conflict, Invalid, NotFound, RunStopped, problems
@@ -118,7 +118,8 @@ def _unsaved(request: RunRequest) -> Submitted:
 
 def _new_run(request: RunRequest, **fields: Any) -> Run:
     teams.require_workflow(request.workflow)
-    run = Run(
+    run = bulk.new(
+        Run,
         run_id=request.run_id,
         workflow=request.workflow,
         subject=request.subject or "",

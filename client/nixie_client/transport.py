@@ -54,12 +54,13 @@ class Transport:
             raise NixieError("This client has been closed.")
         content = None if body is None else as_json_text(body, f"The body of {method} {path}")
         limits = httpx.Timeout(timeout, connect=min(timeout, 5))
+        url = f"{self.url}/api/v1{path}"  # from parts, httpx would parse it three times
+        if query:
+            url += f"?{httpx.QueryParams(query)}"
         tried = 0
         while True:
             try:
-                answer = self._http.request(
-                    method, path, content=content, params=query, timeout=limits
-                )
+                answer = self._http.request(method, url, content=content, timeout=limits)
             except httpx.RequestError as error:
                 problem = _no_answer(error)
                 may_retry = repeatable or isinstance(error, NEVER_CONNECTED)
@@ -98,7 +99,6 @@ class Transport:
 
     def _connect(self) -> httpx.Client:
         return httpx.Client(
-            base_url=f"{self.url}/api/v1",
             headers=self._headers,
             limits=httpx.Limits(max_connections=None),  # a heartbeat never queues behind waits
         )

@@ -1,11 +1,8 @@
 """Begins an attempt in a way that can be tried again, should the commit fail."""
 
-from copy import copy
 from typing import Any
 
-from evidence import (
-    calls,
-)
+from evidence import bulk, calls
 from evidence.models import Run, Step
 from evidence.tools.base import Call, Tool
 from evidence.transitions import attempts, steps
@@ -18,7 +15,7 @@ class NextAttempt:
         self.run = run
         self.step = step
         self.tool = tool
-        self.running = copy(step)
+        self.running = bulk.copy(step)
         steps.begin_call(self.running)
         self.call: Call | None = None  # set once the attempt is written
 

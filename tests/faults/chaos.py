@@ -12,11 +12,11 @@ from django.db import connection
 from tests.faults.providers import TIMEOUT
 from tests.support import until
 
-# Of the messages that Celery publishes, a quarter vanish and a quarter come twice.
+# Of the messages that Celery publishes, the first and a quarter vanish, and a quarter come twice.
 UNRELIABLE_BROKER = """
     CREATE SEQUENCE lost_messages; CREATE SEQUENCE doubled_messages;
     CREATE FUNCTION meddle() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-        IF random() < 1 / 4.0 THEN
+        IF random() < 1 / 4.0 OR NOT (SELECT is_called FROM lost_messages) THEN
             DELETE FROM pgmq.q_nixie WHERE msg_id = NEW.msg_id;
             PERFORM nextval('lost_messages');
         ELSIF random() < 1 / 3.0 THEN
