@@ -58,8 +58,15 @@ def insert(model, source, /, **columns):
 
 
 def generate(letters, still_open):
-    """Replaces what is stored. The batch is written last, so `is_there` is true only of a whole."""
-    sql("SET session_replication_role = replica; SET maintenance_work_mem = '1GB'")
+    """Replaces what is stored."""
+    _write(letters, still_open)
+    sql("VACUUM ANALYZE")
+    sql("CHECKPOINT")
+
+
+@transaction.atomic
+def _write(letters, still_open):
+    sql("SET LOCAL session_replication_role = replica; SET LOCAL maintenance_work_mem = '1GB'")
     sql(f"TRUNCATE {', '.join(model._meta.db_table for model in LARGE + SMALL)} CASCADE")
     _plan(letters, still_open)
     with _indexed_afterwards(Run, Letter, AuditEntry):
@@ -73,17 +80,15 @@ def generate(letters, still_open):
         _long_run()
     _tallies()
     _batch()
-    sql("DROP TABLE made; RESET ALL")
+    sql("DROP TABLE made")
     for model in (Run, Step, Attempt, Letter, Approval, Cause, Batch):
         table = model._meta.db_table
         sql(f"SELECT setval(pg_get_serial_sequence('{table}', 'id'), max(id)) FROM {table}")
-    sql("VACUUM ANALYZE")
-    sql("CHECKPOINT")
 
 
 def is_there(letters, still_open):
     counts = Letter.objects.count(), Letter.objects.filter(settled_at=None).count()
-    return counts == (letters, still_open) and Batch.objects.filter(pk=1).exists()
+    return counts == (letters, still_open)
 
 
 @contextmanager
@@ -91,12 +96,11 @@ def _indexed_afterwards(*models):
     tables = [model._meta.db_table for model in models]
     plain = "tablename = ANY(%s) AND indexname NOT IN (SELECT conname FROM pg_constraint)"
     indexes = sql(f"SELECT indexname, indexdef FROM pg_indexes WHERE {plain}", tables)
-    with transaction.atomic():
-        for name, _ in indexes:
-            sql(f"DROP INDEX {name}")
-        yield
-        for _, definition in indexes:
-            sql(definition)
+    for name, _ in indexes:
+        sql(f"DROP INDEX {name}")
+    yield
+    for _, definition in indexes:
+        sql(definition)
 
 
 def bytes_per_step():

@@ -171,7 +171,7 @@ def two_sizes(stack, letters, still_open, pages, times):
 
 
 def main(letters, still_open, pages, teams, times):
-    pages = pages or [*PAGES.split(), *FORMS]
+    pages = pages or [*PAGES.split(), "preview"]  # an erasure reads every row, for many minutes
     with deployed() as (_, stack):
         if KEPT or teams:
             one_size(letters, still_open, pages, teams, times)
