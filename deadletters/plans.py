@@ -154,7 +154,7 @@ class Plan:
         """The lines whose call will first wait for a person's yes."""
         if self.action != BatchAction.REPLAY:
             return []
-        return [line for line in self.lines if self._asks(line)]
+        return [line for line in self.lines if line.tool and self._asks(line)]
 
     def _asks(self, line: Line) -> bool:
         """An earlier yes holds only for the same row, and not through a rewind."""

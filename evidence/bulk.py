@@ -100,3 +100,8 @@ def read(rows: QuerySet[Row], *deferred: str) -> list[Row]:
             row._state.db = "default"
             instances.append(row)
     return instances
+
+
+def relate(row: Model, **related: Model) -> None:
+    """Give a row that was just read the rows that it refers to, without the ORM's checks."""
+    row._state.fields_cache = related

@@ -120,7 +120,7 @@ def _judge(
     ids: list[int], plan_for: Callable[[StoppedRun], Plan], actor: Actor
 ) -> Iterator[Judged]:
     for start in range(0, len(ids), LOADED_AT_ONCE):
-        for stopped in stopped_runs.load(ids[start : start + LOADED_AT_ONCE]):
+        for stopped in stopped_runs.load_for_plans(ids[start : start + LOADED_AT_ONCE]):
             plan = plan_for(stopped)
             yield Planned(stopped, plan), _held_back_by(plan, actor)
 

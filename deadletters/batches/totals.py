@@ -84,12 +84,15 @@ class Totals:
         for line in plan.lines:
             if line.tool and not line.step.is_wait:
                 _count(self.calls, line.tool)
-            if line.treatment in (Treatment.REUSED, Treatment.KEPT) and line.step.had_effect:
-                self.reused += 1
-            if line.treatment == Treatment.STANDS:
-                _count(self.left_standing, line.step.tool)
-        self.happened += len(plan.treated(Treatment.HAPPENED))
-        self.did_not_happen += len(plan.treated(Treatment.DID_NOT_HAPPEN))
+            match line.treatment:
+                case Treatment.REUSED | Treatment.KEPT if line.step.had_effect:
+                    self.reused += 1
+                case Treatment.STANDS:
+                    _count(self.left_standing, line.step.tool)
+                case Treatment.HAPPENED:
+                    self.happened += 1
+                case Treatment.DID_NOT_HAPPEN:
+                    self.did_not_happen += 1
         if plan.goes_on:
             self.going_on += 1
         if (plan.action == BatchAction.REPLAY or plan.goes_on) and stopped.open_ended:

@@ -54,7 +54,7 @@ class StepList(StoppedRun):
 
     def _plan_replay(self, options: Options) -> tuple[list[Line], Blocker | None]:
         start = self._start_of(options)
-        stood_before = {step.step_id for step in self.standing if step.superseded}
+        stood_before = {step.step_id for step in self.steps if step.superseded and step.stands}
         lines = []
         for past_start, step in enumerate(self.forward, start=-start):
             line = self._replay_line(
@@ -103,11 +103,9 @@ class StepList(StoppedRun):
 
     def _replay_blocker(self, options: Options, lines: list[Line], start: int) -> Blocker | None:
         rewinds = any(line.step.accepted for line in lines[start:])
-        resends = any(line.treatment == Treatment.RESENDS for line in lines)
-        blocked = any(line.treatment == Treatment.BLOCKED for line in lines)
-        if self.doubts and (rewinds or blocked or not resends):
+        if self.doubts and (rewinds or not _resends_all_doubt(lines)):
             return Blocker(Code.DOUBT)
-        if undone := self._first_undone(self.forward[:start]):
+        if undone := self._first_undone(before=start):
             return Blocker(Code.PARTLY_UNDONE, {"step": undone.step_id})
         if options.edits and (rewinds or not self.editable_step()):
             return Blocker(Code.NOT_EDITABLE)
@@ -116,10 +114,12 @@ class StepList(StoppedRun):
             return Blocker(Code.EXPIRED)
         return None
 
-    def _first_undone(self, reused: list[Step]) -> Step | None:
+    def _first_undone(self, *, before: int) -> Step | None:
         undone_rows = {undo.undoes_id for undo in self.undoing if undo.accepted}
+        if not undone_rows:
+            return None
         undone = {step.step_id for step in self.steps if step.pk in undone_rows}
-        return next((step for step in reused if step.step_id in undone), None)
+        return next((step for step in self.forward[:before] if step.step_id in undone), None)
 
     def prepare_replay(self, plan: Plan, retries: Retries) -> Facts:
         """An edit or a repeat gets a new row; a step that failed keeps its own."""
@@ -251,6 +251,11 @@ class OpenRun(StepList):
         if options.close:
             return []
         return catalog().workers_tools()
+
+
+def _resends_all_doubt(lines: list[Line]) -> bool:
+    treatments = {line.treatment for line in lines}
+    return Treatment.RESENDS in treatments and Treatment.BLOCKED not in treatments
 
 
 def _rests_on_a_verdict(step: Step) -> bool:
