@@ -35,8 +35,9 @@ from evidence.models import RunStatus, Step, StopReason
 GROWTH = 5
 LARGEST_WAVE = 1000
 IN_PROGRESS = 200  # at most, so that a fresh run never queues behind a whole wave
-CHUNK = 50  # letters to a transaction
-SLICE = 2.9  # seconds; the scheduler starts the next slice
+CHUNK = 100  # letters to a transaction
+PAUSE = 0.1  # seconds for room to gather, as a turn costs nearly as much for a few letters
+SLICE = 2.75  # seconds; with its last turn and pause, it ends before the scheduler starts the next
 CATCH_UP = timedelta(seconds=0.5)  # how much unused rate may be spent at once
 
 _WENT_ON = (ItemState.SUCCEEDED, ItemState.HANDED_BACK, ItemState.RUN_WAITS)
@@ -54,8 +55,8 @@ def advance() -> None:
         if not batch_ids:
             return
         taken_up = sum(turn(batch_id) for batch_id in batch_ids)
-        if not taken_up:
-            time.sleep(0.1)
+        if taken_up < CHUNK:
+            time.sleep(PAUSE)
 
 
 def active() -> list[int]:

@@ -3,9 +3,11 @@
 from tests.deployment import HOME, client, deployed  # isort: skip
 
 import argparse
+import os
 import statistics
 import time
 from collections import Counter
+from pathlib import Path
 
 from django.db import transaction
 
@@ -30,6 +32,11 @@ breaker_cooldown = 1
 STEPS = [{"step_id": name, "tool": name, "payload": {}} for name in ("charge", "mail")]
 
 
+def processor_seconds(process):
+    user, system = Path(f"/proc/{process.pid}/stat").read_text().split()[13:15]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
 def outage(letters, rate):
     down = Reply(429, {"message": "Try again later."})
     with (
@@ -38,6 +45,7 @@ def outage(letters, rate):
     ):
         (HOME / "nixie.toml").write_text(CONFIG.format(url=provider.url))
         stack.start(parts=["web", "scheduler", "worker", "worker"])
+        worker = stack.processes[-2]
         for first in range(0, letters, 100):
             with transaction.atomic():
                 for number in range(first, min(first + 100, letters)):
@@ -51,12 +59,14 @@ def outage(letters, rate):
         asked = {"action": "replay", "filter": {"workflow": "order"}}
         batch = f"/batches/{api.post('/batches', json=asked).json()['id']}"
         previewed, fresh = time.monotonic(), 0
+        spent = processor_seconds(worker)
         api.post(f"{batch}/confirm", json={"reason": "The provider is back.", "rate": rate})
         while (now := api.get(batch).json())["status"] == "running":
             api.post("/runs", json={"run_id": f"fresh-{fresh}", "workflow": "new", "steps": STEPS})
             fresh += 1
             time.sleep(0.5)
         ended = time.monotonic()
+        spent = processor_seconds(worker) - spent
 
         until(lambda: not Run.objects.filter(status="running").exists())
         waits = [
@@ -65,6 +75,7 @@ def outage(letters, rate):
         keys = Counter(asked.key for asked in provider.requests[before:] if "order" in asked.key)
         print(f"preview: {previewed - started:.1f} s")
         print(f"batch: {now['status']} in {ended - previewed:.0f} s, {now['progress']}")
+        print(f"the worker's processor time: {spent:.1f} s")
         print(f"calls: {dict(Counter(key.split(':')[1] for key in keys.elements()))}")
         print(
             f"{fresh} fresh runs: median {statistics.median(waits):.2f} s, max {max(waits):.2f} s"
