@@ -40,7 +40,9 @@ def load(file: Path) -> None:
         raise ConfigError(
             "The database is not empty. Restore into a new NIXIE_HOME or DATABASE_URL."
         )
-    _run("pg_restore", "--single-transaction", "--no-owner", "--no-acl", str(file.resolve()))
+    # Only its owner may comment on an extension, and an administrator may have added pg_trgm.
+    options = ["--single-transaction", "--no-owner", "--no-acl", "--no-comments"]
+    _run("pg_restore", *options, str(file.resolve()))
 
 
 def _may_be_replaced(file: Path) -> bool:

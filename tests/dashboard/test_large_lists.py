@@ -29,10 +29,10 @@ def test_a_part_finds_open_letters_however_many_match(world, monkeypatch, most_f
     assert found("4713") == found("s%p") == []
 
 
-def test_a_search_says_where_it_stopped_counting(world, browser, monkeypatch):
+def test_a_search_says_where_it_stopped_counting(world, signed_in, monkeypatch):
     monkeypatch.setattr(inbox, "COUNT_FOUND_UP_TO", 2)
     world.outage(3, "mail", how=Rejected("full"))
-    operator = browser("operator")
+    operator = signed_in()
     searched = text(operator.get("/dead-letters/", {"q": "full"}))
     assert "To review 2+" in searched and "All 2+ matching" in searched
     assert "All 3 matching" in text(operator.get("/dead-letters/", {"tool": "mail"}))

@@ -5,7 +5,7 @@ import pytest
 from django.core.management import call_command
 from django.db import IntegrityError
 
-from deadletters import actions, audit, claims, retention, stopped_runs
+from deadletters import actions, audit, claims, retention, stopped_runs, tallies
 from deadletters.models import AuditEntry, Letter
 from evidence import Rejected
 from evidence.errors import Conflict
@@ -59,6 +59,7 @@ def test_payloads_go_first_then_runs_but_never_what_is_open_or_in_doubt(
     clock(days=6)
     assert "Runs removed: 4" in command()
     assert names() == {"doubt", "open", "running"} and Letter.objects.count() == 2
+    assert tallies.total().letters == 1
     sizes = AuditEntry.objects.filter(action="retention.remove").order_by("pk")
     assert [entry.detail["runs"] for entry in sizes] == [3, 1] and not audit.verify().problem
     for page in ("/", "/audit/", "/causes/", "/batches/"):
