@@ -240,7 +240,7 @@ def open_causes(limit: int = 100) -> list[Summary]:
 
 def summarise(cause_id: int) -> Summary:
     """One cause, which need not have a letter to review."""
-    return _summaries({cause_id: tallies.of_cause(cause_id)})[0]
+    return _summaries({cause_id: tallies.of_causes([cause_id])})[0]
 
 
 def _summaries(counts: dict[int, tallies.ToReview]) -> list[Summary]:

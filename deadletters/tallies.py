@@ -6,11 +6,12 @@ has only a few rows, and their sum is exact.
 """
 
 from collections import Counter
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from django.apps.registry import Apps
 from django.db import models
-from django.db.models import OuterRef, Subquery, Sum
+from django.db.models import OuterRef, QuerySet, Subquery, Sum
 
 from deadletters.models import Cause
 
@@ -55,9 +56,9 @@ def total() -> ToReview:
     return ToReview(*Tally.objects.aggregate(**_SUMS).values())
 
 
-def of_cause(cause_id: int) -> ToReview:
-    """Of one cause."""
-    return ToReview(*Tally.objects.filter(cause_id=cause_id).aggregate(**_SUMS).values())
+def of_causes(causes: Iterable[int] | QuerySet[Cause]) -> ToReview:
+    """Of these causes together."""
+    return ToReview(*Tally.objects.filter(cause_id__in=causes).aggregate(**_SUMS).values())
 
 
 def causes() -> set[int]:

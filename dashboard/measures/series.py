@@ -8,11 +8,11 @@ from functools import cached_property
 from typing import Any, Self
 
 from django.contrib.postgres.aggregates import BoolOr
-from django.db.models import DateTimeField, F, Func, Max, QuerySet, Sum, Value
+from django.db.models import DateTimeField, F, Func, Max, Q, QuerySet, Sum, Value
 from django.utils import timezone
 
 from dashboard.durations import DAY, HOUR, MINUTE
-from dashboard.measures.definitions import AGES, OLDER, OTHER_LINES, Kind, Measure
+from dashboard.measures.definitions import AGES, MEASURES, OLDER, OTHER_LINES, Kind, Measure
 from dashboard.measures.rollups import GRAINS, KEPT, QUARTER_DAY, SAMPLES, floor
 from dashboard.models import Rollup
 from deadletters.models import Cause
@@ -115,13 +115,24 @@ class Span:
         )
 
     def _during(self, table: Any) -> QuerySet[Any]:
-        return table.objects.filter(grain=self.grain, start__gte=self.since, start__lt=self.until)
+        """Each moment once. A span of a single point takes its whole hours from that grain."""
+        first_hour = floor(self.since + timedelta(seconds=HOUR - 1), HOUR)
+        last_hour = floor(self.until, HOUR)
+        if self.grain >= HOUR or len(self.times) > 1 or first_hour >= last_hour:
+            return table.objects.filter(_stretch(self.grain, self.since, self.until))
+        before = _stretch(self.grain, self.since, first_hour)
+        after = _stretch(self.grain, last_hour, self.until)
+        return table.objects.filter(before | _stretch(HOUR, first_hour, last_hour) | after)
 
     def _is_made_of(self, grain: int) -> bool:
         """Whether every step holds only whole cells of that grain."""
         starts_evenly = floor(self.since, grain) == self.since
         ends_evenly = floor(self.until, grain) == self.until
         return self.step % grain == 0 and starts_evenly and ends_evenly
+
+
+def _stretch(grain: int, since: datetime, until: datetime) -> Q:
+    return Q(grain=grain, start__gte=since, start__lt=until)
 
 
 @dataclass
@@ -205,12 +216,14 @@ def series(measure: Measure, span: Span) -> Series:
     return Series(measure=measure, span=span, lines=lines, sample_until=span.made_up_until)
 
 
-def overall(measure: Measure, span: Span) -> float | None:
-    """One figure for the whole span."""
-    sums = Sums()
-    for cell in span.added_up(span.cells(measure)):
-        sums.add(cell)
-    return sums.value(measure.kind, sum(cell["n"] for cell in span.samples.values()))
+def overall(span: Span) -> dict[str, float | None]:
+    """By each measure's name, one figure for the whole span."""
+    sums = {name: Sums() for name in MEASURES}
+    cells = span.cells_in(Rollup).filter(measure__in=MEASURES)
+    for cell in span.added_up(cells, "measure"):
+        sums[cell["measure"]].add(cell)
+    samples = sum(cell["n"] for cell in span.samples.values())
+    return {name: sums[name].value(measure.kind, samples) for name, measure in MEASURES.items()}
 
 
 def choices(name: str) -> list[str]:

@@ -20,7 +20,7 @@ from dashboard.measures import settling
 from dashboard.measures.definitions import MEASURES, Kind, letters_in, letters_out, settle_time
 from dashboard.measures.series import Span, overall
 from dashboard.models import Report, Schedule
-from deadletters import audit, exports
+from deadletters import audit, exports, tallies
 from deadletters.models import OPEN, Cause, Letter, LetterStatus
 from evidence import teams
 from evidence.masking import mask
@@ -99,8 +99,9 @@ def _rendered(report: Report, template: str) -> str:
 
 def _facts(report: Report) -> dict[str, Any]:
     letters = _letters(report)
-    came_in = letters.filter(_during(report, "arrived_at"))
-    of_new_causes = came_in.filter(_during(report, "cause__created_at"))
+    came_in = _came_in(report)
+    new_causes = Cause.objects.filter(_during(report, "created_at")).values_list("pk", flat=True)
+    of_new_causes = Counter({pk: came_in[pk] for pk in new_causes if pk in came_in})
     left_review = letters.filter(_during(report, "settled_at"))
     acts = _acts(_settled(report))
     settled_as: Counter[str] = Counter()
@@ -110,16 +111,16 @@ def _facts(report: Report) -> dict[str, Any]:
     in_doubt = still_open.filter(doubt=True)
     entries, head = audit.head()
     facts = {
-        "came_in": came_in.count(),
+        "came_in": came_in.total(),
         "settled": settled_as.total(),
         "settled_as": dict(settled_as),
         "failed_again": left_review.filter(settling.FAILED_AGAIN).count(),
         "under_way": left_review.filter(settling.UNDER_WAY).count(),
-        "open": still_open.count(),
+        "open": _open(report),
         "in_doubt": in_doubt.count(),
         "approvals": _approvals(report).count(),
         "acts": acts,
-        "causes": {"top": _causes(came_in), "new": _causes(of_new_causes)},
+        "causes": {"top": _largest(came_in), "new": _largest(of_new_causes)},
         "letters": {"in_doubt": _oldest(in_doubt), "oldest": _oldest(still_open)},
         "costs": reporting.facts(
             span_of(report, points=1), before=span_of(report, points=1, periods_back=1)
@@ -147,17 +148,16 @@ def _letter_measures(report: Report, facts: dict[str, Any]) -> list[dict[str, An
     earlier = copy(report)
     earlier.since = report.since - (report.until - report.since)
     earlier.until = report.since
-    came_in = _letters(earlier).filter(_during(earlier, "arrived_at"))
     return [
-        _measure_row("Letters in", facts["came_in"], came_in.count()),
+        _measure_row("Letters in", facts["came_in"], _came_in(earlier).total()),
         _measure_row("Letters settled", facts["settled"], _settled(earlier).count()),
         _measure_row("Time to settle a letter", _mean_time(report), _mean_time(earlier), " s"),
     ]
 
 
 def _other_measures(report: Report) -> list[dict[str, Any]]:
-    this_period = span_of(report, points=1)
-    period_before = span_of(report, points=1, periods_back=1)
+    now = overall(span_of(report, points=1))
+    before = overall(span_of(report, points=1, periods_back=1))
     rows = []
     for measure in MEASURES.values():
         if measure in (letters_in, letters_out, settle_time):
@@ -165,8 +165,7 @@ def _other_measures(report: Report) -> list[dict[str, Any]]:
         title = measure.title
         if measure.kind == Kind.LEVEL:
             title += ", mean"
-        now = overall(measure, this_period)
-        rows.append(_measure_row(title, now, overall(measure, period_before), measure.unit))
+        rows.append(_measure_row(title, now[measure.name], before[measure.name], measure.unit))
     return rows
 
 
@@ -174,6 +173,17 @@ def _measure_row(
     title: str, now: float | None, before: float | None, unit: str = ""
 ) -> dict[str, Any]:
     return {"title": title, "unit": unit, "now": now, "before": before}
+
+
+def _came_in(report: Report) -> Counter[int]:
+    """How many letters each cause brought in the period."""
+    letters = _letters(report).filter(_during(report, "arrived_at"))
+    return Counter(dict(letters.values_list("cause").annotate(size=Count("*"))))
+
+
+def _open(report: Report) -> int:
+    compensating = _letters(report).filter(status=LetterStatus.COMPENSATING)
+    return tallies.of_causes(_causes(report)).letters + compensating.count()
 
 
 def _settled(report: Report) -> QuerySet[Letter]:
@@ -189,12 +199,16 @@ def _mean_time(report: Report) -> float | None:
 
 def _letters(report: Report) -> QuerySet[Letter]:
     """All that pass the report's filter, whatever their time."""
+    return Letter.objects.filter(cause__in=_causes(report))
+
+
+def _causes(report: Report) -> QuerySet[Cause]:
     causes = Cause.objects.filter(test=False)
     if report.workflow:
         causes = causes.filter(workflow=report.workflow)
     if report.provider:
         causes = causes.filter(provider=report.provider)
-    return Letter.objects.filter(cause__in=causes)
+    return causes
 
 
 def _approvals(report: Report) -> QuerySet[Approval]:
@@ -211,9 +225,8 @@ def _during(report: Report, field: str) -> Q:
     return Q(**{f"{field}__gte": report.since, f"{field}__lt": report.until})
 
 
-def _causes(letters: QuerySet[Letter]) -> list[dict[str, Any]]:
-    largest_first = letters.values_list("cause").annotate(size=Count("pk")).order_by("-size")
-    sizes = dict(largest_first[:LISTED])
+def _largest(letters_by_cause: Counter[int]) -> list[dict[str, Any]]:
+    sizes = dict(letters_by_cause.most_common(LISTED))
     causes = Cause.objects.in_bulk(sizes)
     return [
         {

@@ -5,7 +5,6 @@ from datetime import timedelta
 import pytest
 
 from dashboard.measures import queue, rollups
-from dashboard.measures.definitions import MEASURES
 from dashboard.measures.series import Span, overall
 from dashboard.models import Alert
 from dashboard.notices import reports
@@ -185,6 +184,6 @@ def test_reports_and_measures_count_guarded_work(stopped, clock):
     clock(minutes=1)
     rollups.roll_up()
     of_the_tool = Span.latest("1h", workflow="support", provider="text")
-    assert overall(MEASURES["letters_in"], of_the_tool) == 1
-    assert overall(MEASURES["unknown_share"], of_the_tool) == 0
-    assert overall(MEASURES["evidence_time"], of_the_tool) is not None
+    assert overall(of_the_tool)["letters_in"] == 1
+    assert overall(of_the_tool)["unknown_share"] == 0
+    assert overall(of_the_tool)["evidence_time"] is not None

@@ -14,6 +14,7 @@ from dashboard.measures import rollups
 from dashboard.measures.charts import charts
 from dashboard.measures.definitions import MEASURES
 from dashboard.measures.series import RANGES, Span, overall, series
+from dashboard.models import Rollup
 from deadletters.models import Cause, Letter
 from evidence import Retryable, start_run
 from evidence.engine.kinds import carry
@@ -154,12 +155,21 @@ def test_filters_and_every_range_agree_and_outlive_the_rows(history):
     assert list(lines("retry_rate", provider="mail")) == ["mail"]
     assert lines("retry_rate", workflow="desk", provider="mail") == {}
     for name in RANGES:
-        assert overall(MEASURES["retry_rate"], Span.latest(name)) == pytest.approx(100 * 3 / 7)
+        assert overall(Span.latest(name))["retry_rate"] == pytest.approx(100 * 3 / 7)
     history.shift(timedelta(days=20))
     rollups.thin_out()
     with CaptureQueriesContext(connection) as queries:
-        assert overall(MEASURES["letters_in"], Span.latest("30d")) == 3
+        assert overall(Span.latest("30d"))["letters_in"] == 3
     assert all("dashboard_rollup" in query["sql"] for query in queries)
+
+
+@pytest.mark.parametrize(("first", "end"), [(0, 180), (1, 179), (59, 121), (60, 150), (10, 70)])
+def test_a_period_counts_each_of_its_minutes_once(db, first, end):
+    minutes = range(-5, 185)
+    rollups.add(Rollup(measure="letters_in", start=at(60 * n), count=100 + n) for n in minutes)
+    with time_machine.travel(at(4 * 3600)):
+        span = Span.between(at(60 * first), at(60 * end), points=1)
+    assert overall(span)["letters_in"] == sum(100 + n for n in range(first, end))
 
 
 def test_a_point_leads_to_its_rows(history, signed_in):
@@ -270,6 +280,6 @@ def test_the_engine_writes_what_the_measures_read(world, clock):
     drain()
     clock(minutes=1)
     rollups.roll_up()
-    figures = {name: overall(measure, Span.latest("1h")) for name, measure in MEASURES.items()}
+    figures = overall(Span.latest("1h"))
     assert figures["retry_rate"] == 50 and figures["enqueue_time"] >= 30
     assert figures["evidence_time"] is not None and figures["settle_time"] is None

@@ -115,7 +115,7 @@ def test_a_team_counts_only_its_own(causes, configure):
     assert tallies.by_provider() == {"mail": 1, "bank": 2}
     with teams.reaching(["post"]):
         assert tallies.total() == ToReview(letters=1)
-        assert tallies.of_cause(bank.pk) == ToReview()
+        assert tallies.of_causes([bank.pk]) == ToReview()
         assert (list(tallies.largest(10)), tallies.by_provider()) == ([mail.pk], {"mail": 1})
 
 

@@ -5,7 +5,6 @@ from datetime import timedelta
 from django.db import connection, transaction
 from django.utils.timezone import now
 
-from dashboard.measures.definitions import MEASURES
 from dashboard.measures.series import Span, overall
 from dashboard.models import Report, Schedule
 from deadletters.models import Letter, Rule
@@ -67,7 +66,7 @@ def test_the_queue_is_measured_and_reports_go_out_with_no_worker(db, configure, 
     stack.start(parts=["scheduler"])
     until(lambda: mail_server.messages, 60)
     assert Report.objects.exists()
-    assert overall(MEASURES["queue_age"], Span.latest("1h")) > 0
+    assert overall(Span.latest("1h"))["queue_age"] > 0
 
 
 def test_the_scheduler_ends_when_the_signal_comes_in_the_middle_of_a_query(db, stack):
