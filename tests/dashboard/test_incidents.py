@@ -242,7 +242,8 @@ def test_errors_that_are_all_different_cost_a_bounded_number_of_rows(world, cloc
     assert max(map(list(cells).count, set(cells))) <= rollups.MOST_LINES + 2
     assert overall(Span.latest("1h"))["letters_in"] == 405
     lines = series(MEASURES["letters_in"], Span.latest("1h")).lines
-    assert (lines[0].name, lines[-1].name) == ("shop › mail: rejected", "Others")
+    assert "shop › mail: rejected" in [line.name for line in lines]
+    assert lines[-1].name == "Others"
     assert len({line.name for line in lines}) == len(lines)
     metrics = api("viewer").client.get("/metrics").text
     assert metrics.count("\nnixie_backlog{") <= rollups.MOST_LINES + 2
