@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from django.db.models import TextChoices
 from django.utils import timezone
 
-_NUMBER = re.compile(r"\d{1,12}(\.\d+)?", re.ASCII)
+PLAIN_NUMBER = re.compile(r"\d{1,12}(\.\d+)?", re.ASCII)
 
 MAX_RETRY_AFTER = 86400  # seconds
 # How many characters are stored of a receipt or a failure
@@ -56,7 +56,7 @@ def seconds_to_wait(given: object) -> float | None:
     if isinstance(given, timedelta):
         given = given.total_seconds()
     text = str(given).strip()
-    if _NUMBER.fullmatch(text):
+    if PLAIN_NUMBER.fullmatch(text):
         return float(text)
     try:
         wait = parsedate_to_datetime(text) - timezone.now()

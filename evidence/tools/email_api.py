@@ -234,7 +234,7 @@ class EmailApiTool(MailTool):
         if self.backend == "mailgun" and body.startswith(MAILGUN_WRONG_ADDRESS):
             words = "Mailgun knows no such address. Check url, and sender_domain in options."
             return Receipt(Outcome.REJECTED, "wrong_address", words, reply=body, config=True)
-        if 200 <= reply.status < 300:
+        if statuses.is_success(reply.status):
             words = f"The reply {reply.body.flaw or 'names no message'}."
             return Receipt(Outcome.UNKNOWN, code="odd_reply", message=words, reply=body)
         receipt = statuses.of_effect(reply.status, reply.headers, body, keyed=self.keyed)

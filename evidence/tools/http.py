@@ -128,7 +128,7 @@ class HttpTool(Tool, RequestShape):
 
     def _send(self, request: Request, call: Call) -> Receipt:
         reply = self._exchange(request, call)
-        if not 200 <= reply.status < 300:
+        if not statuses.is_success(reply.status):
             return self._failure(reply)
         try:
             result = reply.json()

@@ -120,7 +120,7 @@ class LlmTool(Tool):
             content=dumps(request),
             trust=tls(self.ca_file) if self.ca_file else system_tls(),
         )
-        if not 200 <= reply.status < 300:
+        if not statuses.is_success(reply.status):
             return replace(self._failure(reply), detail={"http_status": reply.status})
         return self._answer(reply, masker, call)
 

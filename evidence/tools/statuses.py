@@ -7,7 +7,7 @@ from typing import Any
 
 from django.utils import timezone
 
-from evidence.receipts import REPEAT, Outcome, Receipt, seconds_to_wait
+from evidence.receipts import PLAIN_NUMBER, REPEAT, Outcome, Receipt, seconds_to_wait
 from evidence.tools import paths
 from evidence.values import loads
 
@@ -23,7 +23,6 @@ _NO_MONEY = re.compile(
     re.IGNORECASE,
 )
 _RATE_LIMIT = re.compile(r"rate.?limit", re.IGNORECASE)
-_NUMBER = re.compile(r"\d{1,12}(\.\d+)?", re.ASCII)
 
 UNSTATED_WAIT = 60  # what GitHub asks for where its rate limit names no time
 
@@ -58,6 +57,11 @@ def of_body(outcome: Outcome, status: int, headers: Mapping[str, str], body: str
         return receipt
     words = f"The reply shows neither success nor a refusal. {receipt.message}"
     return replace(receipt, message=words, final=is_repeat(headers))
+
+
+def is_success(status: int) -> bool:
+    """Whether it is a 2xx."""
+    return 200 <= status < 300
 
 
 def is_repeat(headers: Mapping[str, str]) -> bool:
@@ -96,11 +100,11 @@ def in_lower_case(headers: Any) -> dict[str, str]:
 def retry_after(headers: Mapping[str, str]) -> float | None:
     """Seconds, or a date; junk counts as nothing. The engine caps it."""
     milliseconds = headers.get("retry-after-ms", "").strip()
-    if _NUMBER.fullmatch(milliseconds):
+    if PLAIN_NUMBER.fullmatch(milliseconds):
         return float(milliseconds) / 1000
     seconds_or_date = headers.get("retry-after", "").strip()
     reset_at = headers.get("x-ratelimit-reset", "").strip()
-    if not seconds_or_date and _has_no_calls_left(headers) and _NUMBER.fullmatch(reset_at):
+    if not seconds_or_date and _has_no_calls_left(headers) and PLAIN_NUMBER.fullmatch(reset_at):
         return max(float(reset_at) - timezone.now().timestamp(), 0)
     return seconds_to_wait(seconds_or_date)
 

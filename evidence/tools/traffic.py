@@ -49,7 +49,7 @@ class Sent:
     @property
     def succeeded(self) -> bool:
         """Whether the answer was a 2xx."""
-        return self.status_code is not None and 200 <= self.status_code < 300
+        return self.status_code is not None and statuses.is_success(self.status_code)
 
     @property
     def may_have_acted(self) -> bool:
