@@ -210,13 +210,13 @@ class Config(Section):
         scope = self.workflows.get(workflow)
         return scope.tools if scope else None
 
-    def secret_variables(self) -> list[str]:
-        """Those that Nixie's own channels need."""
-        variables = list(self.alerts.apprise_env)
-        for team in self.teams.values():
-            variables += team.apprise_env
+    def secret_variables(self) -> dict[str, list[str]]:
+        """Those that Nixie's own channels need, by the key that names them."""
+        variables = {"alerts.apprise_env": self.alerts.apprise_env}
+        for name, team in self.teams.items():
+            variables[f"teams.{name}.apprise_env"] = team.apprise_env
         if self.mail:
-            variables += self.mail.secret_variables()
+            variables["mail"] = self.mail.secret_variables()
         return variables
 
 

@@ -21,7 +21,8 @@ def check(tools: dict[str, Tool], settings: Config, only: list[str] | None) -> N
         elif problem := tool.secret_problem():
             problems.append(f"{_table_of(tool)}.{problem}")
     if only is None:
-        problems += _unset("mail or alerts", settings.secret_variables())
+        for key, variables in settings.secret_variables().items():
+            problems += _unset(key, variables)
     if problems:
         raise ConfigError(*in_the_file(*problems))
 
@@ -29,7 +30,8 @@ def check(tools: dict[str, Tool], settings: Config, only: list[str] | None) -> N
 def values(tools: dict[str, Tool], settings: Config) -> list[str]:
     """Each secret in all its spellings."""
     variables = ["NIXIE_SECRET_KEY", *settings.secret_env]
-    variables += settings.secret_variables()
+    for of_one_key in settings.secret_variables().values():
+        variables += of_one_key
     if settings.sso:
         variables.append(settings.sso.client_secret_env)
     for tool in tools.values():

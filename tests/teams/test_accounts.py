@@ -12,6 +12,7 @@ from dashboard.management.team_checks import check_teams
 from dashboard.models import Token, User
 from dashboard.runtime import home
 from deadletters.models import AuditEntry
+from evidence.catalog import catalog
 from evidence.config import config
 from evidence.errors import ConfigError, Forbidden, Invalid
 from tests.support import PASSWORD
@@ -61,6 +62,12 @@ def test_a_wrong_setting_is_named(configure, text, key):
     configure(text)
     with pytest.raises(ConfigError, match=key):
         config()
+
+
+def test_a_channel_without_its_variable_is_named(configure):
+    configure("teams.a.apprise_env = ['NOT_SET']")
+    with pytest.raises(ConfigError, match=r"teams\.a\.apprise_env needs .* NOT_SET"):
+        catalog().check_secrets()
 
 
 def test_a_token_expires_and_notes_its_use_once_a_minute(db, clock, django_assert_num_queries):
