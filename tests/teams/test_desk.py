@@ -205,3 +205,9 @@ def test_the_pages_say_what_is_true_for_a_team(company, configure):
     assert "Nobody is alerted" not in overview and "Your team is not alerted" in overview
     assert "only on this page" not in alerts_page
     assert "--team quiet" in overview and '"workflow": "nightly"' in overview
+    for address, words in {
+        "/search/?q=ann@example.com": "Only the work of quiet is searched",
+        "/sources/": "No source is configured for your team",
+        "/reports/last-day/": "for quiet",
+    }.items():
+        assert words in text(browser.get(address))
