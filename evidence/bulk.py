@@ -17,7 +17,7 @@ _TIME = adapters.types["timestamptz"].oid
 _IDS = "SELECT nextval((SELECT pg_get_serial_sequence(%s, 'id'))) FROM generate_series(1, %s)"
 
 
-def new(model: type[Row], **given: Any) -> Row:
+def new(model: type[Row], /, **given: Any) -> Row:
     """As `model(**given)`, without working out the same defaults for each row."""
     constants, factories = _defaults(model)
     row = object.__new__(model)
