@@ -1,62 +1,12 @@
 """The `nixie` command: Django's manage.py, with the database at hand and errors in one line."""
 
-import os
 import signal
 import sys
 from importlib.metadata import version
-from typing import Any
 
-from django.core.management import BaseCommand, ManagementUtility, get_commands
-from django.db import InterfaceError, OperationalError
-
-from dashboard.runtime import database, parts
+from dashboard.runtime import parts, supervisor
 from dashboard.runtime.supervisor import STOP_SIGNALS
 from evidence.errors import ConfigError, Refusal
-
-# What a command needs of the database. Any other gets one that is running and migrated.
-NEEDS: dict[str, Any] = {
-    "up": None,
-    "demo": None,
-    "standins": None,
-    "helpdesk": None,
-    "check": None,
-    "makemigrations": None,
-    "collectstatic": None,
-    "dbshell": database.running,
-    "showmigrations": database.running,
-    "sqlmigrate": database.running,
-    "migrate": database.migrating,
-    "restore": database.migrating,
-}
-UNLISTED = {"createsuperuser"}  # the help points to `nixie user` instead
-# For the help, beside the commands of the dashboard app.
-SUMMARIES = {
-    "demo": "Everything, with sample agents and stand-in providers, in a home of its own.",
-    "migrate": "Create or update the database's tables.",
-}
-
-
-class Utility(ManagementUtility):
-    """Django's dispatcher of commands, with Nixie's database and help."""
-
-    def fetch_command(self, subcommand: str) -> BaseCommand:
-        """The command, wrapped in what it needs of the database."""
-        command = super().fetch_command(subcommand)
-        if need := NEEDS.get(subcommand, database.ready):
-            command.execute = need()(command.execute)  # type: ignore[method-assign]
-        return command
-
-    def main_help_text(self, commands_only: bool = False) -> str:
-        """Nixie's own commands, with a line for each."""
-        if commands_only:
-            return super().main_help_text(commands_only)
-        summaries = dict(SUMMARIES)
-        for name, app in get_commands().items():
-            if app == "dashboard" and name not in UNLISTED:
-                summaries[name] = self.fetch_command(name).help
-        lines = [f"  {name:<10} {summary}" for name, summary in sorted(summaries.items())]
-        more = "`nixie COMMAND --help` lists its options. Django's own commands work too."
-        return "\n".join(["usage: nixie COMMAND [options]", "", *lines, "", more])
 
 
 def _interrupt(*_: object) -> None:
@@ -77,6 +27,16 @@ def _one_line(problem: object) -> str:
     return " ".join(str(problem).split())
 
 
+def _run_command(arguments: list[str]) -> None:
+    from dashboard.management import dispatch  # it loads Django, which the supervisor does without
+
+    if arguments[:1] == ["demo"] or arguments[:2] == ["help", "demo"]:
+        from dashboard.demo import enter
+
+        enter()
+    dispatch.run()
+
+
 def main() -> None:
     """Run the command that the arguments name."""
     arguments = sys.argv[1:]
@@ -86,17 +46,13 @@ def main() -> None:
     try:
         _interrupt_on_stop_signals()
         parts.follow_parent()
-        if arguments[:1] == ["demo"] or arguments[:2] == ["help", "demo"]:
-            from dashboard.demo import enter
-
-            enter()
-        os.environ.setdefault("DJANGO_SETTINGS_MODULE", "dashboard.settings")
-        Utility().execute()
+        if plan := supervisor.plan_handed_over():
+            supervisor.carry_out(plan)
+        else:
+            _run_command(arguments)
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
     except ConfigError as error:
         sys.exit("\n".join(f"nixie: {_one_line(problem)}" for problem in error.args))
     except (Refusal, OSError) as error:
         sys.exit(f"nixie: {_one_line(error)}")
-    except (OperationalError, InterfaceError) as error:
-        sys.exit(f"nixie: The database did not answer: {_one_line(error)}")

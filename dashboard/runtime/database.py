@@ -1,13 +1,16 @@
 """Gives a command a database that answers and is up to date, or one line that says why not."""
 
+import os
+import pkgutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
 import psycopg
+from django.apps import apps
 from django.core.management import call_command
 from django.db import Error, NotSupportedError, connection
-from django.db.migrations.executor import MigrationExecutor
+from django.db.migrations.recorder import MigrationRecorder
 
 from dashboard.runtime import binaries, home
 from dashboard.runtime.cluster import Cluster
@@ -61,9 +64,16 @@ def parameters() -> dict[str, Any]:
 
 
 def is_migrated() -> bool:
-    """Whether every migration has been applied."""
-    executor = MigrationExecutor(connection)
-    return not executor.migration_plan(executor.loader.graph.leaf_nodes())
+    """Whether every migration has been applied. Each command asks, so none is imported for it."""
+    applied = MigrationRecorder(connection).applied_migrations()
+    return all(migration in applied for migration in _migrations_on_disk())
+
+
+def _migrations_on_disk() -> Iterator[tuple[str, str]]:
+    """Each as its app's label and its name."""
+    for app in apps.get_app_configs():
+        for module in pkgutil.iter_modules([os.path.join(app.path, "migrations")]):
+            yield app.label, module.name
 
 
 def require_migrated() -> None:

@@ -41,15 +41,17 @@ def follow_parent() -> None:
         threading.Thread(target=watch, name="parent", daemon=True).start()
 
 
-def start_again() -> NoReturn:
+def start_again(env: Mapping[str, str] = _FIRST_ENVIRONMENT) -> NoReturn:
     """Run this process's command anew in its place, which ends every thread.
 
     The process keeps its id, so whatever supervises it has nothing to do."""
+    if FOLLOWS in _FIRST_ENVIRONMENT:
+        env = {**env, FOLLOWS: "1"}
     with suppress(OSError):
         sys.stdout.flush()
         os.chdir(_FIRST_FOLDER)
     try:
-        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], _FIRST_ENVIRONMENT)
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], env)
     except OSError as error:
         print(f"nixie: Cannot start again: {error}", file=sys.stderr, flush=True)
         os._exit(1)

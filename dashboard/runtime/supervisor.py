@@ -1,23 +1,94 @@
-"""Keeps the parts and the private database running, and stops them in order."""
+"""Keeps the parts and the private database running, and stops them in order.
 
+`nixie up` needs all of Nixie to check the set-up and to migrate, and none of it after that. So it
+starts again with a plan, which this module carries out without loading Django.
+"""
+
+import fcntl
+import json
 import os
 import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from http import HTTPStatus
+from http.client import HTTPConnection, HTTPException
+from typing import NamedTuple, NoReturn
+from urllib.parse import urlsplit
 
-from dashboard.runtime import parts
+from dashboard.runtime import files, home, parts
 from dashboard.runtime.cluster import Cluster
-from evidence.config import config
 from evidence.errors import ConfigError
 
+PLAN = "NIXIE_SUPERVISOR_PLAN"
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 TICK = 0.25  # seconds, as are the next three
 PING_EVERY = 1.0
 LONGEST_PAUSE = 15  # between restarts of a part that keeps dying
 STEADY_AFTER = 10  # a part that ran for so long is restarted at once
+
+
+class Plan(NamedTuple):
+    """What `nixie up` has settled before the parts start."""
+
+    commands: list[list[str]]  # the arguments of each part
+    stopped_last: list[str]  # the names of the parts that serve the others
+    frozen_after: float  # seconds
+    url: str  # of the web server, on this machine
+    greeting: str  # printed once all is running
+
+
+def hand_over(plan: Plan) -> NoReturn:
+    """Start this process again, as the supervisor."""
+    if PLAN in os.environ:  # it has started again, and nothing took the plan
+        raise ConfigError("Only the nixie command can run this")
+    parts.start_again({**os.environ, PLAN: json.dumps(plan)})
+
+
+def plan_handed_over() -> Plan | None:
+    """The other side of `hand_over`."""
+    if written := os.environ.pop(PLAN, None):
+        return Plan(*json.loads(written))
+    return None
+
+
+def carry_out(plan: Plan) -> None:
+    """Keep everything running until a signal comes."""
+    members = [
+        Part(*command, patience=plan.frozen_after, serves_others=command[0] in plan.stopped_last)
+        for command in plan.commands
+    ]
+    with alone_in_the_home(), ExitStack() as stack:
+        cluster = None
+        if home.database_is_private():
+            cluster = Cluster(home.path())
+            stack.enter_context(cluster.in_use())
+        Supervisor(members, cluster).run(
+            is_ready=lambda: _answers(plan.url), announce=lambda: print(plan.greeting, flush=True)
+        )
+
+
+@contextmanager
+def alone_in_the_home() -> Iterator[None]:
+    """Raise a ConfigError if another `nixie up` has this home, and keep others out meanwhile."""
+    with ExitStack() as stack:
+        lock = files.locked(home.path() / "up.lock", fcntl.LOCK_EX | fcntl.LOCK_NB)
+        try:
+            stack.enter_context(lock)
+        except BlockingIOError:
+            raise ConfigError(f"Nixie is already running in {home.path()}") from None
+        yield
+
+
+def _answers(url: str) -> bool:
+    try:
+        with closing(HTTPConnection(urlsplit(url).netloc, timeout=5)) as server:
+            server.request("GET", "/healthz/engine", headers={"Host": "localhost"})
+            return server.getresponse().status == HTTPStatus.OK
+    except (OSError, HTTPException):
+        return False
 
 
 def say(line: str) -> None:
@@ -29,8 +100,9 @@ def say(line: str) -> None:
 class Part:
     """One `nixie` command that should always be running."""
 
-    def __init__(self, *arguments: str, serves_others: bool = False) -> None:
+    def __init__(self, *arguments: str, patience: float, serves_others: bool = False) -> None:
         self.arguments = arguments
+        self.patience = patience  # for so many seconds it may be frozen
         self.serves_others = serves_others  # if so, it is stopped after them
         self.process: subprocess.Popen[bytes] | None = None
         self._pause = 0.0
@@ -60,12 +132,12 @@ class Part:
         if not self.process or self.process.poll() is not None or time.monotonic() < self._ping_at:
             return
         self._ping_at = time.monotonic() + PING_EVERY
-        patience = config().engine.frozen_after
         unread = parts.ping(self.process)
         has_started = unread < self._pings  # on a busy machine that can take long
         self._pings += 1
-        if has_started and unread * PING_EVERY >= patience:
-            say(f"nixie {self.arguments[0]} has been frozen for {patience:g} seconds; ending it.")
+        if has_started and unread * PING_EVERY >= self.patience:
+            name = self.arguments[0]
+            say(f"nixie {name} has been frozen for {self.patience:g} seconds; ending it.")
             parts.kill(self.process)
 
 

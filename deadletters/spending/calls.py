@@ -2,20 +2,22 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from django.db.models import Exists, OuterRef, Q, QuerySet, TextField
 from django.db.models.functions import Cast
 
-from deadletters.models import CallOutcome, ModelCall
+from deadletters.models import CallOutcome, ModelCall, Stage
 from deadletters.spending import prices
 from deadletters.spending.prices import Tariff, Tokens
 from evidence.catalog import catalog
 from evidence.models import Attempt
 from evidence.receipts import Outcome
-from evidence.tools.completions import Ending
-from evidence.tools.llm import BAD_GENERATION, LlmTool
+from evidence.tools.completions import BAD_GENERATION, Ending
 from evidence.values import storable_text
+
+if TYPE_CHECKING:  # only a deployment with such a tool loads its HTTP client
+    from evidence.tools.llm import LlmTool
 
 MOST_TOKENS = 10**9  # in one call; a larger count is taken for a mistake
 _UNUSABLE = ("schema", Ending.MALFORMED, Ending.TRUNCATED, Ending.REFUSED, *BAD_GENERATION)
@@ -76,9 +78,10 @@ class Reading:
         return call
 
 
-def llm_tools() -> dict[str, LlmTool]:
+def llm_tools() -> dict[str, "LlmTool"]:
     """The models that workers call, by the names of their tools."""
-    return {name: tool for name, tool in catalog().tools.items() if isinstance(tool, LlmTool)}
+    models = [tool for tool in catalog().workers_tools() if tool.stage == Stage.LLM_CALL]
+    return {tool.name: cast("LlmTool", tool) for tool in models}
 
 
 def attempts() -> QuerySet[Attempt]:
@@ -152,7 +155,7 @@ def _counts(attempt: Any) -> dict[str, int]:
     return counts
 
 
-def _was_turned_away(attempt: Any, tool: LlmTool | None) -> bool:
+def _was_turned_away(attempt: Any, tool: "LlmTool | None") -> bool:
     if attempt.outcome not in (Outcome.RETRYABLE, Outcome.REJECTED):
         return False
     if tool and attempt.code in _NEVER_SENT:
@@ -160,7 +163,7 @@ def _was_turned_away(attempt: Any, tool: LlmTool | None) -> bool:
     return (attempt.detail or {}).get("http_status") in _REFUSED_AT_THE_DOOR
 
 
-def _tariff(attempt: Any, tool: LlmTool | None) -> Tariff:
+def _tariff(attempt: Any, tool: "LlmTool | None") -> Tariff:
     """A failed call has no answer to name its model, so calls are told apart by the one asked."""
     answered = _label(attempt, "model")
     if tool:  # whose step may name the model that decided on it, and not the one that it calls

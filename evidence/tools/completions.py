@@ -24,6 +24,7 @@ _TOKENS = {
     "reasoning_tokens": "usage.completion_tokens_details.reasoning_tokens",
 }
 _TOTALS = {"input_tokens", "output_tokens"}  # the other counts are parts of these
+BAD_GENERATION = ("tool_use_failed", "json_validate_failed")  # Groq's, with the status 400
 
 
 class Ending(StrEnum):

@@ -20,8 +20,9 @@ from evidence.receipts import Outcome, Receipt
 from evidence.tools import email_transport, exceptions, statuses
 from evidence.tools.addresses import on_the_wire
 from evidence.tools.base import Call
+from evidence.tools.exchanges import Reply, exchange
 from evidence.tools.mail import Mail, MailTool, sent
-from evidence.tools.remote import HttpUrl, Reply, Variable, exchange, secret
+from evidence.tools.remote import HttpUrl, Variable, secret
 
 TAG = "nixie"  # the name under which a step's reference travels with its mail
 TOKEN_OPTIONS = {"postmark": "server_token", "mailersend": "api_token", "mailtrap": "api_token"}

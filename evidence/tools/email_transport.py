@@ -7,7 +7,7 @@ from urllib3 import HTTPResponse
 
 from evidence.tools import bodies, statuses
 from evidence.tools.base import Call
-from evidence.tools.remote import Reply
+from evidence.tools.exchanges import Reply
 
 CHUNK_BYTES = 2**16
 

@@ -11,8 +11,9 @@ from pydantic import Field, field_validator, model_validator
 from evidence.receipts import Outcome, Receipt
 from evidence.tools import http_records, paths, statuses
 from evidence.tools.base import Call, Tool, id_in
+from evidence.tools.exchanges import Reply, exchange
 from evidence.tools.http_request import Request, RequestShape, UrlTemplate, fill_url
-from evidence.tools.remote import CaFile, Reply, Variable, exchange, secret, tls
+from evidence.tools.remote import CaFile, Variable, secret, tls
 from evidence.values import digest
 
 Pattern = Annotated[dict[str, Any], Field(min_length=1)]  # see `paths.fits`

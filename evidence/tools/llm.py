@@ -15,26 +15,25 @@ from evidence.receipts import Outcome, Receipt
 from evidence.redaction import mask_values
 from evidence.tools import statuses
 from evidence.tools.base import Call, Deployment, JsonSchema, Name, Seconds, Tool
-from evidence.tools.completions import Choice, Completion, Ending, Message, ToolCall, detail_of
+from evidence.tools.completions import (
+    BAD_GENERATION,
+    Choice,
+    Completion,
+    Ending,
+    Message,
+    ToolCall,
+    detail_of,
+)
+from evidence.tools.exchanges import Reply, exchange, system_tls
 from evidence.tools.paths import value_at
 from evidence.tools.prompts import PromptMasker
-from evidence.tools.remote import (
-    CaFile,
-    HttpUrl,
-    Reply,
-    Variable,
-    exchange,
-    secret,
-    system_tls,
-    tls,
-)
+from evidence.tools.remote import CaFile, HttpUrl, Variable, secret, tls
 from evidence.values import digest, dumps
 
 _PATH = "/chat/completions"
 _ACCOUNT_HEADERS = {"OPENAI_ORG_ID": "OpenAI-Organization", "OPENAI_PROJECT_ID": "OpenAI-Project"}
 _FUNCTION_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")  # what every provider takes
 _NAMESPACE = re.compile(r"\A(functions|default_api)[.:]")  # some models put it before a name
-BAD_GENERATION = ("tool_use_failed", "json_validate_failed")  # Groq's, with the status 400
 
 _ENDINGS = {
     Ending.REFUSED: (Outcome.REJECTED, "The model refused."),

@@ -18,9 +18,6 @@ from functools import cache, wraps
 from typing import Any
 from weakref import WeakKeyDictionary
 
-import httpx
-import httpx2
-
 from evidence.tools import statuses
 
 # The packages whose own exceptions can only be about requests that are seen here.
@@ -103,6 +100,9 @@ def watch(key: str) -> Watch:
 @cache
 def install() -> None:
     """Wrap the clients, once. A deployment without Python tools never does."""
+    import httpx
+    import httpx2
+
     _wrap_http_client(http.client.HTTPConnection)
     _wrap_httpx(httpx)
     _wrap_httpx(httpx2)

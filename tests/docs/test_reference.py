@@ -6,7 +6,7 @@ import re
 import pytest
 from django.urls import URLPattern
 
-from dashboard.runtime import parts
+from dashboard.runtime import parts, supervisor
 from dashboard.urls import urlpatterns
 from evidence.config import Section
 from tests.docs.blocks import ROOT
@@ -50,7 +50,7 @@ def test_the_environment_page_has_the_variables_that_the_code_reads():
             read.update(re.findall(r'"(NIXIE_[A-Z_]+|DATABASE_URL)"', source.read_text()))
     page = (REFERENCE / "environment.md").read_text()
     listed = set(re.findall(r"^\| `(\w+)` \|.*\| \w.* \|$", page, re.M))
-    assert listed == read - {parts.FOLLOWS}  # which only Nixie's own processes set
+    assert listed == read - {parts.FOLLOWS, supervisor.PLAN}  # only Nixie's own processes set these
 
 
 def test_the_routes_for_monitors_and_providers_are_listed():

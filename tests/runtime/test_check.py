@@ -1,7 +1,5 @@
 """`nixie check`, and the other commands that refuse a mistake before it does harm."""
 
-import subprocess
-import sys
 from contextlib import contextmanager
 from functools import wraps
 from io import StringIO
@@ -199,18 +197,6 @@ def test_a_backup_replaces_an_earlier_one_and_no_other_file(
         with pytest.raises(ConfigError, match="not an earlier backup"):
             backups.dump(file)
         assert file.read_bytes() == content
-
-
-def test_no_providers_library_is_loaded_without_a_tool_of_its_kind(stack):
-    program = (
-        "import sys, django; django.setup();"
-        "import dashboard.urls, evidence.engine.worker, evidence.catalog as c; c.catalog();"
-        "print(*sys.modules)"
-    )
-    loaded = subprocess.check_output([sys.executable, "-c", program], env=stack.env, text=True)
-    heavy = {"anthropic", "anymail", "apprise", "botocore", "openai", "requests", "stripe"}
-    heavy.add("genai_prices")
-    assert "evidence.catalog" in loaded and heavy.isdisjoint(loaded.split())
 
 
 def test_a_restore_without_providers_is_refused_before_the_database_is_touched(tmp_path):

@@ -5,7 +5,6 @@ import sys
 import pytest
 
 from dashboard.runtime import parts, supervisor
-from evidence.config import Engine
 from tests.support import until
 
 PART = """
@@ -24,8 +23,7 @@ def part(tmp_path, monkeypatch):
     script.write_text(PART.format(parts=parts.__file__, freeze=str(tmp_path / "freeze")))
     monkeypatch.setattr(sys, "argv", [str(script)])
     monkeypatch.setattr(supervisor, "PING_EVERY", 0.1)
-    monkeypatch.setattr(Engine, "frozen_after", 0.8)
-    part = supervisor.Part("worker")
+    part = supervisor.Part("worker", patience=0.8)
     part.keep_running()
     yield part
     if part.process:

@@ -1,12 +1,9 @@
 """`nixie up`: all of Nixie on one machine."""
 
-import fcntl
 import os
 from argparse import ArgumentParser
-from contextlib import ExitStack
 from typing import Any
 
-import httpx
 from django.conf import settings
 from django.core.management import BaseCommand
 from django.db import connection
@@ -14,50 +11,52 @@ from django.db import connection
 from dashboard.access.sso import provider
 from dashboard.models import User
 from dashboard.notices import outbox
-from dashboard.runtime import database, files, home, web
-from dashboard.runtime.supervisor import Part, Supervisor
+from dashboard.runtime import database, home, supervisor, web
 from dashboard.web import prefix
 from dashboard.worker import broker, workflow_names
 from dashboard.worker.options import worker_settings
 from evidence.catalog import catalog
 from evidence.config import config
-from evidence.errors import ConfigError
 
 
 class Command(BaseCommand):
-    """Supervises the parts. The demo overrides `configure`, `prepare` and `parts`."""
+    """Prepares for the supervisor. The demo overrides `configure`, `prepare` and `parts`."""
 
     help = "Run everything: database, migrations, web server, worker and scheduler."
     requires_system_checks = []
+    stopped_last: list[str] = []
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         """--host and --port."""
         web.add_address(parser)
 
     def handle(self, *, host: str, port: int, **_: Any) -> None:
-        """Get the database ready, then keep the parts running until a signal comes."""
+        """Get the database ready, then become the supervisor of the parts."""
         url = web.local_url(host, port)
         os.environ["NIXIE_URL"] = settings.PUBLIC_URL or url  # for the parts' links
-        with ExitStack() as stack:
-            _lock_the_home(stack)
-            with web.listen(host, port):  # held meanwhile, so that nothing else is given it
-                self.configure()
-                web.ensure_secret_key()
-                cluster = stack.enter_context(database.running())
+        # The port is held meanwhile, so that nothing else is given it.
+        with supervisor.alone_in_the_home(), web.listen(host, port):
+            self.configure()
+            web.ensure_secret_key()
+            with database.running():
                 database.migrate()
                 broker.check()
                 workflow_names.check(worker_settings()["workflows"])
                 advice = self.prepare()
                 connection.close()
-            lines = [
-                f"Nixie is running at {settings.PUBLIC_URL or url}/",
-                *advice,
-                f"Its files are in {home.path()}. Ctrl-C stops it.",
-            ]
-            supervisor = Supervisor(self.parts(host, port), cluster)
-            supervisor.run(
-                is_ready=lambda: _answers(url), announce=lambda: print(*lines, sep="\n", flush=True)
-            )
+        lines = [
+            f"Nixie is running at {settings.PUBLIC_URL or url}/",
+            *advice,
+            f"Its files are in {home.path()}. Ctrl-C stops it.",
+        ]
+        plan = supervisor.Plan(
+            commands=self.parts(host, port),
+            stopped_last=self.stopped_last,
+            frozen_after=config().engine.frozen_after,
+            url=url,
+            greeting="\n".join(lines),
+        )
+        supervisor.hand_over(plan)
 
     def configure(self) -> None:
         """Runs before the database starts, to refuse a bad configuration early."""
@@ -72,21 +71,6 @@ class Command(BaseCommand):
             return []
         return ["To sign in, first make an account: nixie user add NAME --role admin"]
 
-    def parts(self, host: str, port: int) -> list[Part]:
-        """The processes to keep running."""
-        return [Part("web", f"--host={host}", f"--port={port}"), Part("worker"), Part("scheduler")]
-
-
-def _lock_the_home(stack: ExitStack) -> None:
-    try:
-        stack.enter_context(files.locked(home.path() / "up.lock", fcntl.LOCK_EX | fcntl.LOCK_NB))
-    except BlockingIOError:
-        raise ConfigError(f"Nixie is already running in {home.path()}") from None
-
-
-def _answers(url: str) -> bool:
-    try:
-        answer = httpx.get(f"{url}/healthz/engine", headers={"Host": "localhost"}, trust_env=False)
-    except httpx.TransportError:
-        return False
-    return answer.is_success
+    def parts(self, host: str, port: int) -> list[list[str]]:
+        """The commands to keep running."""
+        return [["web", f"--host={host}", f"--port={port}"], ["worker"], ["scheduler"]]

@@ -5,7 +5,7 @@ from argparse import SUPPRESS, _SubParsersAction
 from django.core.management import BaseCommand, get_commands, load_command_class
 from nixie_client.mcp_proxy import __main__ as proxy
 
-from dashboard import cli
+from dashboard.management import dispatch
 from tests.docs.reference.markdown import code, codes, described, sentence, table
 
 OF_EVERY_COMMAND = {action.dest for action in BaseCommand().create_parser("", "")._actions}
@@ -15,10 +15,10 @@ LEFT_OUT = OF_EVERY_COMMAND | {"args"}  # Django's `check` takes the labels of a
 def generate():
     apps = {name: app for name, app in get_commands().items() if app == "dashboard"}
     apps |= {"demo": "dashboard.demo", "migrate": "django.core"}
-    for name in sorted(apps.keys() - cli.UNLISTED):
+    for name in sorted(apps.keys() - dispatch.UNLISTED):
         command = load_command_class(apps[name], name)
         yield f"## `nixie {name}`"
-        yield described(f"nixie {name}", cli.SUMMARIES.get(name, command.help))
+        yield described(f"nixie {name}", dispatch.SUMMARIES.get(name, command.help))
         if name != "migrate":  # its flags are Django's
             yield from _arguments(f"nixie {name}", command.create_parser("nixie", name))
 

@@ -8,7 +8,7 @@ import ssl
 import pytest
 
 from evidence import catalog, start_run, tool
-from evidence.tools import remote
+from evidence.tools import exchanges
 from tests.evidence.tools.conftest import SCHEMA, call
 from tests.evidence.tools.test_llm import ask, error, says
 from tests.servers import Reply, WebServer
@@ -100,10 +100,10 @@ def test_a_model_may_have_a_certificate_that_the_system_trusts(llm, certificate,
     monkeypatch.setattr(ssl, "get_default_verify_paths", lambda: paths)
     monkeypatch.delenv("SSL_CERT_FILE", raising=False)
     monkeypatch.delenv("SSL_CERT_DIR", raising=False)
-    remote.system_tls.cache_clear()
+    exchanges.system_tls.cache_clear()
     with WebServer(says('{"text": "Hi"}'), tls=server_context) as server:
         receipt = call(llm(url=server.url), "Go.")
-    remote.system_tls.cache_clear()
+    exchanges.system_tls.cache_clear()
     assert receipt.outcome == "accepted"
 
 

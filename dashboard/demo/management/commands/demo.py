@@ -10,7 +10,6 @@ from dashboard.demo.seed import seed
 from dashboard.management.commands import up
 from dashboard.models import Rollup, Token, User
 from dashboard.runtime import files, home, web
-from dashboard.runtime.supervisor import Part
 from evidence.config import config_path
 
 ACCOUNTS = {"demo": "admin", "colleague": "operator"}
@@ -20,6 +19,7 @@ class Command(up.Command):
     """`nixie up`, with a configuration of its own and two more parts."""
 
     help = "Everything, with sample agents and stand-in providers, in a home of its own."
+    stopped_last = ["standins"]
 
     def configure(self) -> None:
         """Choose the stand-ins' ports and secrets, and write a nixie.toml that names them."""
@@ -50,12 +50,12 @@ class Command(up.Command):
         os.environ["DEMO_AGENT_TOKEN"] = _new_agent_token()
         return [f"Sign in as {' or '.join(ACCOUNTS)} with the password {password}"]
 
-    def parts(self, host: str, port: int) -> list[Part]:
+    def parts(self, host: str, port: int) -> list[list[str]]:
         """The usual processes, the stand-ins, and the guarded agent."""
         return [
-            Part("standins", serves_others=True),
+            ["standins"],
             *super().parts(host, port),
-            Part("helpdesk", web.local_url(host, port)),
+            ["helpdesk", web.local_url(host, port)],
         ]
 
 
