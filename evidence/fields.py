@@ -1,5 +1,6 @@
 """The model field for JSON that must be kept exactly, and a look-up for long lists."""
 
+import json
 from typing import Any
 
 from django.core.exceptions import ValidationError
@@ -43,23 +44,30 @@ class ExactJSONField(models.Field):
         return value
 
 
-@models.CharField.register_lookup
-class Among(models.Lookup):
-    """`name__among=texts` is `name__in=texts` with one parameter, however many there are."""
+@models.IntegerField.register_lookup
+@models.ForeignKey.register_lookup
+class AmongIds(models.Lookup):
+    """`id__among=ids` is `id__in=ids` with one parameter, however many there are."""
 
     lookup_name = "among"
     prepare_rhs = False
-    item_type = "text"
 
     def as_sql(self, compiler: Any, connection: Any) -> tuple[str, tuple[Any, ...]]:
         """The condition, and its parameters."""
         column, parameters = self.process_lhs(compiler, connection)
-        return f"{column} = ANY(%s::{self.item_type}[])", (*parameters, list(self.rhs))
+        return f"{column} = ANY(%s::bigint[])", (*parameters, list(self.rhs))
 
 
-@models.IntegerField.register_lookup
-@models.ForeignKey.register_lookup
-class AmongIds(Among):
-    """The same for ids."""
+@models.CharField.register_lookup
+class AmongTexts(AmongIds):
+    """The same for texts, in a column that has an index.
 
-    item_type = "bigint"
+    They go as JSON, which is quicker to write than an array. The planner cannot count them then,
+    so it takes the index, even while its statistics are from before an import."""
+
+    def as_sql(self, compiler: Any, connection: Any) -> tuple[str, tuple[Any, ...]]:
+        """The condition, and its parameters."""
+        column, parameters = self.process_lhs(compiler, connection)
+        texts = json.dumps(list(self.rhs), ensure_ascii=False)
+        condition = f"{column} = ANY(ARRAY(SELECT json_array_elements_text(%s::json)))"
+        return condition, (*parameters, texts)

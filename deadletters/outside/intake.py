@@ -183,9 +183,9 @@ def _attach(arrivals: list[Arrival], source: str, actor: Actor) -> None:
 def _written_here(arrivals: list[Arrival]) -> dict[str, int]:
     """Nixie's own export brings back letters that it wrote itself. Their ids, by run id."""
     names = {arrival.record.task_id for arrival in arrivals}
-    by_run_id = Run.objects.filter(run_id__among=names).values("pk")
-    by_task_id = Run.objects.reported().filter(task_id__among=names).values("pk")
-    letters = Letter.objects.filter(run__in=by_run_id.union(by_task_id))
+    by_run_id = Run.objects.filter(run_id__among=names).values_list("pk", flat=True)
+    by_task_id = Run.objects.reported().filter(task_id__among=names).values_list("pk", flat=True)
+    letters = Letter.objects.filter(run__among=[*by_run_id, *by_task_id])
     letter_ids: dict[tuple[str, str, datetime | None], int] = {}
     for pk, source, task_id, run_id, created_at in letters.values_list(
         "pk", "run__source", "run__task_id", "run__run_id", "created_at"

@@ -2,7 +2,7 @@ import pytest
 
 from deadletters.models import Letter
 from evidence import bulk
-from evidence.models import Run
+from evidence.models import RemovedRun, Run
 
 
 @pytest.mark.parametrize("model", [Run, Letter])
@@ -17,3 +17,11 @@ def test_new_rows_share_no_list_and_take_related_rows():
     first = bulk.new(Letter, run=run)
     assert (first.run, first.run_id) == (run, 7)
     assert first.completed_steps is not bulk.new(Letter).completed_steps
+
+
+def test_a_list_of_texts_finds_each_as_it_is_written(db):
+    texts = ['say "no"', "it's", "a\\nb", "a\nb", "{a,b}", "NULL", "100%s", "", "naïve 🙂"]
+    bulk.insert(RemovedRun(run_id=text) for text in [*texts, "another"])
+    found = RemovedRun.objects.filter(run_id__among=texts).values_list("pk", flat=True)
+    assert sorted(found) == sorted(texts)
+    assert not RemovedRun.objects.filter(run_id__among=[]).exists()
