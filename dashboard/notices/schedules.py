@@ -93,6 +93,8 @@ def next_ends(schedule: Schedule) -> list[datetime]:
 
 def preview(schedule: Schedule) -> Report:
     """An unsaved report on a period's length, up to now."""
+    if schedule.covers_nothing:
+        raise Conflict("None of this schedule's teams is in nixie.toml any more.")
     now = timezone.now()
     ends = _ends(schedule)
     first = next(ends, now)
@@ -106,8 +108,6 @@ def send_now(schedule: Schedule, *, actor: Actor) -> Report:
     actor.require("settle letters")
     if not (schedule.recipients and config().mail):
         raise Conflict("Sending needs recipients, and a [mail] table in nixie.toml.")
-    if schedule.covers_nothing:
-        raise Conflict("None of this schedule's teams is in nixie.toml any more.")
     report = _issue(preview(schedule), schedule)
     audit.record(actor, "report.send", target=report.audit_target, name=schedule.name)
     return report

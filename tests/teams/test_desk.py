@@ -180,6 +180,7 @@ def test_a_removed_teams_schedule_does_not_report_that_all_is_well(company, lett
     admin = company.browser()
     address = Schedule.objects.get().get_absolute_url()
     assert admin.post(f"{address}send/").status_code == 409
+    assert admin.get(f"{address}preview/").status_code == 409
     assert not Report.objects.exists()
     assert "makes no report" in text(admin.get(address))
     company.setup()
