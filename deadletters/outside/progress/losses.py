@@ -1,6 +1,7 @@
 """The letter of a task whose worker is gone, and what follows if it was only cut off."""
 
 import logging
+import time
 from datetime import timedelta
 
 from django.db import connection, transaction
@@ -42,6 +43,12 @@ def seconds_of_silence(progress: TaskProgress) -> float:
     with connection.cursor() as cursor:
         cursor.execute("SELECT clock_timestamp() - %s", [progress.heard_at])
         return cursor.fetchone()[0].total_seconds()
+
+
+def keep_listening() -> None:
+    """Keep Django from closing this connection for its age before `was_listening` has asked."""
+    if connection.close_at is not None:
+        connection.close_at = max(connection.close_at, time.monotonic() + 3 * lease())
 
 
 def was_listening(progress: TaskProgress) -> bool:

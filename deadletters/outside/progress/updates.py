@@ -83,6 +83,7 @@ def heartbeat(holders: list[str], *, actor: Actor) -> None:
         unlocked = running.select_for_update(skip_locked=True).values_list("pk", flat=True)
         rows = TaskProgress.objects.filter(pk__in=list(unlocked))
         rows.update(heard_at=Now(), heard_by=_THIS_CONNECTION, missed_at=None)
+    losses.keep_listening()
 
 
 def _begin(progress: TaskProgress, update: Update) -> None:
@@ -179,6 +180,7 @@ def _note(progress: TaskProgress, update: Update, record: records.Record, actor:
     progress.heard_by = _THIS_CONNECTION
     progress.missed_at = None
     progress.save()
+    losses.keep_listening()
     return turn
 
 

@@ -1,8 +1,10 @@
 """What Nixie tells the deliveries of a task that runs elsewhere, and makes of their silence."""
 
+import time
 from datetime import timedelta
 
 import pytest
+from django.db import connections
 from django.db.models import F
 
 from deadletters.models import Letter, TaskProgress
@@ -28,8 +30,8 @@ def say(api):
     return say
 
 
-def time_passes(**time):
-    ago = timedelta(**time)
+def time_passes(**span):
+    ago = timedelta(**span)
     rows = TaskProgress.objects.all()
     rows.update(heard_at=F("heard_at") - ago, missed_at=F("missed_at") - ago)
     losses.sweep()
@@ -50,6 +52,19 @@ def test_a_second_delivery_waits_until_the_first_is_known_to_be_alive(say):
     time_passes(minutes=1)
     assert letter_of("t").completed_steps == ["charge"]  # its message will not come again
     assert say("c", redelivered=True) == "drop"
+
+
+@pytest.mark.parametrize("by_heartbeat", [False, True])
+def test_the_connection_that_heard_of_a_task_outlasts_its_lease(say, monkeypatch, by_heartbeat):
+    """If Django closed it for its age, that would pass for a time in which Nixie was down."""
+    say("a", ["charge"])
+    connection = connections["default"]
+    monkeypatch.setattr(connection, "close_at", time.monotonic() + 5)
+    if by_heartbeat:
+        say.agent.post("/task-progress/heartbeat", holders=["a"])
+    else:
+        say("a", ["charge"], ["mail"])
+    assert connection.close_at > time.monotonic() + losses.lease()
 
 
 def test_a_task_that_comes_back_goes_on_and_ousts_the_first(say):
