@@ -15,8 +15,10 @@ from deadletters.outside.formats.mapped import Mapping
 from deadletters.outside.formats.messages import Copies
 from deadletters.outside.records import MessageRecord, Record
 from evidence import teams
+from evidence.catalog import catalog
 from evidence.errors import Forbidden, Invalid
 from evidence.masking import safe_text
+from evidence.tools.sources.queues import QueueSource
 from evidence.values import digest
 
 SAMPLE = 1000  # records, in one of which each mapped path must be
@@ -50,6 +52,7 @@ class Options:
             if teams.current() is not None:
                 problem = f"must be one of your team's in nixie.toml: {known}"
             raise Invalid("source", problem)
+        _refuse_another_broker(chosen, source)
         mapping = Mapping.of(fields, time_zone)
         if mapping.paths and chosen is not OWN:
             raise Invalid("field", f"{chosen.title} need no mapping; give a format or fields")
@@ -58,6 +61,14 @@ class Options:
         if time_zone:
             raise Invalid("time zone", "is only for a time that is mapped as enqueuedAt")
         return cls(format=chosen, source=source)
+
+
+def _refuse_another_broker(chosen: Format, source: str) -> None:
+    """A letter's source is never changed, so this slip could not be mended later."""
+    queue = catalog().source(source)
+    if isinstance(queue, QueueSource) and chosen.name not in (OWN.name, queue.format):
+        problem = f"{source} is a queue in {queue.title}, which cannot take {chosen.title} back"
+        raise Invalid("source", problem)
 
 
 class Entry(NamedTuple):

@@ -11,6 +11,7 @@ from deadletters import audit
 from deadletters.blockers import Code
 from deadletters.models import AuditEntry, Letter
 from deadletters.outside import exporting
+from evidence.errors import Invalid
 from evidence.tools.sources import message_bodies
 from tests.deadletters.outside.samples import (
     FLOWER,
@@ -129,6 +130,21 @@ def test_a_source_named_only_once_makes_no_second_letter_of_any_kind(load, shop,
         load(*file, *first)
         assert load(*file, *second)[1].startswith("0 added")
     assert list(Letter.objects.values_list("run__source", flat=True)) == ["shop"] * 6
+
+
+@pytest.mark.parametrize(("content", "name"), [(SQS, "sqs"), (FLOWER, "flower")])
+def test_a_queue_is_not_made_the_source_of_another_system_s_file(
+    load, configure, monkeypatch, content, name
+):
+    monkeypatch.setenv("BROKER", "amqp://127.0.0.1:1")
+    configure(
+        '[sources.billing]\nkind = "rabbitmq"\nbroker_env = "BROKER"\ndead_letter_queue = "d"'
+    )
+    load(content, "--format", name)
+    with pytest.raises(Invalid, match="billing is a queue in RabbitMQ"):
+        load(content, "--format", name, "--source", "billing")
+    assert Letter.objects.get().run.source == ""
+    assert load(RABBITMQ, "--format", "rabbitmq", "--source", "billing")[1] == ONE_ADDED
 
 
 def failure_at(moment, **more):
