@@ -165,5 +165,9 @@ LOGGING = {
     "formatters": {"masked": {"()": "dashboard.runtime.logs.Formatter"}},
     "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "masked"}},
     "root": {"handlers": ["stderr"], "level": LOG_LEVEL},
-    "loggers": {"django": {"handlers": []}, "django.request": {"level": "ERROR"}},
+    "filters": {"quiet_health": {"()": "dashboard.runtime.logs.QuietHealth"}},
+    "loggers": {
+        "django": {"handlers": []},
+        "django.request": {"level": "ERROR", "filters": ["quiet_health"]},
+    },
 }

@@ -5,6 +5,7 @@ import os
 import sys
 from contextlib import suppress
 from datetime import UTC, datetime
+from http import HTTPStatus
 
 from evidence import logs
 from evidence.errors import ConfigError
@@ -26,6 +27,16 @@ class Formatter(logging.Formatter):
         if _wants_text():
             return f"{' '.join(line.values())}: {message}"
         return dumps(line | {"message": message})
+
+
+class QuietHealth(logging.Filter):
+    """The engine's health check says "not up" with a 503, as at every start. That is no error."""
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        """Whether the record is anything else."""
+        if getattr(record, "status_code", None) != HTTPStatus.SERVICE_UNAVAILABLE:
+            return True
+        return not record.getMessage().endswith("/healthz/engine")
 
 
 def _wants_text() -> bool:

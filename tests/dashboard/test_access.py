@@ -98,6 +98,11 @@ def test_health_needs_no_sign_in(db):
     ]
 
 
+def test_an_engine_that_is_not_up_yet_logs_no_error(db, caplog):
+    assert Client().get("/healthz/engine").status_code == 503
+    assert not caplog.records
+
+
 def test_health_is_down_while_the_database_can_write_no_file(db):
     with connection.cursor() as cursor:
         cursor.execute("SET temp_file_limit = 0")

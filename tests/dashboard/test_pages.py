@@ -16,7 +16,7 @@ from dashboard.views import plotly
 from deadletters.models import Letter
 from evidence import Rejected, Retryable, start_run
 from evidence.models import Step
-from tests.support import BEN, act, drain, letter_of, status_of, text
+from tests.support import BEN, act, drain, letter_of, resolve, status_of, text
 from tests.world import LOST
 
 NO = Rejected("no")
@@ -280,3 +280,14 @@ def test_no_page_has_a_space_before_punctuation(world, signed_in):
         assert response.status_code == 200
         prose = strip_tags(re.sub(r"(?s)<(pre|textarea)\b.*?</\1>", "", response.text))
         assert re.findall(r"\S+\s+[.,;:)](?=\s)", prose) == [], path
+
+
+@pytest.mark.parametrize(
+    ("outcome", "result", "words"),
+    [("accepted", {}, "happened"), ("rejected", None, "did not happen")],
+)
+def test_a_letter_says_how_its_doubt_was_settled(world, signed_in, outcome, result, words):
+    address = world.fail("r", "charge", "mail", how=LOST).get_absolute_url()
+    assert "Settled since" not in signed_in().get(address).text
+    resolve("r", outcome, then="hold", result=result)
+    assert f"Settled since: mail {words}." in strip_tags(signed_in().get(address).text)
