@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint docs reference faults bench
+.PHONY: demo test lint docs reference pictures faults bench
 
 demo: .venv/has-nixie
 	exec $(BIN)/nixie demo $(if $(PORT),--port $(PORT))
@@ -26,6 +26,10 @@ docs: .venv/has-docs
 # Writes the generated parts of docs/reference/ anew.
 reference: .venv/has-test
 	REGENERATE=1 $(BIN)/pytest -q -p no:langsmith_plugin tests/docs/test_reference.py
+
+# Retakes docs/images.
+pictures: .venv/has-test .venv/has-pictures
+	PYTHONPATH=$(CURDIR)/client $(BIN)/python -m tests.docs.pictures
 
 faults: .venv/has-test .venv/has-bench
 	PYTHONPATH=client $(BIN)/python -m tests.faults.campaign $(ARGS)
