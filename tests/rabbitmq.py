@@ -15,6 +15,7 @@ import pytest
 
 from dashboard.runtime import files
 from dashboard.runtime.web import free_port
+from evidence.tools.sources.rabbitmq import SOCKET_SETTINGS
 from tests.servers import listens, program
 
 DEBIAN = Path("/usr/lib/rabbitmq/bin/rabbitmq-server")  # the one on PATH changes its user
@@ -44,7 +45,8 @@ class VirtualHost:
         self.api.close()
 
     def connect(self):
-        return kombu.Connection(self.url, transport_options={"confirm_publish": True})
+        options = {"confirm_publish": True, "socket_settings": SOCKET_SETTINGS}
+        return kombu.Connection(self.url, transport_options=options)
 
 
 def start(folder):

@@ -3,6 +3,7 @@
 import select
 import socket
 import threading
+import time
 from contextlib import suppress
 from functools import cache
 
@@ -141,6 +142,7 @@ class Relay:
         self.tls = None  # an SSLContext, with which it then answers
         self.down = False
         self.lose_answer_to = None  # bytes in a request
+        self.stall_at = None  # bytes in a request, after which it reads nothing for two seconds
         self._target = port
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
@@ -175,4 +177,7 @@ class Relay:
                 if sender is client and self.lose_answer_to and self.lose_answer_to in data:
                     self.lose_answer_to = None
                     doomed = True
+                if self.stall_at and self.stall_at in data:
+                    self.stall_at = None
+                    time.sleep(2)
                 (server if sender is client else client).sendall(data)

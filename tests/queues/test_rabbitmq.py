@@ -131,6 +131,13 @@ def test_a_lost_confirmation_is_doubt_which_a_second_death_ends(rabbit, verdict,
     assert again.pending and not again.doubt
 
 
+def test_a_broker_that_is_busy_for_a_moment_leaves_no_doubt(rabbit):
+    rabbit.kill(b"the body" + b"." * 2**20)
+    [letter] = drained("billing")
+    rabbit.relay.stall_at = b"the body"
+    assert replay(letter).status == "accepted"
+
+
 def test_a_message_that_dies_again_joins_its_history_whatever_its_count(rabbit):
     rabbit.kill()
     [first] = drained("billing")

@@ -1,5 +1,6 @@
 """A source that is a RabbitMQ virtual host."""
 
+import socket
 import ssl
 import time
 from collections.abc import Callable, Iterator
@@ -23,6 +24,8 @@ POLL_SECONDS = 0.5
 HEARTBEAT_SECONDS = 60  # after which RabbitMQ takes back the messages of a machine that is gone
 MAX_PROPERTY_BYTES = 130_000  # they must fit into one frame
 NO_ROUTE = 312
+# On Linux, the library would cut the connection to a broker that reads nothing for one second.
+SOCKET_SETTINGS = {socket.TCP_USER_TIMEOUT: 0} if hasattr(socket, "TCP_USER_TIMEOUT") else {}
 _PORTS = {"amqp": 5672, "amqps": 5671}
 _ROUTING_HEADERS = ("CC", "BCC")  # RabbitMQ also delivers to the queues that these name
 _CONTENT_HEADER = 2  # a frame's type
@@ -132,6 +135,7 @@ class RabbitMqSource(QueueSource):
             ssl=tls,
             connect_timeout=self.timeout / 3,
             heartbeat=HEARTBEAT_SECONDS,
+            socket_settings=SOCKET_SETTINGS,
             client_properties={"connection_name": f"Nixie ({self.name})"},
         )
         try:

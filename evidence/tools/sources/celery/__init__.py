@@ -14,6 +14,7 @@ from evidence.tools.remote import Variable, secret
 from evidence.tools.sources.base import Source
 from evidence.tools.sources.celery import sending, tasks
 from evidence.tools.sources.celery.tasks import Queue, Route, Task
+from evidence.tools.sources.rabbitmq import SOCKET_SETTINGS
 
 MAX_RESULTS_IN_HEADER = 32 * 2**10  # a task asks Nixie for the others
 
@@ -158,6 +159,7 @@ class CelerySource(Source):
         options = {
             "socket_timeout": self.timeout / 2,
             "socket_connect_timeout": self.timeout / 2,
+            "socket_settings": SOCKET_SETTINGS,
             **self.transport_options,
             "confirm_publish": True,
         }
