@@ -8,7 +8,9 @@ from typing import Any
 
 import django_filters as filters
 from django import forms
+from django.contrib.postgres.expressions import ArraySubquery
 from django.db.models import Exists, OuterRef, Prefetch, Q, QuerySet, Subquery
+from django.db.models.expressions import RawSQL
 from django.db.models.lookups import IsNull
 from django.utils import timezone
 
@@ -122,12 +124,14 @@ def _open_with_a_part(text: str, *, besides_causes: list[int]) -> Q:
 
     Those of `besides_causes` may be left out. They may be most of an outage's letters.
     """
+    # If it saw a short text, PostgreSQL would expect so many matches that it used no index.
+    part = RawSQL("SELECT %s::text", [text])
     named = Run.objects.filter(
-        Q(run_id__icontains=text) | Q(task_id__icontains=text) | Q(subject__icontains=text)
+        Q(run_id__icontains=part) | Q(task_id__icontains=part) | Q(subject__icontains=part)
     )
     # For an EXISTS, PostgreSQL may read all runs first.
     in_names = IsNull(Subquery(named.filter(pk=OuterRef("run")).values("pk")), False)
-    in_error = Q(error_message__icontains=text)
+    in_error = Q(error_message__icontains=part)
     letters = Letter.objects.values_list("run", flat=True)
     other_causes = tallies.causes().difference(besides_causes)
     ways = [
@@ -152,7 +156,7 @@ class LetterFilter(StrictFilterSet):
     stage = filters.ChoiceFilter(choices=Stage.choices)
     cause = IdFilter()
     run_id = filters.CharFilter(method="named")
-    source = filters.CharFilter("run__source")
+    source = filters.CharFilter("cause__source")
     workflow = filters.CharFilter("cause__workflow")
     tool = filters.CharFilter("cause__tool")
     provider = filters.CharFilter("cause__provider")
@@ -163,6 +167,8 @@ class LetterFilter(StrictFilterSet):
     test = filters.ChoiceFilter(choices=YES_NO, method="having")
     since = DayFilter("created_at", lookup_expr="gte")
     until = DayFilter("created_at", lookup_expr="lt")
+
+    finds_parts = True
 
     class Meta:
         model = Letter
@@ -178,8 +184,10 @@ class LetterFilter(StrictFilterSet):
         whole = Q(workflow=text) | Q(tool=text)
         causes = list(Cause.objects.filter(words | whole).values_list("pk", flat=True))
         about = _among("run", runs_about(text), _runs_traced_as(text))
-        by_part = _open_with_a_part(text, besides_causes=causes)
-        return letters.filter(Q(cause__among=causes) | about | by_part)
+        found = Q(cause__among=causes) | about
+        if self.finds_parts:
+            found |= _open_with_a_part(text, besides_causes=causes)
+        return letters.filter(found)
 
     def having(self, letters: QuerySet, name: str, answer: str) -> QuerySet:
         """The letters that have, or lack, what a yes-or-no filter names."""
@@ -194,6 +202,12 @@ class LetterFilter(StrictFilterSet):
         return letters.filter(~conditions[name])
 
 
+class SettledLetterFilter(LetterFilter):
+    """Finds the same settled letters sooner, as it does not look for parts of the open ones."""
+
+    finds_parts = False
+
+
 def with_runs_and_causes(letters: QuerySet[Letter]) -> QuerySet[Letter]:
     """For a page. With joins, PostgreSQL may walk back from the newest letter to find old ones."""
     runs = Prefetch("run", Run.objects.defer("input", "result"))
@@ -206,7 +220,8 @@ def run_is(status: str) -> Q:
     if status == WAITING:
         return Q(status=RunStatus.RUNNING) & waits
     if status == RunStatus.RUNNING:
-        return Q(status=status) & ~waits
+        # All at once: for a page of them, PostgreSQL would look at each run that waits in turn.
+        return Q(pk__among=ArraySubquery(Run.objects.filter(~waits, status=status).values("pk")))
     return Q(status=status)
 
 

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from django.core.exceptions import ValidationError
+from django.core.exceptions import EmptyResultSet, ValidationError
 from django.db import models
 
 from evidence.values import dumps, loads
@@ -55,7 +55,13 @@ class AmongIds(models.Lookup):
     def as_sql(self, compiler: Any, connection: Any) -> tuple[str, tuple[Any, ...]]:
         """The condition, and its parameters."""
         column, parameters = self.process_lhs(compiler, connection)
-        return f"{column} = ANY(%s::bigint[])", (*parameters, list(self.rhs))
+        if hasattr(self.rhs, "as_sql"):  # an array that the database makes
+            array, its_parameters = compiler.compile(self.rhs)
+            return f"{column} = ANY({array})", (*parameters, *its_parameters)
+        ids = list(self.rhs)
+        if not ids:
+            raise EmptyResultSet  # so that it drops out of an OR
+        return f"{column} = ANY(%s::bigint[])", (*parameters, ids)
 
 
 @models.CharField.register_lookup

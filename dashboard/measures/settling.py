@@ -20,13 +20,14 @@ _PAST_THE_FAILED_STEP = Exists(
 )
 # An open run has done its part when it waits for no worker, and neither wants nor has an agent.
 _IDLE = Q(run__waiting_since=None, run__wanted_since=None, run__held_until=None)
-_AT_WORK = Q(run__status=RunStatus.RUNNING) & ~_IDLE
+_RUNNING = Q(run__status=RunStatus.RUNNING)
+_AT_WORK = _RUNNING & ~_IDLE
 _AWAITS_APPROVAL = Exists(
     Step.objects.filter(
         run=OuterRef("run"), step_id=OuterRef("step__step_id"), waiting=True
     ).exclude(tool__in=WAITS)
 )
-_NO_OUTCOME_YET = _AT_WORK & ~_PAST_THE_FAILED_STEP | _AWAITS_APPROVAL
+_NO_OUTCOME_YET = _AT_WORK & ~_PAST_THE_FAILED_STEP | _RUNNING & _AWAITS_APPROVAL
 _OWES_A_REPORT = Q(run__report_due_at__isnull=False)
 
 FAILED_AGAIN = _REPLAYED & _HAS_A_NEXT_LETTER

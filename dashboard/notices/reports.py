@@ -10,7 +10,19 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from django.conf import settings
-from django.db.models import Avg, Count, F, Q, QuerySet, Subquery, Value
+from django.db.models import (
+    Avg,
+    Case,
+    Count,
+    Exists,
+    F,
+    OuterRef,
+    Q,
+    QuerySet,
+    Subquery,
+    Value,
+    When,
+)
 from django.db.models.functions import Coalesce
 from django.template.loader import render_to_string
 from django.utils import timezone
@@ -24,7 +36,7 @@ from deadletters import audit, exports, tallies
 from deadletters.models import OPEN, Cause, Letter, LetterStatus
 from evidence import teams
 from evidence.masking import mask
-from evidence.models import Approval
+from evidence.models import Approval, Step
 from evidence.prefix import without_prefix
 
 LISTED = 10
@@ -132,13 +144,14 @@ def _facts(report: Report) -> dict[str, Any]:
 
 def _acts(settled: QuerySet[Letter]) -> list[dict[str, Any]]:
     """Who settled how many of these letters in which way, the most frequent first."""
-    acts = []
+    actors = []
     for status, actions in SETTLED_BY.items():
         entries = audit.about_the_letter().filter(action__in=actions).order_by("-pk")
-        # A letter that was settled before it was imported has no such entry.
-        who = Coalesce(Subquery(entries.values("actor")[:1]), Value("(elsewhere)"))
-        counts = settled.filter(status=status).values_list(who).annotate(Count("pk"))
-        acts += [{"who": actor, "did": status.value, "count": size} for actor, size in counts]
+        actors.append(When(status=status, then=Subquery(entries.values("actor")[:1])))
+    # A letter that was settled before it was imported has no such entry.
+    who = Coalesce(Case(*actors), Value("(elsewhere)"))
+    counts = settled.values_list("status", who).annotate(Count("pk")).order_by("status")
+    acts = [{"who": actor, "did": status, "count": size} for status, actor, size in counts]
     return sorted(acts, key=itemgetter("count"), reverse=True)
 
 
@@ -148,10 +161,12 @@ def _letter_measures(report: Report, facts: dict[str, Any]) -> list[dict[str, An
     earlier = copy(report)
     earlier.since = report.since - (report.until - report.since)
     earlier.until = report.since
+    _, mean_time = _settled_and_mean_time(report)
+    settled_before, mean_time_before = _settled_and_mean_time(earlier)
     return [
         _measure_row("Letters in", facts["came_in"], _came_in(earlier).total()),
-        _measure_row("Letters settled", facts["settled"], _settled(earlier).count()),
-        _measure_row("Time to settle a letter", _mean_time(report), _mean_time(earlier), " s"),
+        _measure_row("Letters settled", facts["settled"], settled_before),
+        _measure_row("Time to settle a letter", mean_time, mean_time_before, " s"),
     ]
 
 
@@ -190,11 +205,12 @@ def _settled(report: Report) -> QuerySet[Letter]:
     return _letters(report).filter(_during(report, "settled_at"), settling.SETTLED)
 
 
-def _mean_time(report: Report) -> float | None:
-    mean = _settled(report).aggregate(mean=Avg(F("settled_at") - F("arrived_at")))["mean"]
-    if mean is None:
-        return None
-    return mean.total_seconds()
+def _settled_and_mean_time(report: Report) -> tuple[int, float | None]:
+    waited = F("settled_at") - F("arrived_at")
+    found = _settled(report).aggregate(size=Count("pk"), mean=Avg(waited))
+    if not found["size"]:
+        return 0, None
+    return found["size"], found["mean"].total_seconds()
 
 
 def _letters(report: Report) -> QuerySet[Letter]:
@@ -213,7 +229,8 @@ def _causes(report: Report) -> QuerySet[Cause]:
 
 def _approvals(report: Report) -> QuerySet[Approval]:
     """The calls that pass the report's filter, and wait for a yes now."""
-    approvals = Approval.objects.answerable().filter(step__run__test=False)
+    of_a_test = Exists(Step.objects.filter(pk=OuterRef("step"), run__test=True))  # these are few
+    approvals = Approval.objects.answerable().filter(~of_a_test)
     if report.workflow:
         approvals = approvals.filter(step__run__workflow=report.workflow)
     if report.provider:

@@ -3,7 +3,7 @@
 from typing import Any
 from urllib.parse import urlencode
 
-from django.db.models import QuerySet
+from django.db.models import QuerySet, Subquery
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST, require_safe
@@ -21,8 +21,8 @@ from dashboard.views.paging import (
 )
 from deadletters import causes, claims, tallies
 from deadletters.context import ownership
-from deadletters.filters import LetterFilter, with_runs_and_causes
-from deadletters.models import AuditEntry, Cause, Letter, LetterStatus
+from deadletters.filters import LetterFilter, SettledLetterFilter, with_runs_and_causes
+from deadletters.models import OPEN, AuditEntry, Cause, Letter, LetterStatus
 from evidence.errors import Invalid
 from evidence.models import Run, StopReason
 from evidence.teams import tools as team_tools
@@ -31,6 +31,8 @@ CAUSES_IN_INBOX = 6
 MOST_CAUSES = 100
 LATEST_ASSIGNMENTS = 3
 _HEAVY_FIELDS = ["completed_steps", "traceback", "difference"]
+_OPEN_TABS = [tab for tab in LetterStatus.choices if tab[0] in OPEN]
+_SETTLED_TABS = [tab for tab in LetterStatus.choices if tab[0] not in OPEN]
 
 
 @require_safe
@@ -110,13 +112,17 @@ def _listing(
         "tools": sorted(team_tools.within_reach()),
     }
     try:
-        of_any_status = LetterFilter.select(narrowed)
-        listed = of_any_status & LetterFilter.select({"status": chosen["status"]})
+        among_open = LetterFilter.select(narrowed)
+        among_settled = SettledLetterFilter.select(narrowed) if "q" in narrowed else among_open
+        of_status = LetterFilter.select({"status": chosen["status"]})
+        listed = among_open & of_status
+        if chosen["status"] not in OPEN:
+            listed = among_settled & of_status.filter(pk__lte=_newest(chosen["status"]))
         light = with_runs_and_causes(listed).defer(*_HEAVY_FIELDS)
         page = page_of(request, light)
     except Invalid as error:
         return render(request, template, context | {"error": str(error)}, status=422)
-    counted = _tabs(of_any_status, narrowed)
+    counted = _tabs(among_open, among_settled, narrowed)
     context |= {"page": page, "tabs": counted}
     context["no_runs"] = not page.items and not Run.objects.exists()
     if chosen["status"] == LetterStatus.PENDING_REVIEW:
@@ -126,13 +132,27 @@ def _listing(
     return render(request, template, context)
 
 
-def _tabs(letters: QuerySet[Letter], narrowed: dict[str, str]) -> list[dict]:
+def _newest(status: str) -> Subquery:
+    """Where a list of settled letters starts, so that it need not pass an outage's open ones."""
+    # Given a range and this order, PostgreSQL has to take the index by status.
+    letters = Letter.objects.filter(status__range=(status, status)).order_by("-status", "-pk")
+    return Subquery(letters.values("pk")[:1])
+
+
+def _tabs(
+    among_open: QuerySet[Letter], among_settled: QuerySet[Letter], narrowed: dict[str, str]
+) -> list[dict]:
     """The letters to review are counted to their end, unless they are searched."""
+    to_review = LetterStatus.PENDING_REVIEW.value
+    exact = {}
+    up_to = COUNT_UP_TO
     if is_searched(narrowed):
-        return tabs(letters, LetterStatus.choices, exact={}, up_to=COUNT_FOUND_UP_TO)
-    if narrowed:
-        to_review = letters.filter(status=LetterStatus.PENDING_REVIEW).count()
+        up_to = COUNT_FOUND_UP_TO
+    elif narrowed:
+        exact[to_review] = among_open.filter(status=to_review).count()
     else:
-        to_review = tallies.total().letters
-    exact = {LetterStatus.PENDING_REVIEW.value: to_review}
-    return tabs(letters, LetterStatus.choices, exact=exact, up_to=COUNT_UP_TO)
+        exact[to_review] = tallies.total().letters
+    return [
+        *tabs(among_open, _OPEN_TABS, exact=exact, up_to=up_to),
+        *tabs(among_settled, _SETTLED_TABS, exact={}, up_to=up_to),
+    ]

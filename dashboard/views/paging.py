@@ -8,11 +8,13 @@ from django.db.models import Q, QuerySet
 from django.http import HttpRequest, QueryDict
 
 from deadletters.filters import Page, page
-from deadletters.models import AuditEntry
+from deadletters.models import OPEN, AuditEntry
+from evidence.models import IN_PROGRESS, WAITING, RunStatus
 
 PAGE_SIZE = 50
 COUNT_UP_TO = 10_000  # past this, a tab says so instead of counting on
 COUNT_FOUND_UP_TO = 1000  # in a list that `is_searched`
+_MOSTLY_NEW = {*OPEN, *IN_PROGRESS, WAITING, RunStatus.DEAD}
 
 
 def filters_of(query: QueryDict) -> dict[str, str]:
@@ -54,8 +56,10 @@ def tabs(
             count = exact[status]
             more = False
         else:
-            # In the order of the list, so that the same index serves
-            count = rows.filter(having(status)).order_by("-pk")[: up_to + 1].count()
+            counted_rows = rows.filter(having(status))
+            if status in _MOSTLY_NEW:  # or PostgreSQL may read all of history first
+                counted_rows = counted_rows.order_by("-pk")
+            count = counted_rows[: up_to + 1].count()
             more = count > up_to
             count = min(count, up_to)
         counted.append({"value": status, "label": label, "count": count, "more": more})
@@ -64,4 +68,4 @@ def tabs(
 
 def is_searched(given: dict[str, str]) -> bool:
     """Whether one of these filters has to read each row's run, or its text."""
-    return any(name.partition(".")[0] in ("q", "metadata", "source") for name in given)
+    return any(name.partition(".")[0] in ("q", "metadata") for name in given)

@@ -82,7 +82,7 @@ def had_by(customer: str, *, cursor: str | None = None, limit: int = RUNS_PER_PA
         else:
             had.rest.append(effect)
     had.untraced = reading.untraced(runs)
-    still_open = Letter.objects.filter(run__in=search.runs_about(customer), status__in=OPEN)
+    still_open = Letter.objects.filter(run__among=matching, status__in=OPEN)
     named = still_open.select_related("run").only("run__run_id", "run__task_id")
     had.open_letters = list(named.order_by("-pk")[:MOST_LETTERS])
     return had

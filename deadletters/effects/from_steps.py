@@ -56,7 +56,7 @@ class Evidence:
 
 def read(steps: list[Step]) -> dict[int, Effect]:
     """The account of each step, by its row's id, in a fixed number of queries."""
-    undos = Step.objects.filter(undoes__in=[step.pk for step in steps if step.had_effect])
+    undos = Step.objects.filter(undoes__among=[step.pk for step in steps if step.had_effect])
     rows = {step.pk: step for step in bulk.read(undos, *HEAVY_FIELDS)}
     rows |= {step.pk: step for step in steps}
     runs = Run.objects.defer("input", "result").in_bulk({step.run_id for step in rows.values()})
@@ -72,7 +72,7 @@ def read(steps: list[Step]) -> dict[int, Effect]:
 
 def _evidence(steps: dict[int, Step]) -> list[Evidence]:
     by_id = {pk: Evidence(step) for pk, step in steps.items()}
-    for attempt in bulk.read(Attempt.objects.filter(step__in=list(steps)), "reply", "message"):
+    for attempt in bulk.read(Attempt.objects.filter(step__among=steps), "reply", "message"):
         by_id[attempt.step_id].attempts.append(attempt)
     events = deliveries.events_of(steps.values()).defer("result").order_by("pk")
     for pk, its_events in deliveries.by_step(steps.values(), events).items():

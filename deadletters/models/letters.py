@@ -142,12 +142,13 @@ class Letter(Claimable):
             Index(fields=["stage", "status"], name="letter_stage"),
             Index(fields=["status"], condition=Q(doubt=True), name="letter_doubt"),
             Index(fields=["status"], condition=Q(effects=0), name="letter_no_effects"),
+            Index(fields=["status"], condition=Q(effects__gt=0), name="letter_effects"),
             Index(
                 fields=["status"], condition=~Q(compensation_error=""), name="letter_undo_failed"
             ),
             Index(fields=["created_at"], name="letter_created"),
             Index(fields=["created_at"], condition=Q(status__in=OPEN), name="letter_waiting"),
-            Index(fields=["arrived_at"], name="letter_arrived"),
+            Index(fields=["arrived_at", "cause"], name="letter_came_in"),
             Index(fields=["settled_at"], name="letter_settled"),
         ]
         constraints = [

@@ -67,7 +67,7 @@ def events_of(steps: Collection[Step]) -> QuerySet[Event]:
     """These steps' events, and any that came before their receipts. Give them to `by_step`."""
     message_ids = [step.provider_message_id for step in steps if step.provider_message_id]
     early = Q(step=None, provider_message_id__in=message_ids)
-    return Event.objects.filter(Q(step__in=[step.pk for step in steps]) | early)
+    return Event.objects.filter(Q(step__among=[step.pk for step in steps]) | early)
 
 
 def by_step(steps: Collection[Step], found: Iterable[Event]) -> dict[int, list[Event]]:

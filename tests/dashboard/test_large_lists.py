@@ -29,6 +29,17 @@ def test_a_part_finds_open_letters_however_many_match(world, monkeypatch, most_f
     assert found("4713") == found("s%p") == []
 
 
+def test_a_search_counts_and_lists_settled_letters_without_their_parts(world, signed_in):
+    for name in ("shop-open", "shop-gone", "other"):
+        world.fail(name, "mail", how=Rejected("Out of stock" if name == "other" else "No shop-"))
+    world.fail("shop-lost", "mail", how=Rejected("Full"))
+    for name in ("shop-gone", "shop-lost"):
+        act("discard", name)
+    page = text(signed_in().get("/dead-letters/", {"q": "shop-", "status": "discarded"}))
+    assert "To review 1" in page and "Discarded 1" in page
+    assert "shop-gone" in page and "shop-lost" not in page
+
+
 def test_a_search_says_where_it_stopped_counting(world, signed_in, monkeypatch):
     monkeypatch.setattr(inbox, "COUNT_FOUND_UP_TO", 2)
     world.outage(3, "mail", how=Rejected("full"))
