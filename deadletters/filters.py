@@ -249,7 +249,10 @@ class RunFilter(StrictFilterSet):
     def search(self, runs: QuerySet, _: str, text: str) -> QuerySet:
         """Runs by a whole value, by the start of their id, or by their workflow."""
         about = _among("pk", runs_about(text), _runs_traced_as(text))
-        return runs.filter(about | Q(run_id__startswith=text) | Q(workflow=text))
+        by_start = Q(run_id__startswith=text)
+        if not Run.objects.filter(by_start).exists():
+            by_start = Q()  # the rest can then be counted from an index
+        return runs.filter(about | by_start | Q(workflow=text))
 
 
 class AuditFilter(StrictFilterSet):

@@ -9,6 +9,7 @@ from django.db.models import QuerySet
 from evidence.models import Approval
 
 COUNT_UP_TO = 999
+IN_NAVIGATION = 99  # every page counts so many, and for a team each takes two look-ups
 
 
 class Count(NamedTuple):
@@ -18,9 +19,9 @@ class Count(NamedTuple):
     more: bool
 
     @classmethod
-    def of(cls, size: int) -> "Count":
+    def of(cls, size: int, limit: int = COUNT_UP_TO) -> "Count":
         """Any size past the limit reads the same."""
-        return cls(min(size, COUNT_UP_TO), more=size > COUNT_UP_TO)
+        return cls(min(size, limit), more=size > limit)
 
     def __bool__(self) -> bool:
         return self.size > 0
@@ -37,8 +38,8 @@ def oldest_first() -> QuerySet[Approval]:
 
 
 def count(*, besides: int = 0) -> Count:
-    """How many there are, with so many other requests `besides`."""
-    return Count.of(besides + oldest_first()[: COUNT_UP_TO + 1].count())
+    """For the navigation: how many there are, with so many other requests `besides`."""
+    return Count.of(besides + oldest_first()[: IN_NAVIGATION + 1].count(), IN_NAVIGATION)
 
 
 def oldest_asked_at() -> datetime | None:

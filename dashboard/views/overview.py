@@ -30,9 +30,11 @@ def show(request: HttpRequest) -> HttpResponse:
     if range_name not in RANGES:
         range_name = "1h"
     pending = Letter.objects.filter(status=LetterStatus.PENDING_REVIEW)
+    to_review = tallies.total()
+    times = pending.order_by("created_at").values_list("created_at", flat=True)
     context = {
-        "to_review": tallies.total(),
-        "oldest_letter": pending.aggregate(oldest=Min("created_at"))["oldest"],
+        "to_review": to_review,
+        "oldest_letter": times.first() if to_review.letters else None,
         "causes": causes.open_causes(limit=3),
         "workers": staffing.current(),
         "agents": agents.presences(),

@@ -4,7 +4,6 @@ from django.db import migrations, models
 class Migration(migrations.Migration):
     dependencies = [
         ("deadletters", "0022_search_by_parts"),
-        ("evidence", "0017_runs_by_source"),
     ]
 
     operations = [
@@ -15,7 +14,9 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="letter",
             index=models.Index(
-                condition=models.Q(("effects__gt", 0)), fields=["status"], name="letter_effects"
+                condition=models.Q(("effects__gt", 0)),
+                fields=["status", "cause"],
+                name="letter_effects",
             ),
         ),
         migrations.AddIndex(

@@ -142,7 +142,7 @@ class Letter(Claimable):
             Index(fields=["stage", "status"], name="letter_stage"),
             Index(fields=["status"], condition=Q(doubt=True), name="letter_doubt"),
             Index(fields=["status"], condition=Q(effects=0), name="letter_no_effects"),
-            Index(fields=["status"], condition=Q(effects__gt=0), name="letter_effects"),
+            Index(fields=["status", "cause"], condition=Q(effects__gt=0), name="letter_effects"),
             Index(
                 fields=["status"], condition=~Q(compensation_error=""), name="letter_undo_failed"
             ),

@@ -145,7 +145,7 @@ class Run(models.Model):
     class Meta:
         indexes = [
             Index(fields=["lane", "due_at"], condition=Q(due_at__isnull=False), name="run_claim"),
-            Index(fields=["status", "id"], name="run_tabs"),
+            Index(fields=["status", "id"], include=["workflow", "source"], name="run_counted"),
             Index(fields=["workflow"], name="run_workflow"),
             # Over all rows, since PostgreSQL keeps no statistics from a partial index
             Index(Lower("subject"), name="run_subject"),

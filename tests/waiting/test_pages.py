@@ -128,7 +128,7 @@ def test_several_are_answered_at_once_though_one_was_answered_before(browser):
 
 
 def test_a_long_queue_is_paged_and_not_counted_to_its_end(browser, monkeypatch):
-    monkeypatch.setattr(unanswered, "COUNT_UP_TO", 2)
+    monkeypatch.setattr(unanswered, "IN_NAVIGATION", 2)
     monkeypatch.setattr(approval_pages, "PAGE_SIZE", 2)
     for run_id in ("first", "second", "third"):
         start(refund, run_id)
