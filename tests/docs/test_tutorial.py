@@ -112,7 +112,9 @@ def test_the_tutorial_ends_with_a_settled_letter_and_one_charge(environment, tmp
         for _ in range(5):  # two runs for each customer, and a look at the ledger
             tutorial.compare_output(second)
 
-        letter = open_the_letter(browser)
+        inbox = sign_in(browser)
+        assert "renewal-ben" in inbox.text
+        letter = browser.get(re.search(r"/dead-letters/\d+/", inbox.text)[0])
         key = (folder / "ledger.txt").read_text().split()[-1]
         assert key in letter.text
         submit(browser, f"{letter.url.path}resolve/", outcome="accepted", reason="In the ledger")
@@ -122,7 +124,7 @@ def test_the_tutorial_ends_with_a_settled_letter_and_one_charge(environment, tmp
         until(lambda: status_of("renewal-ben") == "succeeded")
         second.interrupt()
         tutorial.compare_output(second)
-        shown = words_of(letter) + words_of(browser.get(letter.url))
+        shown = words_of(inbox) + words_of(letter) + words_of(browser.get(letter.url))
         first.interrupt()
 
     assert not tutorial.left
@@ -130,12 +132,10 @@ def test_the_tutorial_ends_with_a_settled_letter_and_one_charge(environment, tmp
         assert label in shown
 
 
-def open_the_letter(browser):
+def sign_in(browser):
     browser.get("/dead-letters/")
     submit(browser, "/accounts/login/", username="ana", password=PASSWORD)
-    inbox = browser.get("/dead-letters/").text
-    assert "renewal-ben" in inbox
-    return browser.get(re.search(r"/dead-letters/\d+/", inbox)[0])
+    return browser.get("/dead-letters/")
 
 
 def submit(browser, path, **form):
