@@ -261,7 +261,7 @@ def test_it_is_managed_on_its_page_and_switched_on_only_as_shown(world, signed_i
     address = client.post("/rules/new/", form | {"delay": 5}).url
     page = client.get(address)
     for shown in (
-        "0 resume",
+        "0 runs go on",
         "1 held back by doubt",
         "1 more waits",
         "2 now to review",
