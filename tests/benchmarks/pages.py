@@ -127,7 +127,8 @@ def cost_of_teams(letters, pages, times):
         plain, *scoped = in_turns(clients, page.format(**facts_of(letters)), times)
         cells = [f"{took:6.1f} ×{took / plain:<5.2f}" if took else " " * 13 for took in scoped]
         print(f"{plain:6.1f} {' '.join(cells)} {page}", flush=True)
-        ratios.append(scoped[0] / plain)
+        if scoped[0]:  # no team may open the page for erasure
+            ratios.append(scoped[0] / plain)
     over = sum(ratio > 1.1 for ratio in ratios)
     print(f"For the same rows: ×{median(ratios):.2f} at the median, ×{max(ratios):.2f} at most")
     print(f"Pages that scoping costs more than a tenth: {over} of {len(ratios)}")
