@@ -57,8 +57,17 @@ def by_filter(given: Mapping[str, Any]) -> tuple[QuerySet[Letter], str]:
     if "cause" in named:
         for cause in Cause.objects.filter(pk__in=letters.values("cause")[:1]):
             named["cause"] = f"{cause.pk} ({cause.title})"
-    words = ", ".join(f"{name} {value}" for name, value in named.items())
+    words = ", ".join(_in_words(name, value) for name, value in named.items())
     return letters, f"letters with {words}"
+
+
+def _in_words(name: str, value: Any) -> str:
+    """One filter, as it reads after "letters with"."""
+    if name == "q":
+        return f"a match for “{value}”"
+    if name in ("doubt", "effects"):
+        return name if value == "yes" else f"no {name}"
+    return f"{name} {value}"
 
 
 def preview(

@@ -233,3 +233,8 @@ class TestApprovals:
         world.setup(mail={"sensitive": True})
         outage(world, 1)
         assert (act("replay", "r0"), Batch.objects.count()) == (None, 0)
+
+
+def test_a_filter_is_put_in_words(db):
+    _, words = previews.by_filter({"q": "full", "doubt": "no", "effects": "yes", "tool": "mail"})
+    assert words == "letters with a match for “full”, no doubt, effects, tool mail"
