@@ -40,6 +40,14 @@ def test_a_search_counts_and_lists_settled_letters_without_their_parts(world, si
     assert "shop-gone" in page and "shop-lost" not in page
 
 
+def test_letters_of_one_error_are_told_apart_by_their_source(api):
+    for source in ("billing", "shipping"):
+        record = {"task_id": f"{source}-1", "source": source}
+        assert api("agent").post("/dead-letters", record).status_code == 201
+    letters = LetterFilter.select({"source": "billing"})
+    assert [letter.run.task_id for letter in letters] == ["billing-1"]
+
+
 def test_a_search_says_where_it_stopped_counting(world, signed_in, monkeypatch):
     monkeypatch.setattr(inbox, "COUNT_FOUND_UP_TO", 2)
     world.outage(3, "mail", how=Rejected("full"))
