@@ -141,9 +141,8 @@ class _Child:
         self._last_words = last_words
         self._sending = threading.Lock()
         self._retiring = False
-        self._threads = RunThreads(
-            Slots(concurrency, tools), done=lambda run: self._send(run.lease)
-        )
+        self._leases: dict[int, object] = {}  # by id() of a run; one that stops forgets its lease
+        self._threads = RunThreads(Slots(concurrency, tools), done=self._hand_back)
 
     def serve(self) -> None:
         faulthandler.enable(self._last_words, all_threads=False)
@@ -186,7 +185,11 @@ class _Child:
                 self._send(lease)
         for executor in executors:
             executor.on_trial = True
+            self._leases[id(executor.run)] = lease
             self._threads.launch(executor)
+
+    def _hand_back(self, run: Run) -> None:
+        self._send(self._leases.pop(id(run)))
 
     def _send(self, message: object) -> None:
         with self._sending, suppress(OSError):

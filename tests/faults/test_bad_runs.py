@@ -72,3 +72,12 @@ def test_a_worker_that_cannot_end_a_call_drains_and_starts_again(stack):
 
     stack.worker.stdin.close()  # the new one follows its parent too
     assert stack.worker.wait(30) == 0
+
+
+def test_a_worker_can_stop_after_a_suspect_has_become_a_letter(stack):
+    start("refused", "unheard_of")
+    Run.objects.update(crashes=1)
+    stack.start(MODULES, parts=["worker"])
+    until(lambda: status_of("refused") == "dead", 60)
+    stack.worker.terminate()
+    assert stack.worker.wait(20) == 0
