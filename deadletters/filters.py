@@ -8,7 +8,6 @@ from typing import Any
 
 import django_filters as filters
 from django import forms
-from django.contrib.postgres.expressions import ArraySubquery
 from django.db.models import Exists, OuterRef, Prefetch, Q, QuerySet, Subquery
 from django.db.models.expressions import RawSQL
 from django.db.models.lookups import IsNull
@@ -18,6 +17,7 @@ from deadletters import tallies
 from deadletters.causes import OF_AN_OUTAGE
 from deadletters.models import OPEN, AuditEntry, Cause, Letter, LetterStatus, Stage
 from deadletters.search import run_id_stem, run_named, runs_about
+from evidence import teams
 from evidence.context import metadata
 from evidence.errors import Invalid
 from evidence.models import WAITING, Run, RunStatus, Step, StopReason
@@ -221,7 +221,10 @@ def run_is(status: str) -> Q:
         return Q(status=RunStatus.RUNNING) & waits
     if status == RunStatus.RUNNING:
         # All at once: for a page of them, PostgreSQL would look at each run that waits in turn.
-        return Q(pk__among=ArraySubquery(Run.objects.filter(~waits, status=status).values("pk")))
+        ids = Run.objects.filter(~waits, status=status).values("pk")
+        with teams.everything():  # the outer query keeps to a team's reach, with far fewer rows
+            statement, parameters = ids.query.sql_with_params()
+        return Q(pk__among=RawSQL(f"ARRAY({statement})", parameters))
     return Q(status=status)
 
 
@@ -252,7 +255,10 @@ class RunFilter(StrictFilterSet):
         by_start = Q(run_id__startswith=text)
         if not Run.objects.filter(by_start).exists():
             by_start = Q()  # the rest can then be counted from an index
-        return runs.filter(about | by_start | Q(workflow=text))
+        by_workflow = Q(workflow=text)
+        if not teams.has_workflow(text):  # or PostgreSQL would look through all its runs in vain
+            by_workflow &= Q(source__in=teams.configured_sources())
+        return runs.filter(about | by_start | by_workflow)
 
 
 class AuditFilter(StrictFilterSet):

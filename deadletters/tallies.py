@@ -73,7 +73,7 @@ def largest(limit: int) -> dict[int, ToReview]:
     return {cause_id: ToReview(*counts) for cause_id, *counts in largest_first}
 
 
-def by_provider() -> Counter[str]:
-    """The number of letters to review that each provider's failures have left."""
-    provider = Subquery(Cause.objects.filter(pk=OuterRef("cause_id")).values("provider"))
-    return Counter(dict(Tally.objects.values_list(provider).annotate(Sum("letters"))))
+def by(field: str) -> Counter[str]:
+    """The number of letters to review for each value of this field of their causes."""
+    value = Subquery(Cause.objects.filter(pk=OuterRef("cause_id")).values(field))
+    return Counter(dict(Tally.objects.values_list(value).annotate(Sum("letters"))))

@@ -1,4 +1,3 @@
-import gc
 import signal
 from collections import Counter
 from datetime import timedelta
@@ -12,6 +11,7 @@ from django.utils import timezone
 
 from dashboard.access import accounts
 from dashboard.models import Token, User
+from dashboard.runtime import memory
 from deadletters.tallies import Tally
 from evidence import catalog, leftovers, masking
 from evidence.config import config
@@ -52,8 +52,7 @@ def pytest_terminal_summary(terminalreporter):
 
 
 def pytest_collection_finish():
-    """The collector need not look through the loaded modules again and again."""
-    gc.freeze()
+    memory.collect_less()
 
 
 @pytest.fixture

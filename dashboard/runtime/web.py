@@ -1,7 +1,6 @@
 """The web server: gunicorn, which keeps a uvicorn worker alive."""
 
 import errno
-import gc
 import os
 import resource
 import socket
@@ -12,7 +11,7 @@ from django.conf import settings
 from django.urls import get_resolver
 from gunicorn.app.base import BaseApplication
 
-from dashboard.runtime import files, home
+from dashboard.runtime import files, home, memory
 from evidence.errors import ConfigError
 
 OPEN_FILES = 65_536  # each agent that waits has a socket
@@ -100,5 +99,5 @@ class Server(BaseApplication):
         from dashboard.asgi import application
 
         get_resolver().check()  # loads the pages now, and not in the first request
-        gc.freeze()  # the collector need not look through them again and again
+        memory.collect_less()
         return application

@@ -11,14 +11,7 @@ from django.views.decorators.http import require_POST, require_safe
 from dashboard.views import forms
 from dashboard.views.acting import operator
 from dashboard.views.forms import read
-from dashboard.views.paging import (
-    COUNT_FOUND_UP_TO,
-    COUNT_UP_TO,
-    filters_of,
-    is_searched,
-    page_of,
-    tabs,
-)
+from dashboard.views.paging import filters_of, page_of, tabs
 from deadletters import causes, claims, tallies
 from deadletters.context import ownership
 from deadletters.filters import LetterFilter, SettledLetterFilter, with_runs_and_causes
@@ -145,14 +138,16 @@ def _tabs(
     """The letters to review are counted to their end, unless they are searched."""
     to_review = LetterStatus.PENDING_REVIEW.value
     exact = {}
-    up_to = COUNT_UP_TO
-    if is_searched(narrowed):
-        up_to = COUNT_FOUND_UP_TO
-    elif narrowed:
-        exact[to_review] = among_open.filter(status=to_review).count()
-    else:
+    if not narrowed:
         exact[to_review] = tallies.total().letters
+    elif not _is_searched(narrowed):
+        exact[to_review] = among_open.filter(status=to_review).count()
     return [
-        *tabs(among_open, _OPEN_TABS, exact=exact, up_to=up_to),
-        *tabs(among_settled, _SETTLED_TABS, exact={}, up_to=up_to),
+        *tabs(among_open, _OPEN_TABS, exact=exact),
+        *tabs(among_settled, _SETTLED_TABS, exact={}),
     ]
+
+
+def _is_searched(given: dict[str, str]) -> bool:
+    """Whether one of these filters has to read each letter's run, or its text."""
+    return any(name.partition(".")[0] in ("q", "metadata") for name in given)

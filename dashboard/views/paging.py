@@ -12,8 +12,7 @@ from deadletters.models import OPEN, AuditEntry
 from evidence.models import IN_PROGRESS, WAITING, RunStatus
 
 PAGE_SIZE = 50
-COUNT_UP_TO = 10_000  # past this, a tab says so instead of counting on
-COUNT_FOUND_UP_TO = 1000  # in a list that `is_searched`
+COUNT_UP_TO = 1000  # past this, a tab says so instead of counting on
 _MOSTLY_NEW = {*OPEN, *IN_PROGRESS, WAITING, RunStatus.DEAD}
 
 
@@ -47,9 +46,8 @@ def tabs(
     having: Callable[[str], Q] = _status_is,
     *,
     exact: dict[str, int],
-    up_to: int,
 ) -> list[dict]:
-    """Counts as navigation. A status without an `exact` count is counted `up_to` so many."""
+    """Counts as navigation. A status without an `exact` count is counted only so far."""
     counted = []
     for status, label in choices:
         if status in exact:
@@ -59,13 +57,8 @@ def tabs(
             counted_rows = rows.filter(having(status))
             if status in _MOSTLY_NEW:  # or PostgreSQL may read all of history first
                 counted_rows = counted_rows.order_by("-pk")
-            count = counted_rows[: up_to + 1].count()
-            more = count > up_to
-            count = min(count, up_to)
+            count = counted_rows[: COUNT_UP_TO + 1].count()
+            more = count > COUNT_UP_TO
+            count = min(count, COUNT_UP_TO)
         counted.append({"value": status, "label": label, "count": count, "more": more})
     return counted
-
-
-def is_searched(given: dict[str, str]) -> bool:
-    """Whether one of these filters has to read each row's run, or its text."""
-    return any(name.partition(".")[0] in ("q", "metadata") for name in given)

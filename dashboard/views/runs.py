@@ -11,14 +11,7 @@ from django.views.decorators.http import require_POST, require_safe
 from dashboard.views import effects, forms, providers, run_lines, sequence, values, waits
 from dashboard.views.acting import operator
 from dashboard.views.forms import read
-from dashboard.views.paging import (
-    COUNT_FOUND_UP_TO,
-    COUNT_UP_TO,
-    filters_of,
-    is_searched,
-    page_of,
-    tabs,
-)
+from dashboard.views.paging import filters_of, page_of, tabs
 from deadletters import doubts
 from deadletters.effects import untraced
 from deadletters.filters import MAX_FILTER, RUN_STATUSES, RunFilter, run_is
@@ -41,14 +34,11 @@ def index(request: HttpRequest) -> HttpResponse:
     narrowed = {name: value for name, value in chosen.items() if name != "status"}
     of_any_status = RunFilter.select(narrowed)
     running = of_any_status.filter(run_is(RunStatus.RUNNING)).count()
-    up_to = COUNT_FOUND_UP_TO if is_searched(narrowed) else COUNT_UP_TO
     lines = run_lines.of(page.items)
     context |= {
         "page": page,
         "lines": lines,
-        "tabs": tabs(
-            of_any_status, RUN_STATUSES, run_is, exact={RunStatus.RUNNING: running}, up_to=up_to
-        ),
+        "tabs": tabs(of_any_status, RUN_STATUSES, run_is, exact={RunStatus.RUNNING: running}),
         "query": urlencode(chosen),
         "any_to_cancel": any(line.can_be_cancelled for line in lines),
         "no_runs": not Run.objects.exists(),

@@ -2,16 +2,15 @@
 
 from typing import Any
 
-from django.db.models import Count
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.views.decorators.http import require_safe
 
 from dashboard.measures import sources
+from deadletters import tallies
 from evidence import teams
 from evidence.catalog import catalog
 from evidence.config import config
-from evidence.models import Run, RunStatus
 
 
 @require_safe
@@ -30,15 +29,14 @@ def show(request: HttpRequest, name: str) -> HttpResponse:
 
 
 def _rows() -> dict[str, dict[str, Any]]:
-    stopped = Run.objects.filter(status=RunStatus.DEAD)  # each has one letter to review
-    letters = dict(stopped.exclude(source="").values_list("source").annotate(size=Count("*")))
+    letters = tallies.by("source")
     queues = {state.source.name: state for state in sources.queues()}
     return {
         name: {
             "source": catalog().source(name),
             "kind": config().sources[name]["kind"],
             "queue": queues.get(name),
-            "letters": letters.get(name, 0),
+            "letters": letters[name],
         }
         for name in teams.configured_sources()
     }

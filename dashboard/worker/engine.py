@@ -2,7 +2,6 @@
 
 import ctypes
 import faulthandler
-import gc
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,7 +9,7 @@ from typing import Any
 
 from celery import bootsteps, signals
 
-from dashboard.runtime import parts
+from dashboard.runtime import memory, parts
 from dashboard.worker.options import worker_settings
 
 _M_TRIM_THRESHOLD = -1  # glibc's settings
@@ -38,7 +37,7 @@ class Engine(bootsteps.StartStopStep):
 
         use_pool()
         _hand_large_blocks_back()
-        gc.freeze()  # the collector need not look through the loaded modules again and again
+        memory.collect_less()
         faulthandler.enable(all_threads=False)  # the log then shows where a tool crashed
         worker = Worker(**worker_settings(), replace_process=self._start_again)
         Engine.wake = worker.wake

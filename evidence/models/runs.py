@@ -156,7 +156,6 @@ class Run(models.Model):
             Index(fields=["emptied", "ended_at"], condition=Q(due_at=None), name="run_retention"),
             Index(fields=["id"], condition=Q(test=True), name="run_tests"),
             Index(fields=["task_id"], condition=~Q(task_id=""), name="run_task"),
-            Index(fields=["status", "source"], condition=~Q(source=""), name="run_source"),
             Index(
                 fields=["report_due_at"],
                 condition=Q(report_due_at__isnull=False),

@@ -6,7 +6,6 @@ With BENCH_HOME=FOLDER there is only the larger history, which is generated once
 from tests.deployment import HOME, KEPT, deployed  # isort: skip
 
 import argparse
-import gc
 import os
 import time
 from datetime import timedelta
@@ -19,6 +18,7 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from dashboard.models import User
+from dashboard.runtime import memory
 from deadletters.models import Batch, BatchStatus
 from evidence.catalog import catalog
 from evidence.config import config
@@ -73,7 +73,7 @@ def signed_in(name, teams=()):
     user = User.objects.get_or_create(username=name, role="admin", teams=list(teams))[0]
     client.force_login(user, "django.contrib.auth.backends.ModelBackend")
     client.get("/")
-    gc.freeze()  # as `nixie web` does
+    memory.collect_less()  # as `nixie web` does
     return client
 
 

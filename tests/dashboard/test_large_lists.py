@@ -3,7 +3,7 @@
 import pytest
 from django.db import connection
 
-from dashboard.views import inbox
+from dashboard.views import paging
 from deadletters import filters
 from deadletters.filters import LetterFilter
 from evidence import Rejected
@@ -49,7 +49,7 @@ def test_letters_of_one_error_are_told_apart_by_their_source(api):
 
 
 def test_a_search_says_where_it_stopped_counting(world, signed_in, monkeypatch):
-    monkeypatch.setattr(inbox, "COUNT_FOUND_UP_TO", 2)
+    monkeypatch.setattr(paging, "COUNT_UP_TO", 2)
     world.outage(3, "mail", how=Rejected("full"))
     operator = signed_in()
     searched = text(operator.get("/dead-letters/", {"q": "full"}))

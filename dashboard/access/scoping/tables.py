@@ -27,6 +27,9 @@ SHARED = {
     "evidence_heartbeat",
     "evidence_removedrun",
 }
+# Many rows are counted by these, which is quickest in a join. Other rows are read a few at a time,
+# and to plan a join would take longer than to look each one up.
+_JOINED = {"deadletters_cause", "deadletters_batch"}
 
 
 @lru_cache(maxsize=4096)
@@ -94,7 +97,10 @@ class WithIts:
     table: str
 
     def __call__(self, row: str, reach: Reach) -> str:
-        return _exists(self.table, f"{{its}}.id = {row}.{self.column}", reach)
+        match = f"{{its}}.id = {row}.{self.column}"
+        if self.table in _JOINED:
+            return _exists(self.table, match, reach)
+        return _looked_up(self.table, match, reach)
 
 
 def _either(*kinds: Rows) -> Rows:

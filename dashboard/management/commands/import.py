@@ -1,6 +1,5 @@
 """`nixie import`: takes in failures that other systems recorded."""
 
-import gc
 import sys
 import time
 from argparse import ArgumentParser
@@ -10,6 +9,7 @@ from typing import Any
 from django.core.management import BaseCommand
 
 from dashboard.access.accounts import COMMAND_LINE
+from dashboard.runtime import memory
 from deadletters.outside import imports
 from deadletters.outside.files.formats import FORMATS
 from deadletters.outside.files.previews import Preview
@@ -65,8 +65,7 @@ class Command(BaseCommand):
             source=given["source"],
             time_zone=given["time_zone"],
         )
-        gc.freeze()  # the collector need not look through the loaded modules again and again
-        gc.set_threshold(50_000)  # nor through a chunk's rows, while they are being made
+        memory.collect_less()
         reported_at = time.monotonic()
         with sys.stdin.buffer if file == "-" else open(file, "rb") as stream:
             for progress in imports.run(

@@ -3,7 +3,7 @@ from django.db import migrations, models
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("evidence", "0017_runs_by_source"),
+        ("evidence", "0016_erasure"),
     ]
 
     operations = [
