@@ -120,7 +120,7 @@ OF_RUNS = [
         run="step__run",
         step="step",
         content="reason",
-        settings="answered_by",
+        settings="answered_by workflow source",
         codes="payload_hash status",
     ),
     Table(

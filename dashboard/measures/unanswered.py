@@ -9,7 +9,7 @@ from django.db.models import QuerySet
 from evidence.models import Approval
 
 COUNT_UP_TO = 999
-IN_NAVIGATION = 99  # every page counts so many, and for a team each takes two look-ups
+IN_NAVIGATION = 99  # every page counts so many
 
 
 class Count(NamedTuple):

@@ -35,6 +35,9 @@ class Approval(models.Model):
     """One request for a person's yes, to one payload under one key."""
 
     step = models.ForeignKey(Step, models.CASCADE, related_name="approvals")
+    # Its run's, as every page counts a team's approvals
+    workflow = models.CharField(max_length=128, blank=True)
+    source = models.CharField(max_length=128, blank=True)
     payload_hash = models.CharField(max_length=64)
     status = models.CharField(max_length=10, choices=ApprovalStatus, default=ApprovalStatus.PENDING)
     asked_at = models.DateTimeField(default=timezone.now)

@@ -20,7 +20,13 @@ WITHDRAW = TABLE.allow(PENDING, to=ApprovalStatus.WITHDRAWN)
 
 def ask(step: Step, *, deadline: datetime | None) -> Approval:
     """Ask for a yes to the step's payload."""
-    return Approval.objects.create(step=step, payload_hash=digest(step.payload), deadline=deadline)
+    return Approval.objects.create(
+        step=step,
+        workflow=step.run.workflow,
+        source=step.run.source,
+        payload_hash=digest(step.payload),
+        deadline=deadline,
+    )
 
 
 def approve(approval: Approval, step: Step, *, person: str, reason: str) -> None:

@@ -157,6 +157,7 @@ def _steps():
     insert(
         Approval, "made WHERE n % 20 = 0", id="n", step_id="4 * n + 2", payload_hash="md5(n::text)",
         status="'approved'", asked_at="at", ended_at="at", answered_by="'operator-' || n % 7",
+        workflow="'flow-' || cause % 8", source=SOURCE,
     )  # fmt: skip
 
 
@@ -188,7 +189,7 @@ def _waiting_runs(letters):
     )  # fmt: skip
     insert(
         Approval, f"{waiting} WHERE n % 3 = 0", id="n", step_id="4 * n", payload_hash="md5(n::text)",
-        deadline=later,
+        deadline=later, workflow="'flow-' || n % 8",
     )  # fmt: skip
 
 

@@ -163,7 +163,7 @@ ROWS: dict[str, Rows] = {
     "evidence_run": _work,
     "evidence_step": WithIts("run_id", "evidence_run"),
     "evidence_attempt": WithIts("step_id", "evidence_step"),
-    "evidence_approval": WithIts("step_id", "evidence_step"),
+    "evidence_approval": _work,
     "evidence_event": _event,
     "evidence_signal": WithIts("run_id", "evidence_run"),
     "evidence_divergence": WithIts("run_id", "evidence_run"),
