@@ -143,7 +143,7 @@ def _open_with_a_part(text: str, *, besides_causes: list[int]) -> Q:
     for way in ways:
         runs += way[: MOST_FETCHED + 1]
         if len(runs) > MOST_FETCHED:  # so many match that a page of them is soon found
-            return Q(status__in=OPEN) & (in_error | in_names)
+            return Q(status__in=OPEN) & (in_error | Q(in_names))
     return Q(run__among=runs, status__in=OPEN)
 
 

@@ -3,7 +3,10 @@
 import json
 import re
 import time
+from contextlib import contextmanager
+from unittest.mock import patch
 
+from django.db import connection, connections
 from django.db.models.functions import Now
 from django.test import Client
 
@@ -23,6 +26,20 @@ ANA = Actor("ana", "operator", "page", 1)
 BEN = Actor("ben", "operator", "page", 2)
 
 
+@contextmanager
+def kept_connection():
+    """The engine hands its connection back after each write. With no pool, that would end it."""
+    close = connection.close
+
+    def close_if_broken():
+        if connection.connection is None or connection.connection.closed or connection.pool:
+            close()
+
+    with patch.object(connections["default"], "close", close_if_broken):
+        yield
+
+
+@kept_connection()
 def drain(*, skip_backoff=True):
     """Carry every due run as far as it goes. Backoffs are skipped unless asked otherwise."""
     worker = Worker(8)

@@ -150,7 +150,7 @@ def _acts(settled: QuerySet[Letter]) -> list[dict[str, Any]]:
         actors.append(When(status=status, then=Subquery(entries.values("actor")[:1])))
     # A letter that was settled before it was imported has no such entry.
     who = Coalesce(Case(*actors), Value("(elsewhere)"))
-    counts = settled.values_list("status", who).annotate(Count("pk")).order_by("status")
+    counts = settled.values_list("status", who).annotate(Count("pk")).order_by("status", who)
     acts = [{"who": actor, "did": status, "count": size} for status, actor, size in counts]
     return sorted(acts, key=itemgetter("count"), reverse=True)
 
@@ -243,7 +243,8 @@ def _during(report: Report, field: str) -> Q:
 
 
 def _largest(letters_by_cause: Counter[int]) -> list[dict[str, Any]]:
-    sizes = dict(letters_by_cause.most_common(LISTED))
+    newest_first = Counter(dict(sorted(letters_by_cause.items(), reverse=True)))  # settles ties
+    sizes = dict(newest_first.most_common(LISTED))
     causes = Cause.objects.in_bulk(sizes)
     return [
         {

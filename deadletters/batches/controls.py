@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from django.contrib.auth import get_user_model
-from django.db.models import Count, QuerySet
+from django.db.models import Count, Q, QuerySet
 
 from deadletters import audit, stopped_runs, wording
 from deadletters.actions import Planned
@@ -206,7 +206,7 @@ def _may_be_one_person(batch: Batch, actor: Actor) -> bool:
     sso = config().sso
     if sso is None or sso.mixed_approvals:
         return False
-    both = get_user_model().objects.filter(pk__in=[batch.owner_user_id, actor.user_id])
+    both = get_user_model().objects.filter(Q(pk=batch.owner_user_id) | Q(pk=actor.user_id))
     return both.values("sso_issuer").distinct().count() > 1
 
 

@@ -51,9 +51,9 @@ def test_everything_works_under_a_path(world, stack, visit, api, tmp_path, monke
         sign_in(page, nginx.url)
         programs_call(nginx, token, "passed-on")
         an_admin_settles(page, nginx.url, "order-1")
+        page.wait_for_load_state()  # or the restart would cut off its scripts
         nginx.start(strips_the_prefix=True)
         programs_call(nginx, token, "stripped")
-        page.wait_for_load_state()
         page.keyboard.press("/")
         expect(page).to_have_url(f"{nginx.url}/search/")
         the_api_docs_load(page, nginx.url)

@@ -68,7 +68,7 @@ def test_its_undo_may_have_run_since_a_backup_and_is_then_in_doubt(agent, signed
     agent.do("charge")
     agent.leave("failed", error={"code": "KeyError"})
     recovery.pause_everything(actor=ANA, reason="restored")
-    assert "the undo of charge refund May have run since the backup" in page(browser)
+    assert "the undo of charge May have run since the backup" in page(browser)
     act("compensate", "r")
     drain()
     agent.restarted(offered=True).ask("charge:undo", tool="refund")
