@@ -17,7 +17,7 @@ from django.utils.html import format_html
 from dashboard.access import accounts, grants
 from dashboard.models import Token, User
 from dashboard.views import values
-from dashboard.views.paging import PAGE_SIZE
+from dashboard.views.paging import COUNT_UP_TO, PAGE_SIZE
 from dashboard.views.signin import SignOut
 from deadletters.batches import previews
 from deadletters.filters import run_is
@@ -93,12 +93,10 @@ class Undeletable(admin.ModelAdmin):
 class NewestPages(Paginator):
     """Older rows are found by search, which spares a count of millions."""
 
-    most_rows = 10_000
-
     @cached_property
     def count(self) -> int:
         """The number of rows, up to a limit."""
-        return cast(QuerySet, self.object_list).values("pk")[: self.most_rows].count()
+        return cast(QuerySet, self.object_list).values("pk")[:COUNT_UP_TO].count()
 
 
 class ReadOnly(Undeletable):
