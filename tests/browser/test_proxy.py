@@ -51,9 +51,11 @@ def test_everything_works_under_a_path(world, stack, visit, api, tmp_path, monke
         sign_in(page, nginx.url)
         programs_call(nginx, token, "passed-on")
         an_admin_settles(page, nginx.url, "order-1")
-        page.wait_for_load_state()  # or the restart would cut off its scripts
+        page.wait_for_load_state("networkidle")
+        page.goto("about:blank")  # so that the restart cuts off none of its requests
         nginx.start(strips_the_prefix=True)
         programs_call(nginx, token, "stripped")
+        page.goto(f"{nginx.url}/rules/")
         page.keyboard.press("/")
         expect(page).to_have_url(f"{nginx.url}/search/")
         the_api_docs_load(page, nginx.url)
