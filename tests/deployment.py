@@ -40,6 +40,15 @@ def deployed():
             yield cluster, stack
 
 
+def read_config_again():
+    """This process submits runs, and so must know the nixie.toml that it has just written."""
+    from evidence.catalog import catalog
+    from evidence.config import config
+
+    config.cache_clear()
+    catalog.cache_clear()
+
+
 def token(name, role):
     from dashboard.access import accounts
     from dashboard.models import Token

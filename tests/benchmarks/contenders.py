@@ -20,10 +20,9 @@ from temporalio.client import Client as TemporalClient
 from dashboard.runtime import parts
 from dashboard.runtime.web import free_port
 from evidence import lanes, start_run, submissions
-from evidence.catalog import catalog
-from evidence.config import config
 from evidence.models import Attempt, Run, Step
 from evidence.requests import RunRequest
+from tests.deployment import read_config_again
 from tests.servers import listens
 from tests.stack import clean_environment
 from tests.support import until
@@ -69,8 +68,7 @@ class Nixie(Contender):
         self._make_run = make_run
         stack.start(CONFIG, env={"NIXIE_CONCURRENCY": str(concurrency)}, parts=["worker"] * workers)
         self.processes = stack.processes[len(stack.processes) - workers :]
-        config.cache_clear()  # this process submits the runs, and must know their workflow
-        catalog.cache_clear()
+        read_config_again()
 
     def start_cold(self, workers):
         self.close()

@@ -3,7 +3,7 @@
 With BENCH_HOME=FOLDER there is only the larger history, which is generated once and kept there.
 """
 
-from tests.deployment import HOME, KEPT, deployed  # isort: skip
+from tests.deployment import HOME, KEPT, deployed, read_config_again  # isort: skip
 
 import argparse
 import os
@@ -20,8 +20,6 @@ from django.utils import timezone
 from dashboard.models import User
 from dashboard.runtime import memory
 from deadletters.models import Batch, BatchStatus
-from evidence.catalog import catalog
-from evidence.config import config
 from tests.benchmarks import history
 from tests.benchmarks.contenders import Nixie
 from tests.benchmarks.engine import rate
@@ -100,8 +98,7 @@ def measure(letters, pages):
 def configure():
     os.environ["QUEUE_SECRET"] = "whsec_" + "A" * 32
     (HOME / "nixie.toml").write_text(history.CONFIG)
-    config.cache_clear()
-    catalog.cache_clear()
+    read_config_again()
 
 
 def in_turns(clients, address, times):

@@ -1,6 +1,6 @@
 """Bad runs under `nixie up`, one kind after another, while healthy runs keep coming."""
 
-from tests.deployment import deployed  # isort: skip
+from tests.deployment import deployed, read_config_again  # isort: skip
 
 import argparse
 import gzip
@@ -148,6 +148,7 @@ def campaign(kinds):
     bomb = Reply(200, doubly_gzipped_gigabyte(), {"Content-Encoding": "gzip, gzip"})
     with WebServer(lambda _: bomb) as provider, deployed() as (_, stack):
         stack.start(CONFIG.format(url=provider.url), parts=[])
+        read_config_again()
         up = stack.add("up", f"--port={stack.port}", wait=False)
         try:
             until(lambda: "Nixie is running" in stack.log(), 120)
