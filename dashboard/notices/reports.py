@@ -243,8 +243,9 @@ def _during(report: Report, field: str) -> Q:
 
 
 def _largest(letters_by_cause: Counter[int]) -> list[dict[str, Any]]:
-    newest_first = Counter(dict(sorted(letters_by_cause.items(), reverse=True)))  # settles ties
-    sizes = dict(newest_first.most_common(LISTED))
+    """Of two that are equally large, the newer comes first."""
+    ranked = sorted(letters_by_cause, key=lambda pk: (letters_by_cause[pk], pk), reverse=True)
+    sizes = {pk: letters_by_cause[pk] for pk in ranked[:LISTED]}
     causes = Cause.objects.in_bulk(sizes)
     return [
         {

@@ -1,11 +1,9 @@
 """An agent asks before each call. It is told to make it only once the attempt is committed."""
 
-from copy import copy
-
 from django.db import transaction
 from django.utils import timezone
 
-from evidence import calls, finding, providers, recovery, step_ids, submissions
+from evidence import bulk, calls, finding, providers, recovery, step_ids, submissions
 from evidence.catalog import catalog
 from evidence.errors import Invalid
 from evidence.guard import gates, holds, instructions, matching
@@ -134,7 +132,7 @@ def _begin(run: Run, step: Step, request: CallRequest) -> Instruction | Failure:
     if instead := gates.ask_approval(step, tool):
         return instead
 
-    running = copy(step)
+    running = bulk.copy(step)
     steps.begin_call(running)
     seconds = tool.timeout + calls.GRACE
     if not providers.is_limited(tool) and attempts.begin(
