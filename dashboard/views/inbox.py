@@ -120,7 +120,6 @@ def _listing(
     context["no_runs"] = not page.items and not Run.objects.exists()
     if chosen["status"] == LetterStatus.PENDING_REVIEW:
         context["matching"] = counted[0]["count"]
-        context["more_match"] = counted[0]["more"]
         context["any_in_doubt"] = listed.filter(doubt=True).exists()
     return render(request, template, context)
 

@@ -7,6 +7,7 @@ from typing import Any
 from django.db.models import Q, QuerySet
 from django.http import HttpRequest, QueryDict
 
+from dashboard.counts import Count, count_up_to
 from deadletters.filters import Page, page
 from deadletters.models import OPEN, AuditEntry
 from evidence.models import IN_PROGRESS, WAITING, RunStatus
@@ -51,14 +52,11 @@ def tabs(
     counted = []
     for status, label in choices:
         if status in exact:
-            count = exact[status]
-            more = False
+            count = Count(exact[status])
         else:
             counted_rows = rows.filter(having(status))
             if status in _MOSTLY_NEW:  # or PostgreSQL may read all of history first
                 counted_rows = counted_rows.order_by("-pk")
-            count = counted_rows[: COUNT_UP_TO + 1].count()
-            more = count > COUNT_UP_TO
-            count = min(count, COUNT_UP_TO)
-        counted.append({"value": status, "label": label, "count": count, "more": more})
+            count = count_up_to(COUNT_UP_TO, counted_rows)
+        counted.append({"value": status, "label": label, "count": count})
     return counted

@@ -6,8 +6,8 @@ import re
 
 import pytest
 
-from dashboard.measures import unanswered
 from dashboard.views import approvals as approval_pages
+from dashboard.views import navigation
 from deadletters import cancellations
 from deadletters.batches import controls, previews, waves
 from deadletters.models import AuditEntry, Letter
@@ -128,7 +128,7 @@ def test_several_are_answered_at_once_though_one_was_answered_before(browser):
 
 
 def test_a_long_queue_is_paged_and_not_counted_to_its_end(browser, monkeypatch):
-    monkeypatch.setattr(unanswered, "IN_NAVIGATION", 2)
+    monkeypatch.setattr(navigation, "MOST_APPROVALS", 2)
     monkeypatch.setattr(approval_pages, "PAGE_SIZE", 2)
     for run_id in ("first", "second", "third"):
         start(refund, run_id)

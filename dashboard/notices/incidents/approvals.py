@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 
 from django.utils import timezone
 
+from dashboard.counts import Count
 from dashboard.durations import age
 from dashboard.measures import unanswered
 from dashboard.notices.incidents.base import Incident, Kind
@@ -12,11 +13,13 @@ from deadletters.context import runbooks
 from evidence.config import config
 from evidence.models import Approval
 
+COUNT_UP_TO = 999
+
 
 def late_approvals() -> Iterator[Incident]:
     """It lasts while any call has waited too long. Only the oldest are looked at."""
     real = unanswered.oldest_first().filter(step__run__test=False)
-    oldest = real.values_list("pk", "asked_at", "deadline")[: unanswered.COUNT_UP_TO + 1]
+    oldest = real.values_list("pk", "asked_at", "deadline")[: COUNT_UP_TO + 1]
     now = timezone.now()
     late = [pk for pk, asked_at, deadline in oldest if _late_at(asked_at, deadline) <= now]
     if not late:
@@ -24,7 +27,7 @@ def late_approvals() -> Iterator[Incident]:
     facts = Approval.objects.filter(pk=late[0])
     first = facts.values("asked_at", "deadline", "step__tool", "step__run__run_id").get()
     text = (
-        f"Waiting too long: {unanswered.Count.of(len(late))}. The oldest: {first['step__tool']} "
+        f"Waiting too long: {Count.of(len(late), COUNT_UP_TO)}. The oldest: {first['step__tool']} "
         f"in run {first['step__run__run_id']}, for {age(first['asked_at'])}."
     )
     if first["deadline"]:
