@@ -19,6 +19,7 @@ from evidence.access import Actor
 from evidence.errors import Invalid
 from evidence.locks import Lock
 from evidence.masking import safe_text
+from evidence.models import Run
 from evidence.values import digest
 
 GENESIS = "0" * 64
@@ -38,13 +39,23 @@ def checked_reason(reason: str, field: str = "reason") -> str:
 
 
 def record(
-    actor: Actor, action: str, *, target: str, run_id: str = "", reason: str = "", **detail: Any
+    actor: Actor,
+    action: str,
+    *,
+    target: str,
+    run_id: str = "",
+    reason: str = "",
+    readers: list[str] | None = None,
+    **detail: Any,
 ) -> None:
-    """Call this last in a change: it takes a lock that all other changes need too."""
+    """Call this last in a change: it takes a lock that all other changes need too.
+
+    `readers` are the teams of the rule or the schedule that `target` names.
+    """
     entry = AuditEntry(
         actor=actor.name,
         via=actor.via,
-        teams=teams.names(),
+        teams=teams.names() if readers is None else readers,
         action=action,
         target=target,
         run_id=run_id,
@@ -105,6 +116,7 @@ def head() -> tuple[int, str]:
 
 def _append(entries: list[AuditEntry]) -> None:
     assert connection.in_atomic_block, "an audit entry belongs in the transaction of its change"
+    _name_their_work(entries)
     Lock.AUDIT.take()
     number, previous = head()
     for entry in entries:
@@ -115,6 +127,16 @@ def _append(entries: list[AuditEntry]) -> None:
         entry.hash = hash_of(entry, previous)
         previous = entry.hash
     bulk.insert(entries)
+
+
+def _name_their_work(entries: list[AuditEntry]) -> None:
+    """So that a team's audit log need not look up the run of each entry."""
+    runs = Run.objects.filter(run_id__in={entry.run_id for entry in entries} - {""})
+    with teams.everything():
+        rows = list(runs.values_list("run_id", "workflow", "source"))
+    work = {run_id: (workflow, source) for run_id, workflow, source in rows}
+    for entry in entries:
+        entry.workflow, entry.source = work.get(entry.run_id, ("", ""))
 
 
 def hash_of(entry: AuditEntry, previous: str) -> str:

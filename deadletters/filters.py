@@ -78,10 +78,15 @@ def _has_entry(column: str, name: str, value: str) -> Q:
     return Q(**{f"{column}__contains": [metadata.pair(name, value)]}) & ~Q(**{column: []})
 
 
+def _runs_known_as(text: str) -> set[int]:
+    """The ids are fetched first: under an OR, PostgreSQL uses no index for a subquery."""
+    return runs_about(text).union(_runs_traced_as(text))
+
+
 def _runs_traced_as(trace_id: str) -> QuerySet:
     first = _has_entry("metadata_pairs", metadata.TRACE_ID, trace_id)
     later = _has_entry("metadata_pairs", metadata.RESUMED_TRACE_ID, trace_id)
-    return Run.objects.filter(first | later).values_list("pk")
+    return Run.objects.filter(first | later).values_list("pk", flat=True)
 
 
 class StrictFilterSet(filters.FilterSet):
@@ -109,14 +114,6 @@ class StrictFilterSet(filters.FilterSet):
                 entry = name.removeprefix(METADATA_PREFIX)
                 rows = chosen.filters["metadata"].having(rows, entry, value)
         return rows
-
-
-def _among(field: str, *id_queries: QuerySet) -> Q:
-    """The ids are fetched first: under an OR, PostgreSQL uses no index for a subquery."""
-    ids: list[int] = []
-    for query in id_queries:
-        ids.extend(pk for (pk,) in query)
-    return Q(**{f"{field}__among": ids})
 
 
 def _open_with_a_part(text: str, *, besides_causes: list[int]) -> Q:
@@ -183,8 +180,7 @@ class LetterFilter(StrictFilterSet):
         words = Q(pattern__icontains=text) | Q(error_code__icontains=text)
         whole = Q(workflow=text) | Q(tool=text)
         causes = list(Cause.objects.filter(words | whole).values_list("pk", flat=True))
-        about = _among("run", runs_about(text), _runs_traced_as(text))
-        found = Q(cause__among=causes) | about
+        found = Q(cause__among=causes) | Q(run__among=_runs_known_as(text))
         if self.finds_parts:
             found |= _open_with_a_part(text, besides_causes=causes)
         return letters.filter(found)
@@ -251,7 +247,7 @@ class RunFilter(StrictFilterSet):
 
     def search(self, runs: QuerySet, _: str, text: str) -> QuerySet:
         """Runs by a whole value, by the start of their id, or by their workflow."""
-        about = _among("pk", runs_about(text), _runs_traced_as(text))
+        about = Q(pk__among=_runs_known_as(text))
         by_start = Q(run_id__startswith=text)
         if not Run.objects.filter(by_start).exists():
             by_start = Q()  # the rest can then be counted from an index

@@ -5,6 +5,7 @@ import re
 from django.db.models import Q, QuerySet, Value
 from django.db.models.functions import Lower
 
+from evidence import teams
 from evidence.models import Run, Step
 from evidence.reconciliation import deliveries
 from evidence.steps import addresses_in
@@ -36,8 +37,17 @@ def steps_named(text: str) -> QuerySet[Step]:
     return Step.objects.filter(named).order_by()
 
 
-def runs_about(text: str) -> QuerySet:
-    """The ids of the runs with this id, subject or address, or with a step that has it."""
+def runs_about(text: str) -> set[int]:
+    """The ids of the runs with this id, subject or address, or with a step that has it.
+
+    They are of any team, and serve only to narrow a query. That one then checks a page of runs,
+    where this would have to look up the run of every step.
+    """
+    with teams.everything():
+        return {pk for (pk,) in _ways_to(text)}
+
+
+def _ways_to(text: str) -> QuerySet:
     runs = Run.objects.values_list("pk")
     # A database's own lower() may know only ASCII, so it is given the usual spellings.
     spellings = {text, text.lower(), text.upper(), text.title(), text.capitalize()}

@@ -21,6 +21,8 @@ class Tally(models.Model):
 
     id = models.BigAutoField(primary_key=True)
     cause_id = models.BigIntegerField()
+    workflow = models.CharField(max_length=128)  # these two are its cause's
+    source = models.CharField(max_length=128)
     letters = models.IntegerField()
     effects = models.IntegerField()
     doubt = models.IntegerField()
@@ -73,7 +75,12 @@ def largest(limit: int) -> dict[int, ToReview]:
     return {cause_id: ToReview(*counts) for cause_id, *counts in largest_first}
 
 
-def by(field: str) -> Counter[str]:
-    """The number of letters to review for each value of this field of their causes."""
-    value = Subquery(Cause.objects.filter(pk=OuterRef("cause_id")).values(field))
-    return Counter(dict(Tally.objects.values_list(value).annotate(Sum("letters"))))
+def by_source() -> Counter[str]:
+    """The number of letters to review from each source."""
+    return Counter(dict(Tally.objects.values_list("source").annotate(Sum("letters"))))
+
+
+def by_provider() -> Counter[str]:
+    """The number of letters to review of each provider."""
+    provider = Subquery(Cause.objects.filter(pk=OuterRef("cause_id")).values("provider"))
+    return Counter(dict(Tally.objects.values_list(provider).annotate(Sum("letters"))))

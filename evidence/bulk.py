@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any, TypeVar
 
-from django.core.exceptions import EmptyResultSet
 from django.db import connection
 from django.db.models import Model, QuerySet
 from django.db.models.base import ModelState
@@ -85,21 +84,21 @@ def insert(given: Iterable[Row]) -> list[Row]:
 def read(rows: QuerySet[Row], *deferred: str) -> list[Row]:
     """As `list(rows.defer(*deferred))`, with times parsed in C and no call of a constructor."""
     names = [field.attname for field in rows.model._meta.fields if field.name not in deferred]
-    try:
-        statement, parameters = rows.values_list(*names).query.sql_with_params()
-    except EmptyResultSet:
-        return []
+    with connection.execute_wrapper(_with_quick_times):
+        all_values = list(rows.values_list(*names))
     instances: list[Row] = []
-    with connection.cursor() as cursor:
-        cursor.adapters.register_loader(_TIME, adapters.get_loader(_TIME, pq.Format.TEXT))
-        cursor.execute(statement, parameters)
-        for values in cursor.fetchall():
-            row = object.__new__(rows.model)
-            row.__dict__ = dict(zip(names, values, strict=True), _state=ModelState())
-            row._state.adding = False
-            row._state.db = "default"
-            instances.append(row)
+    for values in all_values:
+        row = object.__new__(rows.model)
+        row.__dict__ = dict(zip(names, values, strict=True), _state=ModelState())
+        row._state.adding = False
+        row._state.db = "default"
+        instances.append(row)
     return instances
+
+
+def _with_quick_times(execute: Any, sql: str, parameters: Any, many: bool, context: Any) -> Any:
+    context["cursor"].adapters.register_loader(_TIME, adapters.get_loader(_TIME, pq.Format.TEXT))
+    return execute(sql, parameters, many, context)
 
 
 def relate(row: Model, **related: Model) -> None:

@@ -216,7 +216,7 @@ AUDIT = Table(
     content="reason",
     ids="run_id detail",
     searched="target",
-    settings="actor via teams",
+    settings="actor via teams workflow source",
     codes="action hash salt first_digest",
 )
 REMOVED = Table(RemovedRun, ids="run_id")

@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from itertools import islice, takewhile
+from typing import Any
 from zoneinfo import ZoneInfo, available_timezones
 
 from cronsim import CronSim, CronSimError
@@ -51,7 +52,7 @@ def save(schedule: Schedule, *, actor: Actor) -> None:
         schedule.give_to_present_teams()
         schedule.save()
     settings = {name: getattr(schedule, name) for name in SETTINGS}
-    audit.record(actor, action, target=schedule.audit_target, **settings)
+    _record(schedule, actor, action, **settings)
 
 
 def _note_new_times(schedule: Schedule) -> None:
@@ -65,7 +66,11 @@ def remove(schedule: Schedule, *, actor: Actor) -> None:
     """Delete a schedule, on record. Its reports stay."""
     actor.require("settle letters")
     Schedule.objects.filter(pk=schedule.pk).delete()
-    audit.record(actor, "schedule.remove", target=schedule.audit_target, name=schedule.name)
+    _record(schedule, actor, "schedule.remove", name=schedule.name)
+
+
+def _record(schedule: Schedule, actor: Actor, action: str, **facts: Any) -> None:
+    audit.record(actor, action, target=schedule.audit_target, readers=schedule.teams, **facts)
 
 
 def recipients(schedule: Schedule) -> list[str]:

@@ -139,6 +139,10 @@ def _tabs(
     exact = {}
     if not narrowed:
         exact[to_review] = tallies.total().letters
+    elif narrowed == {"effects": "yes"}:
+        exact[to_review] = tallies.total().with_effects
+    elif narrowed == {"doubt": "yes"}:
+        exact[to_review] = tallies.total().in_doubt
     elif not _is_searched(narrowed):
         exact[to_review] = among_open.filter(status=to_review).count()
     return [

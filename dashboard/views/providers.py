@@ -27,7 +27,7 @@ def index(request: HttpRequest) -> HttpResponse:
     """Each provider, with its tools and the work that depends on it."""
     in_flight = _counts(Step.objects.filter(status=StepStatus.RUNNING), by="provider")
     queued = _counts(Run.objects.filter(lane__gt="", due_at__isnull=False), by="lane")
-    letters = tallies.by("provider")
+    letters = tallies.by_provider()
     tools = team_tools.within_reach().values()
     shown = providers.within_reach()
     rows = [

@@ -29,7 +29,7 @@ def show(request: HttpRequest, name: str) -> HttpResponse:
 
 
 def _rows() -> dict[str, dict[str, Any]]:
-    letters = tallies.by("source")
+    letters = tallies.by_source()
     queues = {state.source.name: state for state in sources.queues()}
     return {
         name: {

@@ -243,11 +243,13 @@ def _record_held(batch: Batch, items: QuerySet[BatchItem]) -> None:
 
 def _switch_its_rule_off(batch: Batch, actor: Actor, reason: str) -> None:
     """It would only start the same letters again. A rule that stops its own batch stays on."""
-    rule = Rule(pk=batch.rule_id).audit_target
-    if batch.rule_id is None or actor.via == rule:
+    target = Rule(pk=batch.rule_id).audit_target
+    if batch.rule_id is None or actor.via == target:
         return
-    if Rule.objects.filter(pk=batch.rule_id, enabled=True).update(enabled=False):
-        audit.record(actor, "rule.off", target=rule, reason=reason, stopped=batch.audit_target)
+    rules = Rule.objects.filter(pk=batch.rule_id)
+    if rules.filter(enabled=True).update(enabled=False):
+        facts = {"reason": reason, "stopped": batch.audit_target}
+        audit.record(actor, "rule.off", target=target, readers=rules.get().teams, **facts)
 
 
 def _record(batch: Batch, actor: Actor, action: str, reason: str, **facts: Any) -> None:

@@ -1,5 +1,7 @@
 """Who sees to a cause, and its ticket. Unlike a claim, neither lapses."""
 
+from typing import Any
+
 from django.db import transaction
 
 from deadletters import audit
@@ -18,7 +20,7 @@ def assign(
 ) -> Cause:
     """The cause after the change. An empty text removes a value, and None leaves it as it is."""
     actor.require("settle letters")
-    wanted = {}
+    wanted: dict[str, Any] = {}
     if owner is not None:
         wanted["owner"] = _checked_owner(owner.strip())
     if ticket is not None:

@@ -1,6 +1,5 @@
 """What one customer has had, across runs, with the rest of those runs set apart."""
 
-import heapq
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -8,7 +7,7 @@ from typing import NamedTuple
 from deadletters import search
 from deadletters.effects import from_steps, reading
 from deadletters.effects.account import Effect
-from deadletters.filters import Page, end_of_page, page
+from deadletters.filters import Page, page
 from deadletters.models import OPEN, Letter
 from evidence import bulk
 from evidence.models import Run, Step
@@ -59,12 +58,9 @@ def customer_of(run: Run) -> str:
 def had_by(customer: str, *, cursor: str | None = None, limit: int = RUNS_PER_PAGE) -> Had:
     """`customer` is an address, a subject, a run's id, a key or a provider's id."""
     # The ids are fetched first, or PostgreSQL may walk through all runs from the newest.
-    matching = {pk for (pk,) in search.runs_about(customer)}
-    end = end_of_page(cursor)
-    candidates = heapq.nlargest(limit + 1, (pk for pk in matching if pk < end))
-    had = Had(
-        customer, page(Run.objects.filter(pk__in=candidates).defer("input", "result"), None, limit)
-    )
+    matching = search.runs_about(customer)
+    candidates = Run.objects.filter(pk__among=matching).defer("input", "result")
+    had = Had(customer, page(candidates, cursor, limit))
     runs = had.runs.items
     theirs, others = _divide(had)
     shown = Step.objects.filter(pk__in=theirs | others)

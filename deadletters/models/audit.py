@@ -20,13 +20,17 @@ class AuditEntry(models.Model):
     run_id = models.CharField(max_length=128, blank=True)
     reason = models.TextField(blank=True)
     detail = ExactJSONField(default=dict)
-    teams = teams_field()  # of the actor; it says who may read the entry, and is not hashed
     hash = models.CharField(max_length=64)  # of this entry and the hash before it
     # The hash covers a salted digest of the `TEXT` fields, so that a person can be erased from
     # them. An entry without a salt is from before that: its hash covers the text itself.
     salt = models.CharField(max_length=32, blank=True, db_default="", default="")
     # The digest that the hash covers, once an erasure has replaced the text and the salt
     first_digest = models.CharField(max_length=64, blank=True, db_default="", default="")
+
+    # These say who may read the entry, and are not hashed.
+    teams = teams_field()  # of the rule or the schedule that it names, or else of the actor
+    workflow = models.CharField(max_length=128, blank=True, db_default="", default="")  # its run's
+    source = models.CharField(max_length=128, blank=True, db_default="", default="")
 
     TEXT = ("target", "run_id", "reason", "detail")
 

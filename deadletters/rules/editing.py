@@ -32,7 +32,7 @@ def save(rule: Rule, *, actor: Actor) -> None:
     # An audit entry has a reason and an action of its own.
     settings["failure"] = settings.pop("reason")
     settings["does"] = settings.pop("action")
-    audit.record(actor, action, target=rule.audit_target, **settings)
+    _record(rule, actor, action, **settings)
 
 
 @transaction.atomic
@@ -46,7 +46,7 @@ def switch_on(rule_id: int, *, version: int | None, actor: Actor, reason: str) -
     rule.enabled = True
     rule.owner_user_id = actor.user_id
     rule.save()
-    audit.record(actor, "rule.on", target=rule.audit_target, reason=reason, name=rule.name)
+    _record(rule, actor, "rule.on", reason=reason, name=rule.name)
 
 
 @audit.together()
@@ -58,7 +58,7 @@ def switch_off(rule_id: int, *, actor: Actor, reason: str) -> None:
     rule.enabled = False
     rule.save()
     _stop_its_batch(rule_id, actor, reason)
-    audit.record(actor, "rule.off", target=rule.audit_target, reason=reason, name=rule.name)
+    _record(rule, actor, "rule.off", reason=reason, name=rule.name)
 
 
 @audit.together()
@@ -67,7 +67,11 @@ def remove(rule_id: int, *, actor: Actor, reason: str) -> None:
     rule, reason = _admit(rule_id, actor, reason)
     Rule.objects.filter(pk=rule_id).delete()
     _stop_its_batch(rule_id, actor, reason)
-    audit.record(actor, "rule.remove", target=rule.audit_target, reason=reason, name=rule.name)
+    _record(rule, actor, "rule.remove", reason=reason, name=rule.name)
+
+
+def _record(rule: Rule, actor: Actor, action: str, **facts: Any) -> None:
+    audit.record(actor, action, target=rule.audit_target, readers=rule.teams, **facts)
 
 
 def _validate(rule: Rule) -> None:

@@ -232,14 +232,16 @@ def _letters():
         actor="CASE WHEN n % 99999 = 0 THEN 'rare' ELSE 'operator-' || n % 7 END", target="'letter ' || n",
         action="CASE WHEN n % 50 = 0 THEN 'letter.discard' ELSE 'letter.replay' END",
         run_id="'order-' || n", reason="'Mended in ticket ' || n / 1000", hash="md5(n::text) || md5(customer)",
+        workflow="'flow-' || cause % 8", source=SOURCE,
     )  # fmt: skip
 
 
 def _tallies():
     """No trigger has counted the letters."""
-    sql("""
-        INSERT INTO deadletters_tally (cause_id, letters, effects, doubt)
-        SELECT cause, count(*), count(*), 0 FROM made WHERE open GROUP BY cause
+    sql(f"""
+        INSERT INTO deadletters_tally (cause_id, letters, effects, doubt, workflow, source)
+        SELECT cause, count(*), count(*), 0, 'flow-' || cause % 8, {SOURCE}
+        FROM made WHERE open GROUP BY cause
     """)
 
 

@@ -7,6 +7,7 @@ from tests.deployment import HOME, KEPT, deployed, read_config_again  # isort: s
 
 import argparse
 import os
+import random
 import time
 from datetime import timedelta
 from functools import partial
@@ -102,33 +103,46 @@ def configure():
 
 
 def in_turns(clients, address, times):
-    """Each client's median in milliseconds, or None if the page is another team's."""
-    took = {client: [] for client in clients if client.get(address).status_code == 200}
-    for turn in range(times):
-        for client in list(took)[:: 1 if turn % 2 else -1]:
+    """Each client's milliseconds in each turn. It has none if the page is another team's."""
+    took = {client: [] for client in clients}
+    allowed = [client for client in clients if client.get(address).status_code == 200]
+    dice = random.Random(0)
+    for _ in range(times):
+        dice.shuffle(allowed)
+        for client in allowed:
             started = time.perf_counter()
             client.get(address)
             took[client].append(1000 * (time.perf_counter() - started))
-    return [median(took[client]) if client in took else None for client in clients]
+    return took.values()
+
+
+def ratio(scoped, plain):
+    """Turn by turn, since a machine's speed varies by more than the tenth that is in question."""
+    return median(own / other for own, other in zip(scoped, plain, strict=True))
 
 
 def cost_of_teams(letters, pages, times):
     """A team that has all the work gets the same rows, so the difference is the scoping alone."""
     clients = [signed_in("ana"), signed_in("ben", ["all"]), signed_in("cem", ["one"])]
-    print(f"Median milliseconds with {letters:,} letters: in no team, in a team that has")
-    print("all eight workflows, and in a team that has one")
-    ratios = []
+    ratios = {"all eight workflows": [], "one workflow": []}
+    print(f"Median milliseconds with {letters:,} letters in no team, and the times as long")
+    print(f"in a team with {', and with '.join(ratios)}")
     for page in pages:
         if page in FORMS:
             continue
-        plain, *scoped = in_turns(clients, page.format(**facts_of(letters)), times)
-        cells = [f"{took:6.1f} ×{took / plain:<5.2f}" if took else " " * 13 for took in scoped]
-        print(f"{plain:6.1f} {' '.join(cells)} {page}", flush=True)
-        if scoped[0]:  # no team may open the page for erasure
-            ratios.append(scoped[0] / plain)
-    over = sum(ratio > 1.1 for ratio in ratios)
-    print(f"For the same rows: ×{median(ratios):.2f} at the median, ×{max(ratios):.2f} at most")
-    print(f"Pages that scoping costs more than a tenth: {over} of {len(ratios)}")
+        plain, *of_teams = in_turns(clients, page.format(**facts_of(letters)), times)
+        cells = []
+        for its_ratios, scoped in zip(ratios.values(), of_teams, strict=True):
+            if scoped:
+                its_ratios.append(ratio(scoped, plain))
+            cells.append(f"×{its_ratios[-1]:.3f}" if scoped else "")
+        print(f"{median(plain):6.1f}  {cells[0]:8}{cells[1]:8}{page}", flush=True)
+    for team, its_ratios in ratios.items():
+        over = sum(each > 1.1 for each in its_ratios)
+        print(
+            f"With {team}: ×{median(its_ratios):.2f} at the median, ×{max(its_ratios):.2f} at most,"
+            f" and {over} of {len(its_ratios)} pages over ×1.1"
+        )
 
 
 def engine_rate(stack):
@@ -183,5 +197,5 @@ if __name__ == "__main__":
     parser.add_argument("--letters", type=int, default=1_000_000, help="in the larger history")
     parser.add_argument("--open", type=int, default=200_000, dest="still_open", help="of those")
     parser.add_argument("--teams", action="store_true", help="only what scoping by team costs")
-    parser.add_argument("--times", type=int, default=21, help="turns of each page, for that")
+    parser.add_argument("--times", type=int, default=61, help="turns of each page, for that")
     main(**vars(parser.parse_args()))

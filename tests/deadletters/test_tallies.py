@@ -112,11 +112,11 @@ def test_a_team_counts_only_its_own(causes, configure):
     configure('teams.post = { workflows = ["mail"] }')
     mail, bank, _ = causes
     bulk.insert([new_letter(mail), new_letter(bank), new_letter(bank)])
-    assert tallies.by("provider") == {"mail": 1, "bank": 2}
+    assert tallies.by_provider() == {"mail": 1, "bank": 2}
     with teams.reaching(["post"]):
         assert tallies.total() == ToReview(letters=1)
         assert tallies.of_causes([bank.pk]) == ToReview()
-        assert (list(tallies.largest(10)), tallies.by("provider")) == ([mail.pk], {"mail": 1})
+        assert (list(tallies.largest(10)), tallies.by_provider()) == ([mail.pk], {"mail": 1})
 
 
 def test_a_dump_that_is_loaded_twice_is_counted_once(causes, tmp_path):

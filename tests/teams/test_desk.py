@@ -12,7 +12,7 @@ from dashboard.measures import rollups
 from dashboard.models import Alert, Report, Schedule, Watermark
 from dashboard.notices import alerts, outbox, schedules
 from deadletters import audit, retention
-from deadletters.models import Batch, Cause, Letter, Rule
+from deadletters.models import AuditEntry, Batch, Cause, Letter, Rule
 from deadletters.rules import running
 from evidence import teams
 from evidence.models import Attempt, Provider, Run, Step
@@ -76,6 +76,30 @@ def test_a_teams_rule_takes_only_its_letters_whoever_changes_it(company, letters
     assert "batch.done" in company.browser(OURS).get("/audit/export.csv").getvalue().decode()
     taken = company.browser(THEIRS).post("/rules/new/", rule_form("tidy"))
     assert taken.status_code == 422 and "already exists" in taken.text
+
+
+def actions_within(team):
+    with teams.reaching([team]):
+        return set(AuditEntry.objects.values_list("action", flat=True))
+
+
+def test_a_team_sees_what_others_did_to_its_rule_and_its_schedule(company):
+    ours, admin = company.browser(OURS), company.browser()
+    rule = rule_of(ours, "tidy").get_absolute_url()
+    schedule = ours.post("/reports/schedules/new/", schedule_form(OURS)).url
+    admin.post(f"{rule}control/", WHY | {"do": "off"})
+    company.browser(OURS, THEIRS).post(f"{rule}control/", WHY | {"do": "remove"})
+    admin.post(schedule, schedule_form(OURS) | {"cron": "0 9 * * *"})
+    admin.post(f"{schedule}remove/")
+    later = {"rule.off", "rule.remove", "schedule.change", "schedule.remove"}
+    assert actions_within(OURS) == {"rule.add", "rule.on", "schedule.add", *later}
+    assert actions_within(THEIRS) == set()
+
+
+def test_an_entry_from_before_teams_goes_with_its_run(letters, monkeypatch):
+    monkeypatch.setattr(audit, "_name_their_work", lambda entries: None)
+    act("discard", f"{OURS}-run")
+    assert (actions_within(OURS), actions_within(THEIRS)) == ({"letter.discard"}, set())
 
 
 def test_a_batch_is_a_teams_only_if_all_its_letters_are(company, letters):
@@ -166,6 +190,7 @@ def test_what_two_teams_made_stays_with_the_one_that_is_left(company, letters, c
     let_them_work()
     assert pending() == {f"{THEIRS}-run"}
     assert ours.get(rule).status_code == 200
+    assert {"rule.add", "schedule.add"} <= actions_within(OURS)
     assert ours.get(ours.post(f"{schedule}send/").url).status_code == 200
     assert ours.get(earlier_report).status_code == 404
 
@@ -188,9 +213,9 @@ def test_a_removed_teams_schedule_does_not_report_that_all_is_well(company, lett
     assert Report.objects.get().facts["open"] == 1
 
 
-def test_a_team_keeps_its_own_entries_when_retention_removes_the_run(company, letters, clock):
-    for team, letter in zip((OURS, THEIRS), letters, strict=True):
-        company.api(team, role="operator").post(f"/dead-letters/{letter.pk}/discard", WHY)
+def test_a_team_keeps_the_entries_of_a_run_that_retention_removes(company, letters, clock):
+    for letter in letters:
+        company.api(role="operator").post(f"/dead-letters/{letter.pk}/discard", WHY)
     company.setup("retention.runs = 60")
     clock(minutes=2)
     retention.sweep()

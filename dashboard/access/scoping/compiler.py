@@ -15,10 +15,11 @@ from django.db.backends.signals import connection_created
 from django.db.models.sql.datastructures import BaseTable
 from django.db.models.sql.where import WhereNode
 
-from dashboard.access.scoping import shortcuts, tables
+from dashboard.access.scoping import found, shortcuts, tables
 from evidence import teams
 from evidence.config import config
 from evidence.errors import ConfigError
+from evidence.teams import Reach
 
 __all__ = [
     "SQLAggregateCompiler",
@@ -59,6 +60,16 @@ class SQLCompiler(compiler.SQLCompiler):
             return _where_within_reach(self, node)
         return super().compile(node)
 
+    def execute_sql(self, *args: Any, **options: Any) -> Any:
+        """Rows that are fetched all at once, as a list of chunks, are noted as found."""
+        result = super().execute_sql(*args, **options)
+        reach = teams.current()
+        if reach is not None and isinstance(result, list):
+            first_column = self.select[0][0]
+            if table := shortcuts.work_listed_by(self.query, first_column):
+                found.add(table, reach, (row[0] for chunk in result for row in chunk))
+        return result
+
 
 class _Writing:
     query: Any
@@ -96,14 +107,19 @@ def _conditions(statement: Any) -> list[str]:
     query = statement.query
     conditions = []
     for alias, table in query.alias_map.items():
-        if not (isinstance(table, BaseTable) and query.alias_refcount[alias]):
-            continue
-        if shortcuts.goes_with_the_outer_row(query, alias):
-            continue
-        deciding = alias
-        if isinstance(statement, SQLCompiler):  # a write has no joins, whatever its query lists
-            deciding = shortcuts.deciding_row(query, alias)
-        row = statement.quote_name_unless_alias(deciding)
-        if condition := tables.condition(query.alias_map[deciding].table_name, row, reach):
+        is_a_start = isinstance(table, BaseTable) and query.alias_refcount[alias]
+        if is_a_start and (condition := _condition(statement, alias, reach)):
             conditions.append(condition.replace("%", "%%"))
     return conditions
+
+
+def _condition(statement: Any, alias: str, reach: Reach) -> str | None:
+    query = statement.query
+    deciding = alias
+    is_select = isinstance(statement, SQLCompiler)  # a write has no joins, whatever its query lists
+    if is_select and query.alias_map[alias].table_name in tables.ROWS:
+        deciding = shortcuts.deciding_row(query, alias)
+        if shortcuts.keeps_within(reach, query, {alias, deciding}, statement.where):
+            return None
+    row = statement.quote_name_unless_alias(deciding)
+    return tables.condition(query.alias_map[deciding].table_name, row, reach)

@@ -42,9 +42,17 @@ def condition(table: str, row: str, reach: Reach) -> str | None:
     return ROWS[table](row, reach)
 
 
+def own_names(table: str, column: str, reach: Reach) -> frozenset[str]:
+    """The values of this column that are enough to put a row within reach."""
+    if column == "workflow" and ROWS[table] in (_work, _rollup, _workflow):
+        return reach.workflows
+    if column == "source" and ROWS[table] in (_work, _rollup):
+        return reach.sources
+    return frozenset()
+
+
 def _array(names: Iterable[str]) -> str:
-    quoted = ", ".join(sql.quote(name) for name in sorted(names))
-    return f"ARRAY[{quoted}]::varchar[]"
+    return sql.quote(sorted(names))
 
 
 def _workflow(row: str, reach: Reach) -> str:
@@ -139,25 +147,23 @@ def _rollup(row: str, reach: Reach) -> str:
 def _audit_entry(row: str, reach: Reach) -> str:
     """By the run or the thing that it names. If that is gone, by the teams of whoever acted."""
     its_run = _looked_up("evidence_run", f"{{its}}.run_id = {row}.run_id", reach)
-    cases = [f"WHEN {row}.run_id <> '' THEN {its_run}"]
-    for noun, table in _TARGETS.items():
-        its_target = _looked_up(
-            table, f"{{its}}.id = split_part({row}.target, ' ', 2)::bigint", reach
-        )
-        cases.append(f"WHEN starts_with({row}.target, '{noun} ') THEN {its_target}")
+    its_id = f"{{its}}.id = split_part({row}.target, ' ', 2)::bigint"
     own_workflows = _array(f"workflow {name}" for name in reach.workflows)
-    cases.append(
-        f"WHEN starts_with({row}.target, 'workflow ') THEN {row}.target = ANY({own_workflows})"
-    )
+    by_noun = {
+        "batch": _looked_up("deadletters_batch", its_id, reach),
+        "cause": _looked_up("deadletters_cause", its_id, reach),
+        "rule": _in_its_charge(row, reach),
+        "schedule": _in_its_charge(row, reach),
+        "workflow": f"{row}.target = ANY({own_workflows})",
+    }
+    cases = [
+        f"WHEN {row}.workflow <> '' THEN {_work(row, reach)}",
+        f"WHEN {row}.run_id <> '' THEN {its_run}",  # format 1 has no workflow in an entry
+    ]
+    for noun, rows in by_noun.items():
+        cases.append(f"WHEN starts_with({row}.target, '{noun} ') THEN {rows}")
     return f"coalesce(CASE {' '.join(cases)} END, {_owned(row, reach)})"
 
-
-_TARGETS = {
-    "batch": "deadletters_batch",
-    "cause": "deadletters_cause",
-    "rule": "deadletters_rule",
-    "schedule": "dashboard_schedule",
-}
 
 ROWS: dict[str, Rows] = {
     "evidence_run": _work,
@@ -170,9 +176,9 @@ ROWS: dict[str, Rows] = {
     "evidence_servingagent": _workflow,
     "evidence_provider": _provider,
     "deadletters_cause": _work,
+    "deadletters_tally": _work,
     # A cause has the workflow and the source of its letters' runs, and there are far fewer.
     "deadletters_letter": WithIts("cause_id", "deadletters_cause"),
-    "deadletters_tally": WithIts("cause_id", "deadletters_cause"),
     "deadletters_note": _either(
         WithIts("letter_id", "deadletters_letter"), WithIts("cause_id", "deadletters_cause")
     ),
