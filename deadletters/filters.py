@@ -8,7 +8,7 @@ from typing import Any
 
 import django_filters as filters
 from django import forms
-from django.db.models import Exists, OuterRef, Prefetch, Q, QuerySet, Subquery
+from django.db.models import Case, Exists, Func, OuterRef, Prefetch, Q, QuerySet, Subquery, When
 from django.db.models.expressions import RawSQL
 from django.db.models.lookups import IsNull
 from django.utils import timezone
@@ -140,8 +140,14 @@ def _open_with_a_part(text: str, *, besides_causes: list[int]) -> Q:
     for way in ways:
         runs += way[: MOST_FETCHED + 1]
         if len(runs) > MOST_FETCHED:  # so many match that a page of them is soon found
-            return Q(status__in=OPEN) & (in_error | Q(in_names))
+            return _mostly(Q(status__in=OPEN) & (in_error | Q(in_names)))
     return Q(run__among=runs, status__in=OPEN)
+
+
+def _mostly(condition: Q) -> Q:
+    """The same, in a form that PostgreSQL expects of nearly all rows. So it reads the newest
+    until it has enough, and does not first try all those of a team."""
+    return Q(IsNull(Case(When(condition, then=True)), False))
 
 
 class LetterFilter(StrictFilterSet):
@@ -181,7 +187,8 @@ class LetterFilter(StrictFilterSet):
         whole = Q(workflow=text) | Q(tool=text)
         causes = list(Cause.objects.filter(words | whole).values_list("pk", flat=True))
         found = Q(cause__among=causes) | Q(run__among=_runs_known_as(text))
-        if self.finds_parts:
+        may_be_open = self.data.get("status", OPEN[0]) in OPEN
+        if self.finds_parts and may_be_open:
             found |= _open_with_a_part(text, besides_causes=causes)
         return letters.filter(found)
 
@@ -218,9 +225,7 @@ def run_is(status: str) -> Q:
     if status == RunStatus.RUNNING:
         # All at once: for a page of them, PostgreSQL would look at each run that waits in turn.
         ids = Run.objects.filter(~waits, status=status).values("pk")
-        with teams.everything():  # the outer query keeps to a team's reach, with far fewer rows
-            statement, parameters = ids.query.sql_with_params()
-        return Q(pk__among=RawSQL(f"ARRAY({statement})", parameters))
+        return Q(pk__among=Func(teams.over_all_work(ids), template="ARRAY%(expressions)s"))
     return Q(status=status)
 
 

@@ -3,7 +3,8 @@
 from typing import Any
 from urllib.parse import urlencode
 
-from django.db.models import QuerySet, Subquery
+from django.db.models import QuerySet
+from django.db.models.expressions import RawSQL
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST, require_safe
@@ -16,6 +17,7 @@ from deadletters import causes, claims, tallies
 from deadletters.context import ownership
 from deadletters.filters import LetterFilter, SettledLetterFilter, with_runs_and_causes
 from deadletters.models import OPEN, AuditEntry, Cause, Letter, LetterStatus
+from evidence import teams
 from evidence.errors import Invalid
 from evidence.models import Run, StopReason
 from evidence.teams import tools as team_tools
@@ -124,11 +126,11 @@ def _listing(
     return render(request, template, context)
 
 
-def _newest(status: str) -> Subquery:
+def _newest(status: str) -> RawSQL:
     """Where a list of settled letters starts, so that it need not pass an outage's open ones."""
     # Given a range and this order, PostgreSQL has to take the index by status.
     letters = Letter.objects.filter(status__range=(status, status)).order_by("-status", "-pk")
-    return Subquery(letters.values("pk")[:1])
+    return teams.over_all_work(letters.values("pk")[:1])
 
 
 def _tabs(

@@ -43,9 +43,10 @@ def index(request: HttpRequest) -> HttpResponse:
         if name in shown
     ]
     paused = paused_workflows()
-    known = {*catalog().workflows, *config().workflows, *choices("workflow")}
     if reach := teams.current():
         known = set(reach.workflows)
+    else:
+        known = {*catalog().workflows, *config().workflows, *choices("workflow")}
     context = {
         "providers": rows,
         "undeclared": UNDECLARED,

@@ -10,6 +10,9 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Self
 
+from django.db.models import QuerySet
+from django.db.models.expressions import RawSQL
+
 from evidence.config import config
 from evidence.errors import Forbidden
 
@@ -77,6 +80,12 @@ def reaching(teams: Collection[str] | None) -> Iterator[None]:
 def everything() -> AbstractContextManager[None]:
     """For what all teams share, such as a provider's limit. Show no row that is read in it."""
     return reaching(None)
+
+
+def over_all_work(rows: QuerySet) -> RawSQL:
+    """A subquery that is spared the checks. It may only narrow a query that has them."""
+    with everything():
+        return RawSQL(*rows.query.sql_with_params())
 
 
 @contextmanager

@@ -115,11 +115,13 @@ def _conditions(statement: Any) -> list[str]:
 
 def _condition(statement: Any, alias: str, reach: Reach) -> str | None:
     query = statement.query
-    deciding = alias
+    few = False
     is_select = isinstance(statement, SQLCompiler)  # a write has no joins, whatever its query lists
     if is_select and query.alias_map[alias].table_name in tables.ROWS:
         deciding = shortcuts.deciding_row(query, alias)
-        if shortcuts.keeps_within(reach, query, {alias, deciding}, statement.where):
+        if shortcuts.keeps_within(reach, query, statement.where, {alias, deciding}):
             return None
-    row = statement.quote_name_unless_alias(deciding)
-    return tables.condition(query.alias_map[deciding].table_name, row, reach)
+        alias = deciding
+        few = shortcuts.names_its_rows(statement.where, alias)
+    row = statement.quote_name_unless_alias(alias)
+    return tables.condition(query.alias_map[alias].table_name, row, reach, few=few)

@@ -1,4 +1,4 @@
-"""The runs, steps and causes that queries have found within the present reach.
+"""The runs, steps, causes and batches that queries have found within the present reach.
 
 None of them ever changes hands, so what goes with one needs no second check.
 """

@@ -1,6 +1,7 @@
 """Spares PostgreSQL the checks that a query has made already. Planning one takes longer than most
 queries of a page do, and it misleads the planner about the number of rows."""
 
+from collections.abc import Callable, Collection
 from typing import Any
 
 from django.db.models.expressions import Col
@@ -14,8 +15,9 @@ from dashboard.access.scoping import found, tables
 from evidence.fields import AmongIds
 from evidence.teams import Reach
 
-# Whoever has one of these has the rows that refer to it, and those that they refer to.
-_WORK = {"evidence_run", "evidence_step", "deadletters_cause"}
+# Whoever has one of these has the rows that refer to it.
+_WORK = {"evidence_run", "evidence_step", "deadletters_cause", "deadletters_batch"}
+_EQUALITIES = (Exact, In, AmongIds)
 
 
 def deciding_row(query: Any, alias: str) -> str:
@@ -32,47 +34,26 @@ def deciding_row(query: Any, alias: str) -> str:
     return alias
 
 
-def keeps_within(reach: Reach, query: Any, aliases: set[str], condition: Any) -> bool:
+def keeps_within(reach: Reach, query: Any, where: WhereNode, aliases: set[str]) -> bool:
     """Whether the query's own condition leaves only rows within reach.
 
     `aliases` are of the row that the query starts from, and of the one that decides whose it is.
     """
-    if isinstance(condition, WhereNode):
-        if condition.negated or not condition.children:
-            return False
-        parts = (keeps_within(reach, query, aliases, part) for part in condition.children)
-        if condition.connector == AND:
-            return any(parts)
-        return condition.connector == OR and all(parts)
-    if not isinstance(condition, Exact | In | AmongIds):
-        return False
-    if not (isinstance(condition.lhs, Col) and condition.lhs.alias in aliases):
-        return False
-    return _has_own_values(reach, query, condition.lhs, condition.rhs)
+
+    def has_own_values(column: Any, values: Any) -> bool:
+        return column.alias in aliases and _are_own(reach, query, column, values)
+
+    return _requires(where, has_own_values)
 
 
-def _has_own_values(reach: Reach, query: Any, column: Any, values: Any) -> bool:
-    work = _work_identified_by(column)
-    if isinstance(values, Col):  # of the outer query's row
-        is_outer = values.alias in query.external_aliases
-        return is_outer and work is not None and work == _work_identified_by(values)
-    if isinstance(values, Query):
-        return work is not None and work == _work_of_subquery(values)
-    if isinstance(values, int | str):
-        values = [values]
-    if not isinstance(values, list | tuple | set):
-        return False
-    if work:
-        return found.ids(work, reach).issuperset(values)
-    table = query.alias_map[column.alias].table_name
-    return tables.own_names(table, column.target.column, reach).issuperset(values)
+def names_its_rows(where: WhereNode, alias: str) -> bool:
+    """Whether the condition gives the ids of these rows or of their runs, so that they are few."""
 
+    def has_given_ids(column: Any, values: Any) -> bool:
+        is_an_id = column.target.unique or _work_identified_by(column) == "evidence_run"
+        return column.alias == alias and is_an_id and not isinstance(values, Query)
 
-def _work_of_subquery(subquery: Any) -> str | None:
-    """One that looks at the outer row may itself rely on that row's check."""
-    if len(subquery.select) != 1 or subquery.get_external_cols():
-        return None
-    return work_listed_by(subquery, subquery.select[0])
+    return _requires(where, has_given_ids)
 
 
 def work_listed_by(query: Any, column: Any) -> str | None:
@@ -87,12 +68,55 @@ def work_listed_by(query: Any, column: Any) -> str | None:
     return None
 
 
+def _requires(condition: Any, fits: Callable[[Any, Any], bool]) -> bool:
+    """Whether each row that meets the condition has one of some values in a column, where the
+    column and the values are such that `fits`."""
+    if isinstance(condition, _EQUALITIES):
+        return isinstance(condition.lhs, Col) and fits(condition.lhs, condition.rhs)
+    if not isinstance(condition, WhereNode) or condition.negated or not condition.children:
+        return False
+    parts = (_requires(part, fits) for part in condition.children)
+    if condition.connector == AND:
+        return any(parts)
+    return condition.connector == OR and all(parts)
+
+
+def _are_own(reach: Reach, query: Any, column: Any, values: Any) -> bool:
+    if work := _work_identified_by(column):
+        return _are_own_ids(reach, query, work, values)
+    table = query.alias_map[column.alias].table_name
+    return _are_among(values, tables.own_names(table, column.target.column, reach))
+
+
+def _are_own_ids(reach: Reach, query: Any, work: str, values: Any) -> bool:
+    if isinstance(values, Col):
+        is_of_the_outer_row = values.alias in query.external_aliases
+        return is_of_the_outer_row and _work_identified_by(values) == work
+    if isinstance(values, Query):
+        return _work_of_subquery(values) == work
+    return _are_among(values, found.ids(work, reach))
+
+
+def _are_among(values: Any, own: set[int] | frozenset[str]) -> bool:
+    if not own:
+        return False
+    if isinstance(values, int | str):
+        return values in own
+    return isinstance(values, Collection) and own.issuperset(values)
+
+
+def _work_of_subquery(subquery: Any) -> str | None:
+    """One that looks at the outer row may itself rely on that row's check."""
+    if len(subquery.select) != 1 or subquery.get_external_cols():
+        return None
+    return work_listed_by(subquery, subquery.select[0])
+
+
 def _work_identified_by(column: Any) -> str | None:
     """The table of _WORK whose id the column holds."""
     field = column.target
     if field.is_relation:
         field = field.target_field
-    table = field.model._meta.db_table
-    if field.primary_key and table in _WORK:
-        return table
+    if field.primary_key and field.model._meta.db_table in _WORK:
+        return field.model._meta.db_table
     return None

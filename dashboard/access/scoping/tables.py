@@ -33,13 +33,16 @@ _JOINED = {"deadletters_cause", "deadletters_batch"}
 
 
 @lru_cache(maxsize=4096)
-def condition(table: str, row: str, reach: Reach) -> str | None:
-    """None if all of the table's rows are within reach."""
+def condition(table: str, row: str, reach: Reach, *, few: bool) -> str | None:
+    """None if all of the table's rows are within reach. `few` is about the rows to check."""
     if table in SHARED or not table.startswith(APPS):
         return None
     if table not in ROWS:
         raise ImproperlyConfigured(f"{__name__} does not say whose the rows of {table} are.")
-    return ROWS[table](row, reach)
+    rows = ROWS[table]
+    if few and isinstance(rows, WithIts):
+        return _looked_up(rows.table, rows.match(row), reach)
+    return rows(row, reach)
 
 
 def own_names(table: str, column: str, reach: Reach) -> frozenset[str]:
@@ -105,10 +108,13 @@ class WithIts:
     table: str
 
     def __call__(self, row: str, reach: Reach) -> str:
-        match = f"{{its}}.id = {row}.{self.column}"
         if self.table in _JOINED:
-            return _exists(self.table, match, reach)
-        return _looked_up(self.table, match, reach)
+            return _exists(self.table, self.match(row), reach)
+        return _looked_up(self.table, self.match(row), reach)
+
+    def match(self, row: str) -> str:
+        """The condition that finds the other row."""
+        return f"{{its}}.id = {row}.{self.column}"
 
 
 def _either(*kinds: Rows) -> Rows:
