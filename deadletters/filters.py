@@ -202,6 +202,8 @@ class LetterFilter(StrictFilterSet):
         }
         if answer == "yes":
             return letters.filter(conditions[name])
+        if name == "effects":
+            return letters.filter(effects=0)  # as its index spells it
         return letters.filter(~conditions[name])
 
 

@@ -3,17 +3,16 @@
 from typing import Any
 from urllib.parse import urlencode
 
-from django.db.models import QuerySet
 from django.db.models.expressions import RawSQL
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST, require_safe
 
-from dashboard.views import forms
+from dashboard.views import forms, letter_tabs
 from dashboard.views.acting import operator
 from dashboard.views.forms import read
-from dashboard.views.paging import filters_of, page_of, tabs
-from deadletters import causes, claims, tallies
+from dashboard.views.paging import filters_of, page_of
+from deadletters import causes, claims
 from deadletters.context import ownership
 from deadletters.filters import LetterFilter, SettledLetterFilter, with_runs_and_causes
 from deadletters.models import OPEN, AuditEntry, Cause, Letter, LetterStatus
@@ -26,8 +25,6 @@ CAUSES_IN_INBOX = 6
 MOST_CAUSES = 100
 LATEST_ASSIGNMENTS = 3
 _HEAVY_FIELDS = ["completed_steps", "traceback", "difference"]
-_OPEN_TABS = [tab for tab in LetterStatus.choices if tab[0] in OPEN]
-_SETTLED_TABS = [tab for tab in LetterStatus.choices if tab[0] not in OPEN]
 
 
 @require_safe
@@ -117,12 +114,12 @@ def _listing(
         page = page_of(request, light)
     except Invalid as error:
         return render(request, template, context | {"error": str(error)}, status=422)
-    counted = _tabs(among_open, among_settled, narrowed)
+    counted = letter_tabs.counted(among_open, among_settled, narrowed)
     context |= {"page": page, "tabs": counted}
     context["no_runs"] = not page.items and not Run.objects.exists()
     if chosen["status"] == LetterStatus.PENDING_REVIEW:
         context["matching"] = counted[0]["count"]
-        context["any_in_doubt"] = listed.filter(doubt=True).exists()
+        context["any_in_doubt"] = page.items and listed.filter(doubt=True).exists()
     return render(request, template, context)
 
 
@@ -131,28 +128,3 @@ def _newest(status: str) -> RawSQL:
     # Given a range and this order, PostgreSQL has to take the index by status.
     letters = Letter.objects.filter(status__range=(status, status)).order_by("-status", "-pk")
     return teams.over_all_work(letters.values("pk")[:1])
-
-
-def _tabs(
-    among_open: QuerySet[Letter], among_settled: QuerySet[Letter], narrowed: dict[str, str]
-) -> list[dict]:
-    """The letters to review are counted to their end, unless they are searched."""
-    to_review = LetterStatus.PENDING_REVIEW.value
-    exact = {}
-    if not narrowed:
-        exact[to_review] = tallies.total().letters
-    elif narrowed == {"effects": "yes"}:
-        exact[to_review] = tallies.total().with_effects
-    elif narrowed == {"doubt": "yes"}:
-        exact[to_review] = tallies.total().in_doubt
-    elif not _is_searched(narrowed):
-        exact[to_review] = among_open.filter(status=to_review).count()
-    return [
-        *tabs(among_open, _OPEN_TABS, exact=exact),
-        *tabs(among_settled, _SETTLED_TABS, exact={}),
-    ]
-
-
-def _is_searched(given: dict[str, str]) -> bool:
-    """Whether one of these filters has to read each letter's run, or its text."""
-    return any(name.partition(".")[0] in ("q", "metadata") for name in given)

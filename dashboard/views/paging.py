@@ -46,13 +46,13 @@ def tabs(
     choices: list[tuple[Any, Any]],
     having: Callable[[str], Q] = _status_is,
     *,
-    exact: dict[str, int],
+    known: dict[str, Count],
 ) -> list[dict]:
-    """Counts as navigation. A status without an `exact` count is counted only so far."""
+    """Counts as navigation. A status whose count is not `known` is counted only so far."""
     counted = []
     for status, label in choices:
-        if status in exact:
-            count = Count(exact[status])
+        if status in known:
+            count = known[status]
         else:
             counted_rows = rows.filter(having(status))
             if status in _MOSTLY_NEW:  # or PostgreSQL may read all of history first

@@ -8,6 +8,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST, require_safe
 
+from dashboard.counts import Count
 from dashboard.views import effects, forms, providers, run_lines, sequence, values, waits
 from dashboard.views.acting import operator
 from dashboard.views.forms import read
@@ -33,12 +34,12 @@ def index(request: HttpRequest) -> HttpResponse:
         return render(request, "runs/list.html", context | {"error": str(error)}, status=422)
     narrowed = {name: value for name, value in chosen.items() if name != "status"}
     of_any_status = RunFilter.select(narrowed)
-    running = of_any_status.filter(run_is(RunStatus.RUNNING)).count()
+    running = Count(of_any_status.filter(run_is(RunStatus.RUNNING)).count())
     lines = run_lines.of(page.items)
     context |= {
         "page": page,
         "lines": lines,
-        "tabs": tabs(of_any_status, RUN_STATUSES, run_is, exact={RunStatus.RUNNING: running}),
+        "tabs": tabs(of_any_status, RUN_STATUSES, run_is, known={RunStatus.RUNNING: running}),
         "query": urlencode(chosen),
         "any_to_cancel": any(line.can_be_cancelled for line in lines),
         "no_runs": not Run.objects.exists(),

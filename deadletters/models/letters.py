@@ -136,16 +136,17 @@ class Letter(Claimable):
         indexes = [
             Index(fields=["status", "id"], name="letter_tabs"),
             Index(fields=["cause", "status", "id"], name="letter_by_cause"),
-            Index(fields=["status", "cause"], name="letter_counted"),  # for one team
-            Index(fields=["cause", "created_at"], name="letter_seen"),
-            Index(fields=["reason", "status"], name="letter_reason"),
-            Index(fields=["stage", "status"], name="letter_stage"),
+            # With the cause in an index, a team's letters are counted without being read.
+            Index(fields=["status", "cause"], name="letter_counted"),
+            Index(fields=["reason", "status", "cause"], name="letter_by_reason"),
+            Index(fields=["stage", "status", "cause"], name="letter_by_stage"),
             Index(fields=["status"], condition=Q(doubt=True), name="letter_doubt"),
             Index(fields=["status"], condition=Q(effects=0), name="letter_no_effects"),
             Index(fields=["status", "cause"], condition=Q(effects__gt=0), name="letter_effects"),
             Index(
                 fields=["status"], condition=~Q(compensation_error=""), name="letter_undo_failed"
             ),
+            Index(fields=["cause", "created_at"], name="letter_seen"),
             Index(fields=["created_at"], name="letter_created"),
             Index(fields=["created_at"], condition=Q(status__in=OPEN), name="letter_waiting"),
             Index(fields=["arrived_at", "cause"], name="letter_came_in"),

@@ -33,6 +33,9 @@ PAGES = """
 /dead-letters/?q=nothing /dead-letters/?status=replayed&q=E17 /dead-letters/?run_id=order-5000
 /dead-letters/?q=E25 /dead-letters/?q=c999@ /dead-letters/?q=order-2 /dead-letters/?effects=yes
 /dead-letters/?metadata=tenant=t0 /dead-letters/?metadata=tenant=t999 /dead-letters/?source=queue
+/dead-letters/?reason=exhausted /dead-letters/?stage=tool_call /dead-letters/?since={day}
+/dead-letters/?effects=no /dead-letters/?until={day}
+/dead-letters/?provider=mail&outage=yes&test=no
 /causes/25/ /sources/ /sources/queue/ /approvals/ /approvals/20/ /erasure/
 /runs/?status=waiting /runs/?status=running /runs/?metadata=tenant=t0 /runs/?metadata=tenant=t999
 /runs/long/ /audit/?q=ticket /audit/?q=order-5000
@@ -49,6 +52,7 @@ PAGES = """
 /alerts/ /rules/ /reports/ /reports/last-day/
 /admin/deadletters/letter/ /admin/evidence/step/
 """
+LEAST_SECONDS = 6  # of turns, so that a quick page gets more of them
 FORMS = {
     "preview": ("/batches/preview/", {"action": "replay", "of": "matching", "filter": "cause=1"}),
     "erasure": ("/erasure/", {"subject": "c999@example.com"}),
@@ -107,7 +111,8 @@ def in_turns(clients, address, times):
     took = {client: [] for client in clients}
     allowed = [client for client in clients if client.get(address).status_code == 200]
     dice = random.Random(0)
-    for _ in range(times):
+    enough_at = time.monotonic() + LEAST_SECONDS
+    while len(took[allowed[0]]) < times or time.monotonic() < enough_at:
         dice.shuffle(allowed)
         for client in allowed:
             started = time.perf_counter()
@@ -197,5 +202,5 @@ if __name__ == "__main__":
     parser.add_argument("--letters", type=int, default=1_000_000, help="in the larger history")
     parser.add_argument("--open", type=int, default=200_000, dest="still_open", help="of those")
     parser.add_argument("--teams", action="store_true", help="only what scoping by team costs")
-    parser.add_argument("--times", type=int, default=61, help="turns of each page, for that")
+    parser.add_argument("--times", type=int, default=61, help="least turns of a page, for that")
     main(**vars(parser.parse_args()))

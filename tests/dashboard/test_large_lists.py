@@ -1,13 +1,17 @@
 """Lists that have more rows than are fetched or counted."""
 
+import itertools
+
 import pytest
 from django.db import connection
 
+from dashboard.counts import Count
+from dashboard.models import Alert
 from dashboard.views import paging
 from deadletters import filters
 from deadletters.filters import LetterFilter
-from evidence import Rejected
-from tests.support import act, text
+from evidence import Rejected, Retryable, Unknown
+from tests.support import act, letter_of, text
 
 
 def found(q):
@@ -55,6 +59,33 @@ def test_a_search_says_where_it_stopped_counting(world, signed_in, monkeypatch):
     searched = text(operator.get("/dead-letters/", {"q": "full"}))
     assert "To review 2+" in searched and "All 2+ matching" in searched
     assert "All 3 matching" in text(operator.get("/dead-letters/", {"tool": "mail"}))
+
+
+def test_the_count_to_review_is_that_of_the_list_under_any_filter(world, signed_in, monkeypatch):
+    world.outage(3, "mail", how=Rejected("full"))
+    world.fail("charged", "charge", "mail", how=Rejected("full"))
+    world.fail("doubtful", "charge", how=Unknown("timed out"))
+    cause = letter_of("doubtful").cause
+    operator = signed_in()
+
+    def count(**given):
+        return operator.get("/dead-letters/", given).context["matching"]
+
+    of_causes = [{}, {"reason": "rejected", "tool": "mail"}, {"cause": cause.pk}, {"source": "x"}]
+    of_causes += [{"workflow": cause.workflow}, {"provider": cause.provider}]
+    others = [{}, {"effects": "yes"}, {"effects": "no"}, {"doubt": "yes"}, {"doubt": "no"}]
+    others += [{"effects": "no", "doubt": "no"}]
+    for first, second in itertools.product(of_causes, others):
+        assert count(**first, **second) == Count(LetterFilter.select(first | second).count())
+    monkeypatch.setattr(paging, "COUNT_UP_TO", 2)
+    assert (str(count(stage="tool_call")), str(count(tool="mail"))) == ("2+", "4")
+
+
+def test_the_page_of_an_outages_alert_counts_to_the_end(world, told, signed_in, monkeypatch):
+    monkeypatch.setattr(paging, "COUNT_UP_TO", 2)
+    world.outage(3, "mail", how=Retryable("busy"))
+    told()
+    assert "To review 3 " in text(signed_in().get(Alert.objects.get().path))
 
 
 def test_parts_have_indexes_where_postgresql_has_the_extension(db):

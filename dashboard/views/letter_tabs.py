@@ -1,0 +1,68 @@
+"""The counts above a list of letters."""
+
+import django_filters as filters
+from django.db.models import QuerySet
+
+from dashboard.counts import Count, count_up_to
+from dashboard.views.paging import COUNT_UP_TO, tabs
+from deadletters import tallies
+from deadletters.filters import IdFilter, StrictFilterSet
+from deadletters.models import OPEN, Cause, Letter, LetterStatus
+
+_OPEN_TABS = [tab for tab in LetterStatus.choices if tab[0] in OPEN]
+_SETTLED_TABS = [tab for tab in LetterStatus.choices if tab[0] not in OPEN]
+# An outage's alert links to these filters, and the page has to show the alert's number.
+_OF_AN_ALERT = {"provider", "outage", "test"}
+_TALLIED = ({}, {"effects": "yes"}, {"effects": "no"}, {"doubt": "yes"}, {"doubt": "no"})
+
+
+class _CauseFilter(StrictFilterSet):
+    """Those filters on letters that take either all the letters of a cause, or none."""
+
+    cause = IdFilter("pk")
+    reason = filters.CharFilter()
+    source = filters.CharFilter()
+    workflow = filters.CharFilter()
+    tool = filters.CharFilter()
+    provider = filters.CharFilter()
+
+    class Meta:
+        model = Cause
+        fields: list[str] = []
+
+
+def counted(
+    among_open: QuerySet[Letter], among_settled: QuerySet[Letter], given: dict[str, str]
+) -> list[dict]:
+    """A tab for each status. `given` are the filters that both sets of letters have passed."""
+    status = LetterStatus.PENDING_REVIEW.value
+    to_review = among_open.filter(status=status)
+    known = {}
+    if (size := _from_tallies(given)) is not None:
+        known[status] = Count(size)
+    elif given.keys() == _OF_AN_ALERT:
+        known[status] = Count(to_review.count())
+    elif "until" in given:  # or PostgreSQL would pass all the newer letters first
+        known[status] = count_up_to(COUNT_UP_TO, to_review.order_by("created_at"))
+    return [
+        *tabs(among_open, _OPEN_TABS, known=known),
+        *tabs(among_settled, _SETTLED_TABS, known={}),
+    ]
+
+
+def _from_tallies(given: dict[str, str]) -> int | None:
+    """How many letters to review pass these filters, if the tallies can tell."""
+    of_causes = {name: value for name, value in given.items() if name in _CauseFilter.base_filters}
+    others = {name: value for name, value in given.items() if name not in of_causes}
+    if others not in _TALLIED:
+        return None
+    if of_causes:
+        found = tallies.of_causes(_CauseFilter.select(of_causes))
+    else:
+        found = tallies.total()
+    if not others:
+        return found.letters
+    having = found.with_effects if "effects" in others else found.in_doubt
+    if "yes" in others.values():
+        return having
+    return found.letters - having
