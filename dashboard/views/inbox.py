@@ -3,6 +3,7 @@
 from typing import Any
 from urllib.parse import urlencode
 
+from django.db.models import QuerySet
 from django.db.models.expressions import RawSQL
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
@@ -107,8 +108,9 @@ def _listing(
         among_open = LetterFilter.select(narrowed)
         among_settled = SettledLetterFilter.select(narrowed) if "q" in narrowed else among_open
         of_status = LetterFilter.select({"status": chosen["status"]})
-        listed = among_open & of_status
-        if chosen["status"] not in OPEN:
+        if chosen["status"] in OPEN:
+            listed = among_open & of_status.filter(pk__gte=_oldest(chosen["status"]))
+        else:
             listed = among_settled & of_status.filter(pk__lte=_newest(chosen["status"]))
         light = with_runs_and_causes(listed).defer(*_HEAVY_FIELDS)
         page = page_of(request, light)
@@ -123,8 +125,17 @@ def _listing(
     return render(request, template, context)
 
 
+def _oldest(status: str) -> RawSQL:
+    """Where a list of open letters ends, so that a short one need not pass all the settled ones."""
+    return teams.over_all_work(_ids_of(status)[:1])
+
+
 def _newest(status: str) -> RawSQL:
     """Where a list of settled letters starts, so that it need not pass an outage's open ones."""
-    # Given a range and this order, PostgreSQL has to take the index by status.
-    letters = Letter.objects.filter(status__range=(status, status)).order_by("-status", "-pk")
-    return teams.over_all_work(letters.values("pk")[:1])
+    return teams.over_all_work(_ids_of(status).reverse()[:1])
+
+
+def _ids_of(status: str) -> QuerySet:
+    """Given a range and this order, PostgreSQL has to take the index by status."""
+    letters = Letter.objects.filter(status__range=(status, status))
+    return letters.order_by("status", "pk").values("pk")
