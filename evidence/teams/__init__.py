@@ -4,6 +4,7 @@ A request, a rule or a report sets a reach. While one is set, `dashboard.access.
 every query of the ORM inside it. Without one, as in the engine and in commands, all is reached.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
@@ -39,11 +40,19 @@ class Reach:
 
 
 _reach: ContextVar[Reach | None] = ContextVar("reach", default=None)
+_found: ContextVar[defaultdict[str, set[int]] | None] = ContextVar("found", default=None)
 
 
 def current() -> Reach | None:
     """None stands for all work."""
     return _reach.get()
+
+
+def found(table: str) -> set[int]:
+    """The ids of this table that queries have found since the present reach was set."""
+    by_table = _found.get()
+    assert by_table is not None, "no reach is set"
+    return by_table[table]
 
 
 def names() -> list[str]:
@@ -62,6 +71,7 @@ def former(teams: Collection[str]) -> list[str]:
 def switch_to(teams: Collection[str] | None) -> None:
     """Change the reach until the enclosing `reaching` ends."""
     _reach.set(None if teams is None else Reach.of(teams))
+    _found.set(defaultdict(set))
 
 
 @contextmanager
@@ -70,11 +80,13 @@ def reaching(teams: Collection[str] | None) -> Iterator[None]:
 
     What counts is where a queryset is evaluated, not where it is built."""
     before = current()
+    found_before = _found.get()
     switch_to(teams)
     try:
         yield
     finally:
         _reach.set(before)
+        _found.set(found_before)
 
 
 def everything() -> AbstractContextManager[None]:

@@ -6,7 +6,7 @@ import random
 import pytest
 from django.db.models import Exists, F, OuterRef, Q
 
-from dashboard.access.scoping import found
+from dashboard.access.scoping import compiler
 from deadletters.models import Cause, Letter
 from evidence import bulk, teams
 from evidence.models import Attempt, Run, Step
@@ -148,12 +148,12 @@ def test_a_source_is_not_taken_for_the_workflow_of_its_name(work):
 def test_a_write_is_always_checked(work):
     theirs = Run.objects.get(run_id=f"{THEIRS}-run")
     with teams.reaching([OURS]):
-        found.add("evidence_run", teams.current(), [theirs.pk])
+        teams.found("evidence_run").add(theirs.pk)
         assert Step.objects.filter(run=theirs).update(intent="changed") == 0
 
 
 def test_rows_past_the_limit_are_checked_again(work, monkeypatch):
-    monkeypatch.setattr(found, "MOST", 1)
+    monkeypatch.setattr(compiler, "MOST_FOUND", 1)
     with teams.reaching([OURS]):
         first = Run.objects.get(run_id=f"{OURS}-run")
         second = Run.objects.get(task_id=f"{OURS}-task")

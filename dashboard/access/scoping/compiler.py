@@ -15,7 +15,7 @@ from django.db.backends.signals import connection_created
 from django.db.models.sql.datastructures import BaseTable
 from django.db.models.sql.where import WhereNode
 
-from dashboard.access.scoping import found, shortcuts, tables
+from dashboard.access.scoping import shortcuts, tables
 from evidence import teams
 from evidence.config import config
 from evidence.errors import ConfigError
@@ -28,6 +28,7 @@ __all__ = [
     "SQLInsertCompiler",
     "SQLUpdateCompiler",
 ]
+MOST_FOUND = 50_000  # ids of one table; any others are just checked again
 
 
 def install() -> None:
@@ -63,11 +64,11 @@ class SQLCompiler(compiler.SQLCompiler):
     def execute_sql(self, *args: Any, **options: Any) -> Any:
         """Rows that are fetched all at once, as a list of chunks, are noted as found."""
         result = super().execute_sql(*args, **options)
-        reach = teams.current()
-        if reach is not None and isinstance(result, list):
+        if teams.current() is not None and isinstance(result, list):
             first_column = self.select[0][0]
-            if table := shortcuts.work_listed_by(self.query, first_column):
-                found.add(table, reach, (row[0] for chunk in result for row in chunk))
+            table = shortcuts.work_listed_by(self.query, first_column)
+            if table and len(teams.found(table)) < MOST_FOUND:
+                teams.found(table).update(row[0] for chunk in result for row in chunk)
         return result
 
 

@@ -11,11 +11,12 @@ from django.db.models.sql.datastructures import Join
 from django.db.models.sql.query import Query
 from django.db.models.sql.where import AND, OR, WhereNode
 
-from dashboard.access.scoping import found, tables
+from dashboard.access.scoping import tables
+from evidence import teams
 from evidence.fields import AmongIds
 from evidence.teams import Reach
 
-# Whoever has one of these has the rows that refer to it.
+# Whoever has one of these has the rows that refer to it. None of them ever changes hands.
 _WORK = {"evidence_run", "evidence_step", "deadletters_cause", "deadletters_batch"}
 _EQUALITIES = (Exact, In, AmongIds)
 
@@ -83,18 +84,18 @@ def _requires(condition: Any, fits: Callable[[Any, Any], bool]) -> bool:
 
 def _are_own(reach: Reach, query: Any, column: Any, values: Any) -> bool:
     if work := _work_identified_by(column):
-        return _are_own_ids(reach, query, work, values)
+        return _are_own_ids(query, work, values)
     table = query.alias_map[column.alias].table_name
     return _are_among(values, tables.own_names(table, column.target.column, reach))
 
 
-def _are_own_ids(reach: Reach, query: Any, work: str, values: Any) -> bool:
+def _are_own_ids(query: Any, work: str, values: Any) -> bool:
     if isinstance(values, Col):
         is_of_the_outer_row = values.alias in query.external_aliases
         return is_of_the_outer_row and _work_identified_by(values) == work
     if isinstance(values, Query):
         return _work_of_subquery(values) == work
-    return _are_among(values, found.ids(work, reach))
+    return _are_among(values, teams.found(work))
 
 
 def _are_among(values: Any, own: set[int] | frozenset[str]) -> bool:
