@@ -116,7 +116,9 @@ def _listing(
         page = page_of(request, light)
     except Invalid as error:
         return render(request, template, context | {"error": str(error)}, status=422)
-    counted = letter_tabs.counted(among_open, among_settled, narrowed)
+    counted = letter_tabs.counted(
+        among_open, among_settled, narrowed, page_is_last=not page.next_cursor
+    )
     context |= {"page": page, "tabs": counted}
     context["no_runs"] = not page.items and not Run.objects.exists()
     if chosen["status"] == LetterStatus.PENDING_REVIEW:

@@ -1,5 +1,7 @@
 """The counts above a list of letters."""
 
+from collections import Counter
+
 import django_filters as filters
 from django.db.models import QuerySet
 
@@ -32,22 +34,43 @@ class _CauseFilter(StrictFilterSet):
 
 
 def counted(
-    among_open: QuerySet[Letter], among_settled: QuerySet[Letter], given: dict[str, str]
+    among_open: QuerySet[Letter],
+    among_settled: QuerySet[Letter],
+    given: dict[str, str],
+    *,
+    page_is_last: bool,
 ) -> list[dict]:
     """A tab for each status. `given` are the filters that both sets of letters have passed."""
-    status = LetterStatus.PENDING_REVIEW.value
-    to_review = among_open.filter(status=status)
-    known = {}
-    if (size := _from_tallies(given)) is not None:
-        known[status] = Count(size)
-    elif given.keys() == _OF_AN_ALERT:
-        known[status] = Count(to_review.count())
-    elif "until" in given:  # or PostgreSQL would pass all the newer letters first
-        known[status] = count_up_to(COUNT_UP_TO, to_review.order_by("created_at"))
+    known = _to_review(among_open, given)
+    if given and page_is_last:  # a narrow filter, it seems
+        known |= _if_few(among_settled)
     return [
         *tabs(among_open, _OPEN_TABS, known=known),
-        *tabs(among_settled, _SETTLED_TABS, known={}),
+        *tabs(among_settled, _SETTLED_TABS, known=known),
     ]
+
+
+def _if_few(among_settled: QuerySet[Letter]) -> dict[str, Count]:
+    """The counts of all the settled tabs from one query, unless there are too many letters."""
+    statuses = [status for status, _ in _SETTLED_TABS]
+    letters = among_settled.filter(status__in=statuses)
+    found = Counter(letters.values_list("status", flat=True)[: COUNT_UP_TO + 1])
+    if found.total() > COUNT_UP_TO:
+        return {}
+    return {status: Count(found[status]) for status in statuses}
+
+
+def _to_review(among_open: QuerySet[Letter], given: dict[str, str]) -> dict[str, Count]:
+    """The count of that tab, if there is a better way to it than for any other."""
+    status = LetterStatus.PENDING_REVIEW.value
+    to_review = among_open.filter(status=status)
+    if (size := _from_tallies(given)) is not None:
+        return {status: Count(size)}
+    if given.keys() == _OF_AN_ALERT:
+        return {status: Count(to_review.count())}
+    if "until" in given:  # or PostgreSQL would pass all the newer letters first
+        return {status: count_up_to(COUNT_UP_TO, to_review.order_by("created_at"))}
+    return {}
 
 
 def _from_tallies(given: dict[str, str]) -> int | None:

@@ -1,13 +1,12 @@
 """Django's admin, for admins: records are read-only, and every change goes through a service."""
 
-from functools import cached_property
-from typing import Any, cast
+from typing import Any
 
 from django import forms
 from django.contrib import admin
+from django.contrib.admin.views.main import PAGE_VAR
 from django.contrib.auth.password_validation import validate_password
 from django.contrib.auth.views import redirect_to_login
-from django.core.paginator import Paginator
 from django.db.models import Model, QuerySet
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
@@ -17,8 +16,9 @@ from django.utils.html import format_html
 from dashboard.access import accounts, grants
 from dashboard.models import Token, User
 from dashboard.views import values
-from dashboard.views.paging import COUNT_UP_TO, PAGE_SIZE
+from dashboard.views.paging import PAGE_SIZE
 from dashboard.views.signin import SignOut
+from dashboard.web.admin_pages import NewestPages
 from deadletters.batches import previews
 from deadletters.filters import run_is
 from deadletters.models import AuditEntry, BatchAction, Letter
@@ -90,21 +90,12 @@ class Undeletable(admin.ModelAdmin):
         return False
 
 
-class NewestPages(Paginator):
-    """Older rows are found by search, which spares a count of millions."""
-
-    @cached_property
-    def count(self) -> int:
-        """The number of rows, up to a limit."""
-        return cast(QuerySet, self.object_list).values("pk")[:COUNT_UP_TO].count()
-
-
 class ReadOnly(Undeletable):
     """Records that can only be looked at, newest first and with their JSON masked."""
 
     ordering = ["-pk"]
-    paginator = NewestPages
     list_per_page = PAGE_SIZE
+    list_max_show_all = PAGE_SIZE  # more rows than that may be more than were counted
     show_facets = admin.ShowFacets.NEVER
     show_full_result_count = False
 
@@ -115,6 +106,12 @@ class ReadOnly(Undeletable):
     def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         """Never."""
         return False
+
+    def get_paginator(
+        self, request: HttpRequest, queryset: Any, per_page: int, *_: Any, **__: Any
+    ) -> NewestPages:
+        """One that knows which page is wanted."""
+        return NewestPages(queryset, per_page, asked_for=request.GET.get(PAGE_VAR, ""))
 
     def get_queryset(self, request: HttpRequest) -> QuerySet:
         """Leaves the JSON columns, which may be large, until one is shown."""

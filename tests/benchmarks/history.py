@@ -22,6 +22,7 @@ modules = ["tests.benchmarks.work.shop"]
 sources.queue = {{ kind = "webhook", url = "http://127.0.0.1:9/", secret_env = "QUEUE_SECRET" }}
 teams.all = {{ workflows = {[f"flow-{number}" for number in range(8)]}, sources = ["queue"] }}
 teams.one = {{ workflows = ["flow-1"] }}
+teams.new = {{ workflows = ["flow-without-runs"] }}
 """
 LARGE = [Run, Step, Attempt, Letter, AuditEntry, ModelCall, Approval]
 SMALL = [Cause, Batch, Rollup, PromptRollup, CauseRollup, CostWatermark, Tally]

@@ -52,7 +52,8 @@ PAGES = """
 /alerts/ /rules/ /reports/ /reports/last-day/
 /admin/deadletters/letter/ /admin/evidence/step/
 """
-LEAST_SECONDS = 6  # of turns, so that a quick page gets more of them
+BOUND = 1.1  # on what scoping by team may cost a page
+MOST_SECONDS = 60  # for the turns of one page
 FORMS = {
     "preview": ("/batches/preview/", {"action": "replay", "of": "matching", "filter": "cause=1"}),
     "erasure": ("/erasure/", {"subject": "c999@example.com"}),
@@ -91,11 +92,13 @@ def asking(client, page, letters):
     return partial(client.get, page.format(**facts_of(letters)))
 
 
-def measure(letters, pages):
-    client = signed_in("ana")
+def measure(letters, pages, team=None):
+    client = signed_in(f"in-{team}", [team]) if team else signed_in("ana")
     found = {}
     for page in pages:
-        found[page] = timed(asking(client, page, letters), 5 if page in FORMS else 20)
+        ask = asking(client, page, letters)
+        if not team or ask().status_code == 200:
+            found[page] = timed(ask, 5 if page in FORMS else 20)
     Batch.objects.filter(status=BatchStatus.PREVIEW).delete()
     return found
 
@@ -107,23 +110,35 @@ def configure():
 
 
 def in_turns(clients, address, times):
-    """Each client's milliseconds in each turn. It has none if the page is another team's."""
+    """Each client's milliseconds in each turn. It has none if the page is another team's.
+
+    A page that is near the bound gets further turns, until they show on which side it is."""
     took = {client: [] for client in clients}
+    plain, *of_teams = took.values()
     allowed = [client for client in clients if client.get(address).status_code == 200]
     dice = random.Random(0)
-    enough_at = time.monotonic() + LEAST_SECONDS
-    while len(took[allowed[0]]) < times or time.monotonic() < enough_at:
-        dice.shuffle(allowed)
-        for client in allowed:
-            started = time.perf_counter()
-            client.get(address)
-            took[client].append(1000 * (time.perf_counter() - started))
-    return took.values()
+    give_up_at = time.monotonic() + MOST_SECONDS
+    while True:
+        for _ in range(times):
+            dice.shuffle(allowed)
+            for client in allowed:
+                started = time.perf_counter()
+                client.get(address)
+                took[client].append(1000 * (time.perf_counter() - started))
+        are_clear = all(is_clear(scoped, plain) for scoped in of_teams if scoped)
+        if are_clear or time.monotonic() > give_up_at:
+            return took.values()
 
 
-def ratio(scoped, plain):
-    """Turn by turn, since a machine's speed varies by more than the tenth that is in question."""
-    return median(own / other for own, other in zip(scoped, plain, strict=True))
+def ratios_by_turn(scoped, plain):
+    """A machine's speed varies by more than the tenth that is in question, but less in one turn."""
+    return [own / other for own, other in zip(scoped, plain, strict=True)]
+
+
+def is_clear(scoped, plain):
+    """A sign test: whether the turns lean to one side of the bound by three standard deviations."""
+    over = sum(ratio > BOUND for ratio in ratios_by_turn(scoped, plain))
+    return abs(2 * over - len(plain)) > 3 * len(plain) ** 0.5
 
 
 def cost_of_teams(letters, pages, times):
@@ -131,7 +146,7 @@ def cost_of_teams(letters, pages, times):
     clients = [signed_in("ana"), signed_in("ben", ["all"]), signed_in("cem", ["one"])]
     ratios = {"all eight workflows": [], "one workflow": []}
     print(f"Median milliseconds with {letters:,} letters in no team, and the times as long")
-    print(f"in a team with {', and with '.join(ratios)}")
+    print(f"in a team with {', and with '.join(ratios)}; then the turns")
     for page in pages:
         if page in FORMS:
             continue
@@ -139,14 +154,14 @@ def cost_of_teams(letters, pages, times):
         cells = []
         for its_ratios, scoped in zip(ratios.values(), of_teams, strict=True):
             if scoped:
-                its_ratios.append(ratio(scoped, plain))
+                its_ratios.append(median(ratios_by_turn(scoped, plain)))
             cells.append(f"×{its_ratios[-1]:.3f}" if scoped else "")
-        print(f"{median(plain):6.1f}  {cells[0]:8}{cells[1]:8}{page}", flush=True)
+        print(f"{median(plain):6.1f}  {cells[0]:8}{cells[1]:8}{len(plain):5}  {page}", flush=True)
     for team, its_ratios in ratios.items():
-        over = sum(each > 1.1 for each in its_ratios)
+        over = sum(ratio > BOUND for ratio in its_ratios)
         print(
             f"With {team}: ×{median(its_ratios):.2f} at the median, ×{max(its_ratios):.2f} at most,"
-            f" and {over} of {len(its_ratios)} pages over ×1.1"
+            f" and {over} of {len(its_ratios)} pages over ×{BOUND}"
         )
 
 
@@ -159,7 +174,7 @@ def engine_rate(stack):
     return figure
 
 
-def one_size(letters, still_open, pages, teams, times):
+def one_size(letters, still_open, pages, teams, times, team):
     configure()
     if not history.is_there(letters, still_open):
         history.generate(letters, still_open)
@@ -168,7 +183,7 @@ def one_size(letters, still_open, pages, teams, times):
         cost_of_teams(letters, pages, times)
         return
     print(f"Milliseconds at p95, and queries, with {letters:,} letters and {still_open:,} open")
-    for page, (took, queries) in measure(letters, pages).items():
+    for page, (took, queries) in measure(letters, pages, team).items():
         print(f"{took:6.0f}{queries:4}  {page}")
 
 
@@ -187,11 +202,11 @@ def two_sizes(stack, letters, still_open, pages, times):
     print(f"Steps a second: {empty:.0f} when empty, {engine_rate(stack):.0f} with the history")
 
 
-def main(letters, still_open, pages, teams, times):
+def main(letters, still_open, pages, teams, times, team):
     pages = pages or [*PAGES.split(), "preview"]  # an erasure reads every row, for many minutes
     with deployed() as (_, stack):
-        if KEPT or teams:
-            one_size(letters, still_open, pages, teams, times)
+        if KEPT or teams or team:
+            one_size(letters, still_open, pages, teams, times, team)
         else:
             two_sizes(stack, letters, still_open, pages, times)
 
@@ -202,5 +217,6 @@ if __name__ == "__main__":
     parser.add_argument("--letters", type=int, default=1_000_000, help="in the larger history")
     parser.add_argument("--open", type=int, default=200_000, dest="still_open", help="of those")
     parser.add_argument("--teams", action="store_true", help="only what scoping by team costs")
-    parser.add_argument("--times", type=int, default=61, help="least turns of a page, for that")
+    parser.add_argument("--times", type=int, default=20, help="least turns of a page, for that")
+    parser.add_argument("--team", choices=["all", "one", "new"], help="the pages of this team")
     main(**vars(parser.parse_args()))

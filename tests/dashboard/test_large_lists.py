@@ -7,7 +7,8 @@ from django.db import connection
 
 from dashboard.counts import Count
 from dashboard.models import Alert
-from dashboard.views import paging
+from dashboard.views import letter_tabs, paging
+from dashboard.web.admin import ReadOnly
 from deadletters import filters
 from deadletters.filters import LetterFilter
 from evidence import Rejected, Retryable, Unknown
@@ -79,6 +80,28 @@ def test_the_count_to_review_is_that_of_the_list_under_any_filter(world, signed_
         assert count(**first, **second) == Count(LetterFilter.select(first | second).count())
     monkeypatch.setattr(paging, "COUNT_UP_TO", 2)
     assert (str(count(stage="tool_call")), str(count(tool="mail"))) == ("2+", "4")
+
+
+@pytest.mark.parametrize(("limit", "discarded"), [(1, "1+"), (2, "2"), (3, "2")])
+def test_the_settled_tabs_of_a_short_list(world, signed_in, monkeypatch, limit, discarded):
+    monkeypatch.setattr(paging, "COUNT_UP_TO", limit)
+    monkeypatch.setattr(letter_tabs, "COUNT_UP_TO", limit)
+    world.outage(4, "mail", how=Rejected("full"))
+    world.fail("other", "charge", how=Rejected("no"))
+    for action, run_id in [("replay", "r0"), *(("discard", r) for r in ("r1", "r2", "other"))]:
+        act(action, run_id)
+    shown = text(signed_in().get("/dead-letters/", {"tool": "mail"}))
+    assert f"Replayed 1 Resolved 0 Compensated 0 Discarded {discarded} " in shown
+
+
+def test_the_admin_counts_only_past_its_page_and_says_so(world, signed_in, monkeypatch):
+    monkeypatch.setattr(ReadOnly, "list_per_page", 1)
+    world.outage(5, "mail", how=Rejected("full"))
+    admin = signed_in("root", "admin")
+    first = text(admin.get("/admin/deadletters/letter/"))
+    assert "3+ letters" in first and "Select all 3+ letters" in first
+    assert "1 2 3 4 5 5 letters" in text(admin.get("/admin/deadletters/letter/", {"p": 3}))
+    assert admin.get("/admin/deadletters/letter/", {"p": "9" * 30}).status_code == 302
 
 
 def test_the_page_of_an_outages_alert_counts_to_the_end(world, told, signed_in, monkeypatch):

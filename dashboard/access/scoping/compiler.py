@@ -91,7 +91,7 @@ class SQLDeleteCompiler(_Writing, compiler.SQLDeleteCompiler):
 
 
 def _where_within_reach(statement: Any, where: WhereNode) -> Any:
-    conditions = _conditions(statement)
+    conditions = _conditions(statement, where)
     if not conditions:
         return where.as_sql(statement, statement.connection)
     try:
@@ -101,7 +101,7 @@ def _where_within_reach(statement: Any, where: WhereNode) -> Any:
     return " AND ".join([f"({own})", *conditions]), parameters
 
 
-def _conditions(statement: Any) -> list[str]:
+def _conditions(statement: Any, where: WhereNode) -> list[str]:
     reach = teams.current()
     if reach is None:
         return []
@@ -109,20 +109,19 @@ def _conditions(statement: Any) -> list[str]:
     conditions = []
     for alias, table in query.alias_map.items():
         is_a_start = isinstance(table, BaseTable) and query.alias_refcount[alias]
-        if is_a_start and (condition := _condition(statement, alias, reach)):
+        if is_a_start and (condition := _condition(statement, where, alias, reach)):
             conditions.append(condition.replace("%", "%%"))
     return conditions
 
 
-def _condition(statement: Any, alias: str, reach: Reach) -> str | None:
+def _condition(statement: Any, where: WhereNode, alias: str, reach: Reach) -> str | None:
     query = statement.query
-    few = False
     is_select = isinstance(statement, SQLCompiler)  # a write has no joins, whatever its query lists
     if is_select and query.alias_map[alias].table_name in tables.ROWS:
         deciding = shortcuts.deciding_row(query, alias)
-        if shortcuts.keeps_within(reach, query, statement.where, {alias, deciding}):
+        if shortcuts.keeps_within(reach, query, where, {alias, deciding}):
             return None
         alias = deciding
-        few = shortcuts.names_its_rows(statement.where, alias)
     row = statement.quote_name_unless_alias(alias)
+    few = shortcuts.names_its_rows(where, alias)
     return tables.condition(query.alias_map[alias].table_name, row, reach, few=few)

@@ -18,6 +18,7 @@ from evidence.teams import Reach
 
 # Whoever has one of these has the rows that refer to it. None of them ever changes hands.
 _WORK = {"evidence_run", "evidence_step", "deadletters_cause", "deadletters_batch"}
+_WITH_FEW_ROWS = {"evidence_run", "evidence_step"}
 _EQUALITIES = (Exact, In, AmongIds)
 
 
@@ -48,10 +49,10 @@ def keeps_within(reach: Reach, query: Any, where: WhereNode, aliases: set[str]) 
 
 
 def names_its_rows(where: WhereNode, alias: str) -> bool:
-    """Whether the condition gives the ids of these rows or of their runs, so that they are few."""
+    """Whether the condition gives these rows' ids, runs or steps, so that they are few."""
 
     def has_given_ids(column: Any, values: Any) -> bool:
-        is_an_id = column.target.unique or _work_identified_by(column) == "evidence_run"
+        is_an_id = column.target.unique or _work_identified_by(column) in _WITH_FEW_ROWS
         return column.alias == alias and is_an_id and not isinstance(values, Query)
 
     return _requires(where, has_given_ids)

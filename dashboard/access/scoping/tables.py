@@ -27,9 +27,6 @@ SHARED = {
     "evidence_heartbeat",
     "evidence_removedrun",
 }
-# Many rows are counted by these, which is quickest in a join. Other rows are read a few at a time,
-# and to plan a join would take longer than to look each one up.
-_JOINED = {"deadletters_cause", "deadletters_batch"}
 
 
 @lru_cache(maxsize=4096)
@@ -39,10 +36,9 @@ def condition(table: str, row: str, reach: Reach, *, few: bool) -> str | None:
         return None
     if table not in ROWS:
         raise ImproperlyConfigured(f"{__name__} does not say whose the rows of {table} are.")
-    rows = ROWS[table]
-    if few and isinstance(rows, WithIts):
-        return _looked_up(rows.table, rows.match(row), reach)
-    return rows(row, reach)
+    if few:
+        return ROWS[table](row, reach)
+    return _for_many(table, row, reach)
 
 
 def own_names(table: str, column: str, reach: Reach) -> frozenset[str]:
@@ -86,15 +82,8 @@ def _addressed(row: str, reach: Reach) -> str:
     return f"{row}.team = ANY({_array(reach.teams)})"
 
 
-def _exists(table: str, match: str, reach: Reach) -> str:
-    """Whether a row of `table` is within reach and fits `match`, which calls it `{its}`."""
-    its = f"its_{table}"
-    fits = match.replace("{its}", its)
-    return f"EXISTS (SELECT FROM {table} {its} WHERE {fits} AND {ROWS[table](its, reach)})"
-
-
 def _looked_up(table: str, match: str, reach: Reach) -> str:
-    """As `_exists`, by a unique key. In a CASE or an OR, that could read the whole table."""
+    """Whether the one row of `table` that fits `match`, which calls it `{its}`, is within reach."""
     its = f"its_{table}"
     fits = match.replace("{its}", its)
     return f"(SELECT {ROWS[table](its, reach)} FROM {table} {its} WHERE {fits})"
@@ -108,13 +97,17 @@ class WithIts:
     table: str
 
     def __call__(self, row: str, reach: Reach) -> str:
-        if self.table in _JOINED:
-            return _exists(self.table, self.match(row), reach)
-        return _looked_up(self.table, self.match(row), reach)
+        return _looked_up(self.table, f"{{its}}.id = {row}.{self.column}", reach)
 
-    def match(self, row: str) -> str:
-        """The condition that finds the other row."""
-        return f"{{its}}.id = {row}.{self.column}"
+
+def _for_many(table: str, row: str, reach: Reach) -> str:
+    """A join takes longer to plan than a look-up, but it can start from a small team's own rows."""
+    rows = ROWS[table]
+    if not isinstance(rows, WithIts):
+        return rows(row, reach)
+    its = f"its_{rows.table}"
+    fits = f"{its}.id = {row}.{rows.column} AND {_for_many(rows.table, its, reach)}"
+    return f"EXISTS (SELECT FROM {rows.table} {its} WHERE {fits})"
 
 
 def _either(*kinds: Rows) -> Rows:
