@@ -50,7 +50,6 @@ def test_every_form_of_statement_stays_within_reach(letters, monkeypatch):
         assert Step.objects.filter(run__test=False).update(intent="changed") == 1
         assert Cause.objects.filter(workflow=f"{THEIRS}-flow")._raw_delete("default") == 0
         monkeypatch.delitem(tables.ROWS, "evidence_provider")
-        tables.condition.cache_clear()
         with pytest.raises(ImproperlyConfigured, match="evidence_provider"):
             Provider.objects.count()
 

@@ -139,6 +139,14 @@ def test_a_join_to_a_found_row_is_not_enough(work):
         assert not Attempt.objects.filter(step=theirs.step_id)
 
 
+def test_a_letter_whose_cause_is_not_the_teams_breaks_no_page(work, company):
+    letter = Letter.objects.get(run__task_id=f"{OURS}-task")
+    Cause.objects.filter(pk=letter.cause_id).update(workflow="shared", source="")  # as in format 1
+    browser = company.browser(OURS)
+    assert browser.get(letter.run.get_absolute_url()).status_code == 200
+    assert not browser.get("/dead-letters/", {"run_id": f"{OURS}-task"}).context["page"].items
+
+
 def test_a_source_is_not_taken_for_the_workflow_of_its_name(work):
     Run.objects.filter(task_id=f"{THEIRS}-task").update(source=f"{OURS}-flow")
     with teams.reaching([OURS]):
@@ -157,5 +165,5 @@ def test_rows_past_the_limit_are_checked_again(work, monkeypatch):
     with teams.reaching([OURS]):
         first = Run.objects.get(run_id=f"{OURS}-run")
         second = Run.objects.get(task_id=f"{OURS}-task")
-        assert not is_checked(Letter.objects.filter(run=first))
-        assert is_checked(Letter.objects.filter(run=second))
+        assert not is_checked(Step.objects.filter(run=first))
+        assert is_checked(Step.objects.filter(run=second))

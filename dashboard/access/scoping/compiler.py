@@ -16,6 +16,7 @@ from django.db.models.sql.datastructures import BaseTable
 from django.db.models.sql.where import WhereNode
 
 from dashboard.access.scoping import shortcuts, tables
+from dashboard.access.scoping.shortcuts import Left
 from evidence import teams
 from evidence.config import config
 from evidence.errors import ConfigError
@@ -116,12 +117,15 @@ def _conditions(statement: Any, where: WhereNode) -> list[str]:
 
 def _condition(statement: Any, where: WhereNode, alias: str, reach: Reach) -> str | None:
     query = statement.query
-    is_select = isinstance(statement, SQLCompiler)  # a write has no joins, whatever its query lists
-    if is_select and query.alias_map[alias].table_name in tables.ROWS:
+    if not tables.is_scoped(query.alias_map[alias].table_name):
+        return None
+    is_select = isinstance(statement, SQLCompiler)
+    deciding = alias
+    if is_select:  # a write has no joins, whatever its query lists
         deciding = shortcuts.deciding_row(query, alias)
-        if shortcuts.keeps_within(reach, query, where, {alias, deciding}):
-            return None
-        alias = deciding
-    row = statement.quote_name_unless_alias(alias)
-    few = shortcuts.names_its_rows(where, alias)
-    return tables.condition(query.alias_map[alias].table_name, row, reach, few=few)
+    left = shortcuts.left_by(where, query, {alias, deciding}, reach)
+    if is_select and left == Left.OWN:
+        return None
+    table = query.alias_map[deciding].table_name
+    row = statement.quote_name_unless_alias(deciding)
+    return tables.condition(table, row, reach, few=left != Left.ANY)

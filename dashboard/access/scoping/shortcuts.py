@@ -1,7 +1,8 @@
 """Spares PostgreSQL the checks that a query has made already. Planning one takes longer than most
 queries of a page do, and it misleads the planner about the number of rows."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
+from enum import IntEnum
 from typing import Any
 
 from django.db.models.expressions import Col
@@ -22,9 +23,17 @@ _WITH_FEW_ROWS = {"evidence_run", "evidence_step"}
 _EQUALITIES = (Exact, In, AmongIds)
 
 
+class Left(IntEnum):
+    """Which rows a condition leaves, from the narrowest to the widest."""
+
+    OWN = 0  # only rows within reach
+    FEW = 1  # the rows with some ids, or those of some runs or steps
+    ANY = 2
+
+
 def deciding_row(query: Any, alias: str) -> str:
     """The alias of the joined row that decides whose this row is, or else its own."""
-    rows = tables.ROWS.get(query.alias_map[alias].table_name)
+    rows = tables.ROWS[query.alias_map[alias].table_name]
     if not isinstance(rows, tables.WithIts):
         return alias
     for joined, join in query.alias_map.items():
@@ -36,26 +45,22 @@ def deciding_row(query: Any, alias: str) -> str:
     return alias
 
 
-def keeps_within(reach: Reach, query: Any, where: WhereNode, aliases: set[str]) -> bool:
-    """Whether the query's own condition leaves only rows within reach.
+def left_by(condition: Any, query: Any, aliases: set[str], reach: Reach) -> Left:
+    """Which rows the query's own condition leaves.
 
     `aliases` are of the row that the query starts from, and of the one that decides whose it is.
     """
-
-    def has_own_values(column: Any, values: Any) -> bool:
-        return column.alias in aliases and _are_own(reach, query, column, values)
-
-    return _requires(where, has_own_values)
-
-
-def names_its_rows(where: WhereNode, alias: str) -> bool:
-    """Whether the condition gives these rows' ids, runs or steps, so that they are few."""
-
-    def has_given_ids(column: Any, values: Any) -> bool:
-        is_an_id = column.target.unique or _work_identified_by(column) in _WITH_FEW_ROWS
-        return column.alias == alias and is_an_id and not isinstance(values, Query)
-
-    return _requires(where, has_given_ids)
+    if isinstance(condition, _EQUALITIES):
+        column = condition.lhs
+        if isinstance(column, Col) and column.alias in aliases:
+            return _left_by_values(column, condition.rhs, query, reach)
+    elif isinstance(condition, WhereNode) and condition.children and not condition.negated:
+        parts = [left_by(part, query, aliases, reach) for part in condition.children]
+        if condition.connector == AND:
+            return min(parts)
+        if condition.connector == OR:
+            return max(parts)
+    return Left.ANY
 
 
 def work_listed_by(query: Any, column: Any) -> str | None:
@@ -70,24 +75,25 @@ def work_listed_by(query: Any, column: Any) -> str | None:
     return None
 
 
-def _requires(condition: Any, fits: Callable[[Any, Any], bool]) -> bool:
-    """Whether each row that meets the condition has one of some values in a column, where the
-    column and the values are such that `fits`."""
-    if isinstance(condition, _EQUALITIES):
-        return isinstance(condition.lhs, Col) and fits(condition.lhs, condition.rhs)
-    if not isinstance(condition, WhereNode) or condition.negated or not condition.children:
-        return False
-    parts = (_requires(part, fits) for part in condition.children)
-    if condition.connector == AND:
-        return any(parts)
-    return condition.connector == OR and all(parts)
-
-
-def _are_own(reach: Reach, query: Any, column: Any, values: Any) -> bool:
-    if work := _work_identified_by(column):
-        return _are_own_ids(query, work, values)
+def _left_by_values(column: Any, values: Any, query: Any, reach: Reach) -> Left:
+    field = column.target
     table = query.alias_map[column.alias].table_name
-    return _are_among(values, tables.own_names(table, column.target.column, reach))
+    work = _work_identified_by(column)
+    if work and _decides(table, field):
+        are_own = _are_own_ids(query, work, values)
+    else:
+        are_own = _are_among(values, tables.own_names(table, field.column, reach))
+    if are_own:
+        return Left.OWN
+    if (field.unique or work in _WITH_FEW_ROWS) and not isinstance(values, Query):
+        return Left.FEW
+    return Left.ANY
+
+
+def _decides(table: str, field: Any) -> bool:
+    """A letter goes with its cause, which in format 1 may be another team's than its run is."""
+    rows = tables.ROWS[table]
+    return not isinstance(rows, tables.WithIts) or field.primary_key or field.column == rows.column
 
 
 def _are_own_ids(query: Any, work: str, values: Any) -> bool:
@@ -100,8 +106,6 @@ def _are_own_ids(query: Any, work: str, values: Any) -> bool:
 
 
 def _are_among(values: Any, own: set[int] | frozenset[str]) -> bool:
-    if not own:
-        return False
     if isinstance(values, int | str):
         return values in own
     return isinstance(values, Collection) and own.issuperset(values)

@@ -29,13 +29,18 @@ SHARED = {
 }
 
 
-@lru_cache(maxsize=4096)
-def condition(table: str, row: str, reach: Reach, *, few: bool) -> str | None:
-    """None if all of the table's rows are within reach. `few` is about the rows to check."""
+def is_scoped(table: str) -> bool:
+    """False if all of the table's rows are within any reach."""
+    if table in ROWS:
+        return True
     if table in SHARED or not table.startswith(APPS):
-        return None
-    if table not in ROWS:
-        raise ImproperlyConfigured(f"{__name__} does not say whose the rows of {table} are.")
+        return False
+    raise ImproperlyConfigured(f"{__name__} does not say whose the rows of {table} are.")
+
+
+@lru_cache(maxsize=4096)
+def condition(table: str, row: str, reach: Reach, *, few: bool) -> str:
+    """That the row is within reach. `few` says that there are not many rows to check."""
     if few:
         return ROWS[table](row, reach)
     return _for_many(table, row, reach)
