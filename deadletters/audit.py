@@ -9,7 +9,7 @@ from datetime import UTC
 from typing import Any
 
 from django.db import connection, transaction
-from django.db.models import OuterRef, QuerySet, TextField, Value
+from django.db.models import OuterRef, Q, QuerySet, TextField, Value
 from django.db.models.functions import Concat
 from django.utils import timezone
 
@@ -132,6 +132,7 @@ def _append(entries: list[AuditEntry]) -> None:
 def _name_their_work(entries: list[AuditEntry]) -> None:
     """So that a team's audit log need not look up the run of each entry."""
     runs = Run.objects.filter(run_id__in={entry.run_id for entry in entries} - {""})
+    runs = runs.filter(Q(task_id="") | ~Q(source=""))  # a task without a source may yet get one
     with teams.everything():
         rows = list(runs.values_list("run_id", "workflow", "source"))
     work = {run_id: (workflow, source) for run_id, workflow, source in rows}

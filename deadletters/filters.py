@@ -21,7 +21,7 @@ from evidence import teams
 from evidence.context import metadata
 from evidence.errors import Invalid
 from evidence.models import WAITING, Run, RunStatus, Step, StopReason
-from evidence.values import MAX_ID, is_id, storable_text
+from evidence.values import is_id, storable_text
 
 YES_NO = [("yes", "Yes"), ("no", "No")]
 MAX_FILTER = 512
@@ -304,19 +304,12 @@ class Page:
     in_place_of_empty: bool = False  # the newest page, as the one that was asked for has no rows
 
 
-def end_of_page(cursor: str | None) -> int:
-    """The ids on the cursor's page are all below this."""
-    if not cursor:
-        return MAX_ID + 1
-    if not is_id(cursor):
-        raise Invalid("cursor", "is not one that an earlier page gave")
-    return int(cursor)
-
-
 def page(rows: QuerySet, cursor: str | None, limit: int) -> Page:
     """Newest first, by key: a deep page costs what the first does, and new rows shift nothing."""
     if cursor:
-        rows = rows.filter(pk__lt=end_of_page(cursor))
+        if not is_id(cursor):
+            raise Invalid("cursor", "is not one that an earlier page gave")
+        rows = rows.filter(pk__lt=int(cursor))
     items = list(rows.order_by("-pk")[: limit + 1])
     if len(items) <= limit:
         return Page(items, next_cursor=None)

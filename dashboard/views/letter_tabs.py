@@ -61,7 +61,7 @@ def _if_few(among_settled: QuerySet[Letter]) -> dict[str, Count]:
 
 
 def _to_review(among_open: QuerySet[Letter], given: dict[str, str]) -> dict[str, Count]:
-    """The count of that tab, if there is a better way to it than for any other."""
+    """The count of the letters to review. Without one, they are counted as for the other tabs."""
     status = LetterStatus.PENDING_REVIEW.value
     to_review = among_open.filter(status=status)
     if (size := _from_tallies(given)) is not None:

@@ -80,18 +80,16 @@ def test_discarding_an_outages_letters_does_not_show_that_it_is_over(world, told
     assert told() == []
 
 
-def test_an_outage_is_told_in_the_past_while_only_its_letters_are_left(world, told, signed_in):
+def test_an_outage_keeps_its_title_by_which_a_pager_closes_it(world, told, signed_in):
     world.outage(1, "mail", how=BUSY)
     assert told() == [FAILING]
     world.start("later", "mail")
     drain()
     assert told() == []
     shown = text(signed_in().get("/alerts/"))
-    assert "Calls to mail were failing" in shown
     assert "It has accepted a call since its last failure. Letters to review: 1." in shown
-    world.outage(1, "mail", how=BUSY, prefix="again")
-    told()
-    assert Alert.objects.get().title == FAILING
+    act("discard", "r0")
+    assert told() == [f"Over: {FAILING}"]
 
 
 def test_a_failure_that_nothing_follows_lapses_and_says_what_is_not_known(

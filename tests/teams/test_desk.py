@@ -95,6 +95,20 @@ def test_a_team_sees_what_others_did_to_its_rule_and_its_schedule(company):
     assert actions_within(THEIRS) == set()
 
 
+def test_a_task_that_is_given_a_source_brings_its_entries_along(company):
+    admin = company.browser()
+    line = json.dumps({"taskId": "t", "workflow": "old", "enqueuedAt": "2020-01-01T00:00:00Z"})
+
+    def upload(**form):
+        file = SimpleUploadedFile("tasks.jsonl", line.encode())
+        admin.post("/dead-letters/import/", {"file": file, **form}).getvalue()
+
+    upload()
+    company.api(role="operator").post(f"/dead-letters/{Letter.objects.get().pk}/discard", WHY)
+    upload(source=f"{OURS}-queue")
+    assert actions_within(OURS) == {"letter.discard", "letter.attach"}
+
+
 def test_an_entry_from_before_teams_goes_with_its_run(letters, monkeypatch):
     monkeypatch.setattr(audit, "_name_their_work", lambda entries: None)
     act("discard", f"{OURS}-run")
@@ -213,14 +227,15 @@ def test_a_removed_teams_schedule_does_not_report_that_all_is_well(company, lett
 
 
 def test_a_team_keeps_the_entries_of_a_run_that_retention_removes(company, letters, clock):
-    for letter in letters:
+    company.api(OURS).post("/dead-letters", record(OURS, executionTrace={"completedSteps": []}))
+    for letter in Letter.objects.all():
         company.api(role="operator").post(f"/dead-letters/{letter.pk}/discard", WHY)
     company.setup("retention.runs = 60")
     clock(minutes=2)
     retention.sweep()
     assert not Run.objects.exists()
     log = company.browser(OURS).get("/audit/export.csv").getvalue().decode()
-    assert f"{OURS}-run" in log and THEIRS not in log
+    assert f"{OURS}-run" in log and f"{OURS}-task" in log and THEIRS not in log
 
 
 def test_the_pages_say_what_is_true_for_a_team(company, configure):

@@ -17,7 +17,7 @@ from evidence import teams
 from evidence.fields import AmongIds
 from evidence.teams import Reach
 
-# Whoever has one of these has the rows that refer to it. None of them ever changes hands.
+# Whoever has one of these has the rows that go with it. No team ever loses one.
 _WORK = {"evidence_run", "evidence_step", "deadletters_cause", "deadletters_batch"}
 _WITH_FEW_ROWS = {"evidence_run", "evidence_step"}
 _EQUALITIES = (Exact, In, AmongIds)
@@ -91,7 +91,7 @@ def _left_by_values(column: Any, values: Any, query: Any, reach: Reach) -> Left:
 
 
 def _decides(table: str, field: Any) -> bool:
-    """A letter goes with its cause, which in format 1 may be another team's than its run is."""
+    """A letter goes with its cause alone. One from before there were teams may lack a source."""
     rows = tables.ROWS[table]
     return not isinstance(rows, tables.WithIts) or field.primary_key or field.column == rows.column
 

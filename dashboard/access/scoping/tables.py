@@ -40,7 +40,7 @@ def is_scoped(table: str) -> bool:
 
 @lru_cache(maxsize=4096)
 def condition(table: str, row: str, reach: Reach, *, few: bool) -> str:
-    """That the row is within reach. `few` says that there are not many rows to check."""
+    """That the row is within reach: by a look-up if there are `few` rows, and else by a join."""
     if few:
         return ROWS[table](row, reach)
     return _for_many(table, row, reach)
@@ -149,7 +149,7 @@ def _rollup(row: str, reach: Reach) -> str:
 
 
 def _audit_entry(row: str, reach: Reach) -> str:
-    """By the run or the thing that it names. If that is gone, by the teams of whoever acted."""
+    """By what it has noted of its run, or else by the thing that it names, or else by its teams."""
     its_run = _looked_up("evidence_run", f"{{its}}.run_id = {row}.run_id", reach)
     its_id = f"{{its}}.id = split_part({row}.target, ' ', 2)::bigint"
     own_workflows = _array(f"workflow {name}" for name in reach.workflows)
@@ -161,8 +161,8 @@ def _audit_entry(row: str, reach: Reach) -> str:
         "workflow": f"{row}.target = ANY({own_workflows})",
     }
     cases = [
-        f"WHEN {row}.workflow <> '' THEN {_work(row, reach)}",
-        f"WHEN {row}.run_id <> '' THEN {its_run}",  # format 1 has no workflow in an entry
+        f"WHEN {row}.workflow <> '' OR {row}.source <> '' THEN {_work(row, reach)}",
+        f"WHEN {row}.run_id <> '' THEN {its_run}",  # as for an entry from before there were teams
     ]
     for noun, rows in by_noun.items():
         cases.append(f"WHEN starts_with({row}.target, '{noun} ') THEN {rows}")

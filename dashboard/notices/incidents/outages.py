@@ -54,14 +54,12 @@ def _outage(state: State, tally: Tally) -> Incident | None:
         waiting = queue.waiting().filter(its_provider=name).count()
     quiet = not (tally.size or replays or _is_retried(name))
 
-    title = f"Calls to {name} are failing"
     sentences = []
     if state.row.open_until:
         sentences.append("Its breaker is open.")
     elif failing:
         sentences.append("Its latest call failed.")
     elif state.last_accepted and state.last_failed and state.last_accepted > state.last_failed:
-        title = f"Calls to {name} were failing"
         sentences.append("It has accepted a call since its last failure.")
     if tally.size:
         sentences.append(tally.words)
@@ -73,7 +71,7 @@ def _outage(state: State, tally: Tally) -> Incident | None:
         sentences.append("No letter is left, and whether it is back is not known.")
     return Incident(
         key=Kind.PROVIDER.key(name),
-        title=title,
+        title=f"Calls to {name} are failing",
         text=" ".join(sentences),
         path=_path(name, letters=tally.size, waiting=waiting),
         runbooks=runbooks.of_provider(name) | runbooks.of_letters(to_review(its_letters)),
