@@ -141,9 +141,8 @@ def test_a_join_to_a_found_row_is_not_enough(work):
 
 def test_a_letter_whose_cause_is_not_the_teams_breaks_no_page(work, company):
     letter = Letter.objects.get(run__task_id=f"{OURS}-task")
-    Cause.objects.filter(pk=letter.cause_id).update(
-        workflow="shared", source=""
-    )  # from before teams
+    cause = Cause.objects.filter(pk=letter.cause_id)
+    cause.update(workflow="shared", source="")  # as one of several sources is after an upgrade
     browser = company.browser(OURS)
     assert browser.get(letter.run.get_absolute_url()).status_code == 200
     assert not browser.get("/dead-letters/", {"run_id": f"{OURS}-task"}).context["page"].items
