@@ -15,7 +15,13 @@ _OPEN_TABS = [tab for tab in LetterStatus.choices if tab[0] in OPEN]
 _SETTLED_TABS = [tab for tab in LetterStatus.choices if tab[0] not in OPEN]
 # An outage's alert links to these filters, and the page has to show the alert's number.
 _OF_AN_ALERT = {"provider", "outage", "test"}
-_TALLIED = ({}, {"effects": "yes"}, {"effects": "no"}, {"doubt": "yes"}, {"doubt": "no"})
+_TALLIED: list[dict[str, str]] = [
+    {},
+    {"effects": "yes"},
+    {"effects": "no"},
+    {"doubt": "yes"},
+    {"doubt": "no"},
+]
 
 
 class _CauseFilter(StrictFilterSet):
