@@ -11,8 +11,7 @@ from deadletters import tallies
 from deadletters.filters import IdFilter, StrictFilterSet
 from deadletters.models import OPEN, Cause, Letter, LetterStatus
 
-_OPEN_TABS = [tab for tab in LetterStatus.choices if tab[0] in OPEN]
-_SETTLED_TABS = [tab for tab in LetterStatus.choices if tab[0] not in OPEN]
+_SETTLED = [status for status in LetterStatus.values if status not in OPEN]
 # An outage's alert links to these filters, and the page has to show the alert's number.
 _OF_AN_ALERT = {"provider", "outage", "test"}
 _TALLIED: list[dict[str, str]] = [
@@ -50,20 +49,21 @@ def counted(
     known = _to_review(among_open, given)
     if given and page_is_last:  # a narrow filter, it seems
         known |= _if_few(among_settled)
-    return [
-        *tabs(among_open, _OPEN_TABS, known=known),
-        *tabs(among_settled, _SETTLED_TABS, known=known),
-    ]
+
+    def having(status: str) -> QuerySet[Letter]:
+        letters = among_open if status in OPEN else among_settled
+        return letters.filter(status=status)
+
+    return tabs(LetterStatus.choices, having, known=known)
 
 
 def _if_few(among_settled: QuerySet[Letter]) -> dict[str, Count]:
-    """The counts of all the settled tabs from one query, unless there are too many letters."""
-    statuses = [status for status, _ in _SETTLED_TABS]
-    letters = among_settled.filter(status__in=statuses)
+    """The counts of all the settled tabs from one reading, unless there are too many letters."""
+    letters = among_settled.filter(status__in=_SETTLED)
     found = Counter(letters.values_list("status", flat=True)[: COUNT_UP_TO + 1])
     if found.total() > COUNT_UP_TO:
         return {}
-    return {status: Count(found[status]) for status in statuses}
+    return {status: Count(found[status]) for status in _SETTLED}
 
 
 def _to_review(among_open: QuerySet[Letter], given: dict[str, str]) -> dict[str, Count]:

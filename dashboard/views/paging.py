@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from django.db.models import Q, QuerySet
+from django.db.models import QuerySet
 from django.http import HttpRequest, QueryDict
 
-from dashboard.counts import Count, count_up_to
+from dashboard.counts import Count, count_each_up_to
 from deadletters.filters import Page, page
 from deadletters.models import OPEN, AuditEntry
 from evidence.models import IN_PROGRESS, WAITING, RunStatus
@@ -37,26 +37,16 @@ def history_of(target: str) -> QuerySet[AuditEntry]:
     return AuditEntry.objects.filter(target=target).order_by("-pk")[:30]
 
 
-def _status_is(status: str) -> Q:
-    return Q(status=status)
-
-
 def tabs(
-    rows: QuerySet,
-    choices: list[tuple[Any, Any]],
-    having: Callable[[str], Q] = _status_is,
-    *,
-    known: dict[str, Count],
+    choices: list[tuple[Any, Any]], having: Callable[[str], QuerySet], *, known: dict[str, Count]
 ) -> list[dict]:
-    """Counts as navigation. A status whose count is not `known` is counted only so far."""
-    counted = []
-    for status, label in choices:
+    """Counts as navigation. `having` gives the rows of a status whose count is not `known`."""
+    to_count = {}
+    for status, _ in choices:
         if status in known:
-            count = known[status]
-        else:
-            counted_rows = rows.filter(having(status))
-            if status in _MOSTLY_NEW:  # or PostgreSQL may read all of history first
-                counted_rows = counted_rows.order_by("-pk")
-            count = count_up_to(COUNT_UP_TO, counted_rows)
-        counted.append({"value": status, "label": label, "count": count})
-    return counted
+            continue
+        to_count[status] = having(status)
+        if status in _MOSTLY_NEW:  # or PostgreSQL may read all of history first
+            to_count[status] = to_count[status].order_by("-pk")
+    counts = known | count_each_up_to(COUNT_UP_TO, to_count)
+    return [{"value": status, "label": label, "count": counts[status]} for status, label in choices]

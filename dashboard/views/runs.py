@@ -4,6 +4,7 @@ from typing import Any
 from urllib.parse import urlencode
 
 from django.contrib import messages
+from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST, require_safe
@@ -34,12 +35,16 @@ def index(request: HttpRequest) -> HttpResponse:
         return render(request, "runs/list.html", context | {"error": str(error)}, status=422)
     narrowed = {name: value for name, value in chosen.items() if name != "status"}
     of_any_status = RunFilter.select(narrowed)
-    running = Count(of_any_status.filter(run_is(RunStatus.RUNNING)).count())
+
+    def having(status: str) -> QuerySet[Run]:
+        return of_any_status.filter(run_is(status))
+
+    running = Count(having(RunStatus.RUNNING).count())
     lines = run_lines.of(page.items)
     context |= {
         "page": page,
         "lines": lines,
-        "tabs": tabs(of_any_status, RUN_STATUSES, run_is, known={RunStatus.RUNNING: running}),
+        "tabs": tabs(RUN_STATUSES, having, known={RunStatus.RUNNING: running}),
         "query": urlencode(chosen),
         "any_to_cancel": any(line.can_be_cancelled for line in lines),
         "no_runs": not Run.objects.exists(),
