@@ -179,7 +179,8 @@ class LetterFilter(StrictFilterSet):
 
     def named(self, letters: QuerySet, _: str, text: str) -> QuerySet:
         """The letters of the run with this run id or task id."""
-        return letters.filter(run__in=Run.objects.filter(run_named(text)))
+        runs = Run.objects.filter(run_named(text)).values("pk")
+        return letters.filter(run__in=teams.over_all_work(runs))
 
     def search(self, letters: QuerySet, _: str, text: str) -> QuerySet:
         """Any letter by a whole value or by its cause's words, and an open one by a part."""

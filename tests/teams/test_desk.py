@@ -54,6 +54,12 @@ def test_every_form_of_statement_stays_within_reach(letters, monkeypatch):
             Provider.objects.count()
 
 
+def test_a_filter_by_run_id_finds_only_the_teams_letter(company, letters):
+    ours = company.api(OURS, role="operator")
+    assert len(ours.get(f"/dead-letters?run_id={OURS}-run").json()["items"]) == 1
+    assert ours.get(f"/dead-letters?run_id={THEIRS}-run").json()["items"] == []
+
+
 def test_names_stay_text_in_the_condition(company, configure):
     name = "50% o'clock \\ {its} %s"
     configure(f"teams.odd.workflows = [{json.dumps(name)}]")
