@@ -28,8 +28,8 @@ MAX_FILTER = 512
 MOST_FETCHED = 10_000  # ids, for a search by a part of a text
 METADATA_PREFIX = "metadata."  # and a name make a filter
 # The dead runs include those that a person cancelled or declined.
-_RUN_LABELS = dict(RunStatus.choices) | {RunStatus.DEAD.value: "Stopped"}
-RUN_STATUSES = list(_RUN_LABELS.items())
+RUN_LABELS = dict(RunStatus.choices) | {RunStatus.DEAD.value: "Stopped"}
+RUN_STATUSES = list(RUN_LABELS.items())
 RUN_STATUSES.insert(1, (WAITING, "Waiting"))
 
 

@@ -14,6 +14,7 @@ from django.utils.safestring import mark_safe
 from dashboard.durations import age, exactly, lasting
 from dashboard.views import entries, run_lines, values
 from deadletters import wording
+from deadletters.filters import RUN_LABELS
 from deadletters.models import AuditEntry
 from deadletters.plans import Line
 from deadletters.spending.amounts import dollars
@@ -73,9 +74,15 @@ def pill(state: str, label: str = "") -> str:
 
 
 @register.filter
+def run_status_pill(status: str) -> str:
+    """A run's status as a badge, in the word that its tab has."""
+    return pill(status, RUN_LABELS.get(status, ""))
+
+
+@register.filter
 def run_pill(run: Run) -> str:
-    """A run's status as a badge, in the words that the list of runs has."""
-    return pill(run_lines.of([run])[0].status)
+    """The badge that this run has in the list of runs."""
+    return run_status_pill(run_lines.of([run])[0].status)
 
 
 @register.filter

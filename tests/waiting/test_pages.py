@@ -312,9 +312,9 @@ def test_a_cancelled_run_reads_cancelled_until_it_fails_by_itself(world, browser
     world.start("r", "mail")
     cancellations.cancel("r", actor=ANA, reason="not wanted")
     for path in ("/runs/", "/runs/r/"):
-        page = text(browser.get(path))
-        assert "r Cancelled" in page and "Dead" not in page
+        assert "r Cancelled" in text(browser.get(path))
     world.script("mail", Rejected("no"))
     act("replay", "r")
     drain()
-    assert "r Dead" in text(browser.get("/runs/r/"))
+    for path in ("/runs/", "/runs/r/"):
+        assert "r Stopped" in text(browser.get(path))
