@@ -35,7 +35,7 @@ def running(command: str) -> Iterator[Environment]:
         arguments = [*NIXIE, command, f"--port={port}"]
         with subprocess.Popen(arguments, cwd=home, env=env, stdout=subprocess.PIPE) as nixie:
             try:
-                assert b"Nixie is running" in nixie.stdout.readline()
+                assert any(b"Nixie is running" in line for line in nixie.stdout)
                 yield env
             finally:
                 nixie.terminate()
