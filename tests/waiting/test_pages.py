@@ -312,7 +312,10 @@ def test_a_cancelled_run_reads_cancelled_until_it_fails_by_itself(world, browser
     world.start("r", "mail")
     cancellations.cancel("r", actor=ANA, reason="not wanted")
     for path in ("/runs/", "/runs/r/"):
-        assert "r Cancelled" in text(browser.get(path))
+        response = browser.get(path)
+        page = text(response)
+        assert "r Cancelled" in page and "Dead" not in page
+        assert ">Stopped</span>" not in response.text  # as a badge; a tab has that word too
     world.script("mail", Rejected("no"))
     act("replay", "r")
     drain()
